@@ -1,0 +1,1 @@
+"""Train, score, profile and compare small-object detectors for drone and satellite images."""

@@ -1,0 +1,1 @@
+"""Parse the command line, call one function and print. The only place that exits."""

@@ -1,0 +1,1 @@
+"""Dataset cards, readers, prepared copies, images and augmentation."""

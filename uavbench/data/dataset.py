@@ -1,0 +1,115 @@
+"""A prepared dataset: the one form that training and scoring read, whatever the source's format."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uavbench.data.cards import Card
+from uavbench.data.images import Floats, Image, read_image
+from uavbench.errors import InputError
+from uavbench.files import file_digest
+from uavbench.records import Stored, StoredPart
+from uavbench.schema import Split
+from uavbench.store import dataset_folder
+
+MANIFEST = "dataset.json"
+
+
+class LabelledImage(StoredPart):
+    id: str
+    file: str  # in the dataset's images folder; its stem is the digest of its bytes
+    width: int
+    height: int
+    xyxy: list[tuple[float, float, float, float]]
+    labels: list[int]
+    ignored: list[bool]
+
+
+class SplitLabels(Stored):
+    images: list[LabelledImage]
+
+
+class SplitSummary(StoredPart):
+    images: int
+    boxes: int  # scored boxes
+    per_class: dict[str, int]
+    ignored_boxes: int
+    clipped_boxes: int  # overhung the image's edge
+    empty_boxes: int  # had no area, and are among the ignored
+
+
+class Manifest(Stored):
+    dataset: str
+    classes: list[str]
+    splits: dict[Split, SplitSummary]
+    label_files: dict[Split, str]
+    partial: str | None = None  # how this copy differs from the complete dataset
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str
+    path: Path
+    width: int
+    height: int
+    xyxy: Floats  # (N, 4) in the image's pixels
+    labels: NDArray[np.int64]
+    ignored: NDArray[np.bool_]  # neither learnt nor scored
+
+    def read(self) -> Image:
+        return read_image(self.path)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    card: Card
+    folder: Path
+    manifest: Manifest
+
+    def digest(self, split: Split) -> str:
+        """Covers the split's labels and, through their file names, its images."""
+        return file_digest(self._label_file(split))
+
+    def samples(self, split: Split) -> list[Sample]:
+        return [
+            Sample(
+                image.id,
+                self.folder / "images" / image.file,
+                image.width,
+                image.height,
+                np.array(image.xyxy, np.float64).reshape(-1, 4),
+                np.array(image.labels, np.int64),
+                np.array(image.ignored, np.bool_),
+            )
+            for image in SplitLabels.read(self._label_file(split)).images
+        ]
+
+    def verify(self, split: Split) -> None:
+        """Refuse images that no longer are what `digest` stands for."""
+        for sample in self.samples(split):
+            if not sample.path.is_file() or file_digest(sample.path) != sample.path.stem:
+                raise InputError(f"{sample.path}: missing or changed; run `{prepare_command(self.card)}`")
+
+    def _label_file(self, split: Split) -> Path:
+        if split not in self.manifest.label_files:
+            raise InputError(f"{self.card.name} has no {split} split")
+        path = self.folder / self.manifest.label_files[split]
+        if not path.is_file():
+            raise InputError(f"{path}: missing; run `{prepare_command(self.card)}`")
+        return path
+
+
+def open_dataset(card: Card) -> Dataset | None:
+    """The prepared copy of a card's dataset, if there is one."""
+    folder = dataset_folder(card.name, card.digest)
+    if not (folder / MANIFEST).is_file():
+        return None
+    return Dataset(card, folder, Manifest.read(folder / MANIFEST))
+
+
+def prepare_command(card: Card) -> str:
+    source = "" if card.facts.scenes else " --from ARCHIVE_OR_FOLDER"
+    return f"uavbench data prepare {shlex.quote(card.reference)}{source}"

@@ -1,0 +1,75 @@
+"""Augmented training examples, each decided by (seed, epoch, index) alone."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.random import Generator
+
+from uavbench.data import augment
+from uavbench.data.augment import Example
+from uavbench.data.dataset import Sample
+from uavbench.data.images import resize_long_side
+from uavbench.schema import Recipe
+
+CACHE_BYTES = 2 * 2**30
+
+
+class TrainingSet:
+    def __init__(self, samples: Sequence[Sample], recipe: Recipe, seed: int) -> None:
+        self.samples, self.recipe, self.seed = samples, recipe, seed
+        # Filled now, so that forked loader workers share one copy.
+        cached = samples[: CACHE_BYTES // (3 * recipe.image_size**2)]
+        with ThreadPoolExecutor() as pool:
+            self._cache = list(pool.map(self._read, cached))
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def batches(self, epoch: int) -> list[list[tuple[int, int]]]:
+        """The epoch's (epoch, index) keys, shuffled and cut into batches."""
+        order = np.random.default_rng((self.seed, epoch)).permutation(len(self)).tolist()
+        size = self.recipe.batch_size
+        return [
+            [(epoch, index) for index in order[start : start + size]] for start in range(0, len(self), size)
+        ]
+
+    def __getitem__(self, key: tuple[int, int]) -> Example:
+        epoch, index = key
+        # numpy pads a seed with zeros, so index 0 would otherwise repeat the shuffle's stream.
+        rng = np.random.default_rng((self.seed, epoch, index + 1))
+        settings = self.recipe.augment
+        mixing = epoch < self.recipe.epochs - settings.close_mosaic
+
+        example = self._placed(index, mixing, rng)
+        if mixing and rng.random() < settings.mixup:
+            example = augment.mixup(example, self._placed(int(rng.integers(len(self))), mixing, rng), rng)
+        example = augment.jitter_colour(example, settings, rng)
+        if rng.random() < settings.flip_vertical:
+            example = augment.flip(example, horizontal=False)
+        if rng.random() < settings.flip_horizontal:
+            example = augment.flip(example, horizontal=True)
+        if rng.random() < settings.erasing:
+            example = augment.erase(example, rng)
+        return example
+
+    def mosaic_partners(self, rng: Generator) -> list[int]:
+        return rng.integers(len(self), size=3).tolist()
+
+    def _placed(self, index: int, mixing: bool, rng: Generator) -> Example:
+        size, settings = self.recipe.image_size, self.recipe.augment
+        if mixing and rng.random() < settings.mosaic:
+            canvas = augment.mosaic([self._load(i) for i in (index, *self.mosaic_partners(rng))], size, rng)
+        else:
+            canvas = augment.centred(self._load(index), size)
+        return augment.affine(canvas, size, settings, rng)
+
+    def _load(self, index: int) -> Example:
+        return self._cache[index] if index < len(self._cache) else self._read(self.samples[index])
+
+    def _read(self, sample: Sample) -> Example:
+        image = resize_long_side(sample.read(), self.recipe.image_size)
+        scale = np.tile((image.shape[1] / sample.width, image.shape[0] / sample.height), 2)
+        # A repeated row would be two objects competing for the same anchors.
+        rows = np.unique(np.column_stack([sample.xyxy, sample.labels])[~sample.ignored], axis=0)
+        return Example(image, rows[:, :4] * scale, rows[:, 4].astype(np.int64))

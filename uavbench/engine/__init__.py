@@ -1,0 +1,1 @@
+"""Train, predict, count and time any `Detector`."""

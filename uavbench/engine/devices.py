@@ -1,0 +1,87 @@
+"""Choosing a device, and the few things that differ between devices."""
+
+import ctypes
+import functools
+import platform
+from importlib.metadata import version
+from typing import TypeVar
+
+import cpuinfo
+import cv2
+import torch
+from torch import Tensor, nn
+
+from uavbench.errors import InputError
+from uavbench.records import Environment
+from uavbench.schema import Precision
+
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, number = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (name != kind and not (kind == "cuda" and number.isdecimal())):
+        raise InputError(f"--device {name}: expected auto, cpu, cuda, cuda:N or mps")
+    if kind == "cuda":
+        index, count = int(number or 0), torch.cuda.device_count()
+        if index >= count:
+            raise InputError(f"--device {name}: PyTorch sees {count} CUDA devices; try --device cpu")
+        return torch.device("cuda", index)
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise InputError("--device mps: not available on this machine; try --device cpu")
+    return torch.device(kind)
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep freed memory for this process, which takes a fifth off a training step on CPU.
+
+    By default it hands each large tensor back to the kernel, and the next one is faulted in page by page.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX in mallopt(3)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, -1)
+        libc.mallopt(mmap_max, 0)
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    # Channels-last is much faster on CPU, but is reported to give wrong results on MPS.
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def place(model: Module, device: torch.device, dtype: torch.dtype = torch.float32) -> Module:
+    return model.to(device, dtype, memory_format=memory_format(device))  # type: ignore[call-overload]
+
+
+def to_input(images: Tensor, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """(B, H, W, 3) uint8 on the host -> (B, 3, H, W) in [0, 1] on the device."""
+    moved = images.to(device, non_blocking=images.is_pinned() if device.type == "cuda" else False)
+    return moved.permute(0, 3, 1, 2).to(dtype, memory_format=memory_format(device)).div_(255)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def environment(device: torch.device) -> Environment:
+    on_cuda = device.type == "cuda"
+    versions = {name: version(name) for name in ("uavbench", "torch", "torchvision", "numpy")}
+    versions |= {"opencv": cv2.__version__, "python": platform.python_version()}
+    return Environment(
+        device=device.type,
+        hardware=torch.cuda.get_device_name(device) if on_cuda else _processor(),
+        threads=torch.get_num_threads(),
+        # PyTorch's own default lets convolutions use TF32 from Ampere on. We record it and leave it alone.
+        tf32=on_cuda and torch.cuda.is_tf32_supported() and torch.backends.cudnn.allow_tf32,
+        versions=versions,
+    )
+
+
+@functools.cache
+def _processor() -> str:
+    return cpuinfo.get_cpu_info().get("brand_raw", platform.machine())

@@ -1,0 +1,68 @@
+"""Batches of training examples on the device."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, cast
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from uavbench.data.augment import Example
+from uavbench.data.training_set import TrainingSet
+from uavbench.detector import Target
+from uavbench.engine.devices import to_input
+
+
+def default_workers(device: torch.device) -> int:
+    # On CPU the network already uses every core.
+    return 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
+
+
+class _EpochKeys:
+    """Tells the loader's lasting workers which epoch they are in."""
+
+    def __init__(self, examples: TrainingSet) -> None:
+        self.examples, self.epoch = examples, 0
+
+    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
+        return iter(self.examples.batches(self.epoch))
+
+
+class Loader:
+    def __init__(self, examples: TrainingSet, device: torch.device, workers: int) -> None:
+        self.device = device
+        self.batches_per_epoch = len(examples.batches(0))
+        self._keys = _EpochKeys(examples)
+        self._loader = DataLoader(
+            cast(Dataset[Any], examples),
+            batch_sampler=self._keys,
+            collate_fn=_collate,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=_single_threaded,
+            pin_memory=device.type == "cuda",
+            # Its own generator: drawing from the global one would tie dropout to the worker count.
+            generator=torch.Generator(),
+        )
+
+    def epoch(self, epoch: int) -> Iterator[tuple[Tensor, list[Target]]]:
+        self._keys.epoch = epoch
+        for images, xyxy, labels, counts in self._loader:
+            rows = zip(xyxy.to(self.device).split(counts), labels.to(self.device).split(counts), strict=True)
+            yield to_input(images, self.device), [Target(*row) for row in rows]
+
+
+def _collate(examples: list[Example]) -> tuple[Tensor, Tensor, Tensor, list[int]]:
+    return (
+        torch.from_numpy(np.stack([example.image for example in examples])),
+        torch.from_numpy(np.concatenate([example.xyxy for example in examples], dtype=np.float32)),
+        torch.from_numpy(np.concatenate([example.labels for example in examples])),
+        [len(example.labels) for example in examples],
+    )
+
+
+def _single_threaded(_worker: int) -> None:
+    cv2.setNumThreads(0)

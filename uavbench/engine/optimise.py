@@ -1,0 +1,127 @@
+"""Optimiser, schedule, gradient accumulation and the moving average of the weights."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from uavbench.detector import Detector
+from uavbench.schema import Recipe
+
+WARMUP_MOMENTUM = 0.8
+EMA_RAMP_STEPS = 2000
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm, nn.InstanceNorm2d)
+
+
+class Schedule:
+    """Rate, momentum and accumulation at each batch, counted from the start of training."""
+
+    def __init__(self, recipe: Recipe, batches_per_epoch: int) -> None:
+        self.recipe, self.batches_per_epoch = recipe, batches_per_epoch
+        warmup = max(round(recipe.warmup_epochs * batches_per_epoch), recipe.warmup_min_batches)
+        self.warmup_batches = warmup if recipe.warmup_epochs else 0
+
+    def lr(self, batch: int) -> float:
+        progress = batch // self.batches_per_epoch / self.recipe.epochs
+        left = 1 - progress if self.recipe.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
+        final = self.recipe.final_lr_fraction
+        return self._warmed(0, self.recipe.optimizer.lr * (left * (1 - final) + final), batch)
+
+    def momentum(self, batch: int) -> float:
+        final = self.recipe.optimizer.momentum
+        return self._warmed(min(WARMUP_MOMENTUM, final), final, batch)
+
+    def accumulation(self, batch: int) -> int:
+        return max(
+            1, round(self._warmed(1, self.recipe.effective_batch_size / self.recipe.batch_size, batch))
+        )
+
+    def _warmed(self, start: float, end: float, batch: int) -> float:
+        return end if batch >= self.warmup_batches else start + (end - start) * batch / self.warmup_batches
+
+
+class Optimisation:
+    """Takes one loss for each batch, and updates the model and its moving average when a step is due."""
+
+    def __init__(self, model: Detector, recipe: Recipe, batches_per_epoch: int, device: torch.device) -> None:
+        self.model, self.recipe = model, recipe
+        self.schedule = Schedule(recipe, batches_per_epoch)
+        self.optimizer = _build_optimizer(model, recipe, device)
+        self.scaler = torch.GradScaler(device.type, enabled=recipe.precision == "fp16")
+        self.average = copy.deepcopy(model).eval().requires_grad_(False)
+        self._averaged, self._live = _float_state(self.average), _float_state(model)
+        self.batches = self.steps = self.pending = 0
+
+    def add(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+        self.pending += 1
+        if self.pending >= self.schedule.accumulation(self.batches):
+            self._step()
+        self.batches += 1
+
+    def _step(self) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.schedule.lr(self.batches)
+            if self.recipe.optimizer.kind == "sgd":
+                group["momentum"] = self.schedule.momentum(self.batches)
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.steps, self.pending = self.steps + 1, 0
+        decay = self.recipe.ema_decay * (1 - math.exp(-self.steps / EMA_RAMP_STEPS))
+        get_ema_multi_avg_fn(decay)(self._averaged, self._live, self.steps)
+
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in self._averaged)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "counters": [self.batches, self.steps, self.pending],
+            # Accumulation carries across epochs.
+            "gradients": [parameter.grad for parameter in self.model.parameters()],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.average.load_state_dict(state["average"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.scaler.load_state_dict(state["scaler"])
+        self.batches, self.steps, self.pending = state["counters"]
+        for parameter, gradient in zip(self.model.parameters(), state["gradients"], strict=True):
+            parameter.grad = None if gradient is None else gradient.to(parameter.device)
+
+
+def _float_state(model: nn.Module) -> list[Tensor]:
+    """Parameters and batch-norm statistics, each once even where layers share one."""
+    unique = {id(tensor): tensor for tensor in model.state_dict(keep_vars=True).values()}
+    return [tensor.detach() for tensor in unique.values() if tensor.is_floating_point()]
+
+
+def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
+    decayed, exempt = [], []
+    for name, parameter in model.named_parameters():
+        owner = model.get_submodule(name.rpartition(".")[0])
+        if parameter.requires_grad:
+            (exempt if name.endswith("bias") or isinstance(owner, _NORMS) else decayed).append(parameter)
+    settings = recipe.optimizer
+    # Gradients are summed over a step's images, so the decay follows their actual number.
+    step_images = recipe.batch_size * max(1, round(recipe.effective_batch_size / recipe.batch_size))
+    decay = settings.weight_decay * step_images / recipe.effective_batch_size
+    groups = [{"params": decayed, "weight_decay": decay}, {"params": exempt, "weight_decay": 0.0}]
+    if settings.kind == "sgd":
+        return torch.optim.SGD(
+            groups, settings.lr, settings.momentum, nesterov=settings.momentum > 0, foreach=True
+        )
+    # On CUDA, PyTorch already picks a multi-tensor kernel by itself.
+    return torch.optim.AdamW(
+        groups, settings.lr, (settings.momentum, 0.999), fused=device.type == "cpu" or None
+    )

@@ -1,0 +1,88 @@
+"""From decoded images to boxes in their own pixels. Scoring and timing share these three stages."""
+
+import copy
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uavbench.data.dataset import Sample
+from uavbench.data.images import Image, Placement, letterbox
+from uavbench.detector import Detector
+from uavbench.engine.devices import DTYPES, place, to_input
+from uavbench.metrics.coco import score_coco
+from uavbench.metrics.detections import Array, Detections, Truth, image_indices
+from uavbench.records import Scores
+from uavbench.schema import Inference
+
+# A batch is bounded by its pixels, so that memory holds at any input size.
+BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}
+
+ImageBoxes = tuple[Array, Array, Array]  # corners, labels and scores
+
+
+def deployed(model: Detector) -> Detector:
+    """A folded copy for inference."""
+    folded = copy.deepcopy(model).eval()
+    folded.deploy()
+    return folded.eval().requires_grad_(False)
+
+
+class Predictor:
+    def __init__(self, model: Detector, image_size: int, settings: Inference, device: torch.device) -> None:
+        self.image_size, self.settings, self.device = image_size, settings, device
+        self.dtype = DTYPES[settings.precision]
+        self.model = place(deployed(model), device, self.dtype)
+
+    def preprocess(self, images: Sequence[Image]) -> tuple[Tensor, Sequence[Placement]]:
+        squares, placements = zip(*(letterbox(image, self.image_size) for image in images), strict=True)
+        return to_input(torch.from_numpy(np.stack(squares)), self.device, self.dtype), placements
+
+    @torch.inference_mode()
+    def network(self, batch: Tensor) -> Any:
+        return self.model(batch)
+
+    @torch.inference_mode()
+    def postprocess(self, raw: Any, placements: Sequence[Placement]) -> list[ImageBoxes]:
+        found = self.model.decode(
+            raw, conf=self.settings.conf, iou=self.settings.iou, max_det=self.settings.max_det
+        )
+        return [
+            (
+                placement.to_original(boxes.xyxy.float().cpu().numpy()).astype(np.float32),
+                boxes.labels.long().cpu().numpy(),
+                boxes.scores.float().cpu().numpy(),
+            )
+            for boxes, placement in zip(found, placements, strict=True)
+        ]
+
+    def __call__(self, images: Sequence[Image]) -> list[ImageBoxes]:
+        batch, placements = self.preprocess(images)
+        return self.postprocess(self.network(batch), placements)
+
+    def detect(
+        self, samples: Sequence[Sample], on_images: Callable[[int], None] = lambda _: None
+    ) -> Detections:
+        size = max(1, BATCH_PIXELS[self.device.type] // self.image_size**2)
+        found: list[ImageBoxes] = []
+        with ThreadPoolExecutor() as pool:
+            for start in range(0, len(samples), size):
+                found += self(list(pool.map(Sample.read, samples[start : start + size])))
+                on_images(len(found))
+        xyxy, labels, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+        if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
+            raise FloatingPointError(f"the model gave NaN or infinite boxes in {self.settings.precision}")
+        return Detections(image_indices([len(boxes) for boxes, _, _ in found]), xyxy, labels, scores)
+
+
+def score(detections: Detections, samples: Sequence[Sample], classes: Sequence[str]) -> Scores:
+    truth = Truth(
+        image_indices([len(sample.labels) for sample in samples]),
+        np.concatenate([sample.xyxy for sample in samples]),
+        np.concatenate([sample.labels for sample in samples]),
+        np.concatenate([sample.ignored for sample in samples]),
+    )
+    return score_coco(detections, truth, classes)

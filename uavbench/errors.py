@@ -1,0 +1,29 @@
+"""The error that users can mend themselves."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+MAX_LISTED_FAULTS = 50
+
+
+class InputError(Exception):
+    """Bad input. The message names the file, the place and the mend; the command exits with status 2."""
+
+
+def raise_faults(faults: Sequence[str]) -> None:
+    """Report all faults at once, so that users mend them in one pass."""
+    if faults:
+        lines = list(faults[:MAX_LISTED_FAULTS])
+        if len(faults) > len(lines):
+            lines.append(f"... and {len(faults) - len(lines)} more")
+        raise InputError("\n".join(lines))
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is not known, and what may have been meant."""
+    choices = list(known)
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return f"unknown {kind} '{name}'; did you mean '{close[0]}'?"
+    return f"unknown {kind} '{name}'; " + (
+        f"choose from {', '.join(choices)}" if choices else "there are none"
+    )

@@ -1,0 +1,87 @@
+"""Small file helpers: atomic writes, digests, text and the files that ship with the package."""
+
+import hashlib
+import importlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Literal
+
+from uavbench.errors import InputError, unknown
+
+DIGEST_LENGTH = 16
+MAX_TEXT_BYTES = 16 * 2**20
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that replaces `path` only once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def read_small_file(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Read a settings or label file, refusing one too large to be that."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if len(content) > limit:
+        raise InputError(f"{path}: larger than the limit of {limit // 2**20} MiB for this kind of file")
+    return content
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The stripped, non-blank lines of a text file with their numbers."""
+    try:
+        text = read_small_file(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+
+
+def value_digest(value: object) -> str:
+    """Digest of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
+
+
+def bundled(kind: Literal["suite", "dataset"]) -> dict[str, Path]:
+    """The YAML files that ship with the package, by name."""
+    # importlib.resources cannot read a namespace package from an editable install.
+    folder = Path(importlib.import_module(f"uavbench_{kind}s").__path__[0])
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def locate(kind: Literal["suite", "dataset"], name: str, relative_to: Path = Path()) -> Path:
+    """The file meant by a bundled name or a path."""
+    known = bundled(kind)
+    if name in known:
+        return known[name]
+    path = relative_to / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix or len(Path(name).parts) > 1:
+        raise InputError(f"{path}: no such {kind} file")
+    raise InputError(unknown(kind, name, known))

@@ -1,0 +1,61 @@
+"""Similarity of paired boxes, and non-maximum suppression. Boxes are (..., 4) corners."""
+
+import math
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from uavbench.detector import Boxes
+
+EPSILON = 1e-7
+MAX_CANDIDATES = 30_000
+
+
+def complete_iou(first: Tensor, second: Tensor) -> Tensor:
+    """CIoU of each pair. Unlike torchvision's, it stays finite for a box of height 0."""
+    left1, top1, right1, bottom1 = first.unbind(-1)
+    left2, top2, right2, bottom2 = second.unbind(-1)
+    width1, height1 = right1 - left1, bottom1 - top1 + EPSILON
+    width2, height2 = right2 - left2, bottom2 - top2 + EPSILON
+
+    overlap_x = (right1.minimum(right2) - left1.maximum(left2)).clamp(min=0)
+    overlap_y = (bottom1.minimum(bottom2) - top1.maximum(top2)).clamp(min=0)
+    intersection = overlap_x * overlap_y
+    iou = intersection / (width1 * height1 + width2 * height2 - intersection + EPSILON)
+
+    hull_x = right1.maximum(right2) - left1.minimum(left2)
+    hull_y = bottom1.maximum(bottom2) - top1.minimum(top2)
+    centre_distance = ((left1 + right1 - left2 - right2) ** 2 + (top1 + bottom1 - top2 - bottom2) ** 2) / 4
+
+    aspect = 4 / math.pi**2 * ((width2 / height2).atan() - (width1 / height1).atan()) ** 2
+    trade_off = (aspect / (aspect - iou + (1 + EPSILON))).detach()
+    return iou - centre_distance / (hull_x**2 + hull_y**2 + EPSILON) - trade_off * aspect
+
+
+def wasserstein_similarity(first: Tensor, second: Tensor, constant: float) -> Tensor:
+    """NWD of each pair, with boxes modelled as Gaussians. `constant` is in the boxes' unit."""
+    near, far = (first - second).chunk(2, dim=-1)
+    centre, size = (near + far) / 2, far - near
+    distance = (centre**2 + size**2 / 4).sum(-1)
+    return torch.exp(-(distance + EPSILON).sqrt() / constant)
+
+
+def multi_label_nms(xyxy: Tensor, scores: Tensor, *, conf: float, iou: float, max_det: int) -> Boxes:
+    """Per-class greedy NMS over every (box, class) pair above `conf`, for (A, 4) boxes and (A, C) scores.
+
+    Whether a candidate survives depends only on better ones. So NMS on the best few gives exactly the
+    start of the full result, and more are looked at only while fewer than `max_det` survive.
+    """
+    anchors, labels = (scores > conf).nonzero(as_tuple=True)
+    candidate_scores = scores[anchors, labels]
+    limit = min(len(anchors), MAX_CANDIDATES)
+    # batched_nms parts classes by adding offsets, which is only sound for coordinates from 0 up.
+    shifted = xyxy - xyxy.min().clamp(max=0)
+    considered = 4 * max_det
+    while True:
+        best_scores, best = candidate_scores.topk(min(considered, limit))
+        survivors = best[batched_nms(shifted[anchors[best]], best_scores, labels[best], iou)[:max_det]]
+        if len(survivors) == max_det or considered >= limit:
+            return Boxes(xyxy[anchors[survivors]], labels[survivors], candidate_scores[survivors])
+        considered *= 4

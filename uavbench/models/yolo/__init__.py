@@ -1,0 +1,1 @@
+"""YOLOv13 and WaveUAV-YOLO."""

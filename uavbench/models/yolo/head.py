@@ -1,0 +1,87 @@
+"""The anchor-free detection head, and the meaning of its output."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from uavbench.models.layers import ConvNorm
+
+STRIDES = (8, 16, 32)
+BINS = 16  # each side's distance is a distribution over 0 to 15 cells
+BOX_CHANNELS = 4 * BINS
+
+Levels = list[tuple[Tensor, Tensor]]  # per stride: (B, 64, H, W) box logits and (B, C, H, W) class logits
+
+
+class Head(nn.Module):
+    def __init__(self, channels: tuple[int, ...], num_classes: int) -> None:
+        super().__init__()
+        hidden = max(channels[0], min(num_classes, 100))
+        self.boxes = nn.ModuleList(_box_branch(width) for width in channels)
+        self.classes = nn.ModuleList(
+            _class_branch(width, hidden, num_classes, stride)
+            for width, stride in zip(channels, STRIDES, strict=True)
+        )
+
+    def forward(self, features: tuple[Tensor, Tensor, Tensor]) -> Levels:
+        branches = zip(features, self.boxes, self.classes, strict=True)
+        return [(boxes(x), classes(x)) for x, boxes, classes in branches]
+
+
+def _box_branch(channels: int) -> nn.Sequential:
+    logits = nn.Conv2d(BOX_CHANNELS, BOX_CHANNELS, 1)
+    assert logits.bias is not None
+    nn.init.ones_(logits.bias)
+    return nn.Sequential(ConvNorm(channels, BOX_CHANNELS, 3), ConvNorm(BOX_CHANNELS, BOX_CHANNELS, 3), logits)
+
+
+def _class_branch(channels: int, hidden: int, num_classes: int, stride: int) -> nn.Sequential:
+    logits = nn.Conv2d(hidden, num_classes, 1)
+    assert logits.bias is not None
+    # The prior is five objects in a 640-pixel image, whatever the training size.
+    nn.init.constant_(logits.bias, math.log(5 / num_classes / (640 / stride) ** 2))
+    return nn.Sequential(
+        nn.Sequential(ConvNorm(channels, channels, 3, groups=channels), ConvNorm(channels, hidden)),
+        nn.Sequential(ConvNorm(hidden, hidden, 3, groups=hidden), ConvNorm(hidden, hidden)),
+        logits,
+    )
+
+
+@dataclass(frozen=True)
+class AnchorOutput:
+    """The head's output in float32, with all levels' anchors in one row-by-row sequence of length A."""
+
+    side_logits: Tensor  # (B, A, 4, BINS): left, top, right, bottom
+    class_logits: Tensor  # (B, A, C)
+    points: Tensor  # (A, 2) in pixels
+    strides: Tensor  # (A, 1)
+    grids: list[tuple[int, int]]  # each level's rows and columns
+
+    @classmethod
+    def of(cls, levels: Levels) -> "AnchorOutput":
+        sides, classes = (
+            torch.cat([x.flatten(2).transpose(1, 2) for x in maps], dim=1).float()
+            for maps in zip(*levels, strict=True)
+        )
+        grids = [(boxes.shape[2], boxes.shape[3]) for boxes, _ in levels]
+        points, strides = [], []
+        for (rows, columns), stride in zip(grids, STRIDES, strict=True):
+            ys, xs = (torch.arange(count, device=sides.device) + 0.5 for count in (rows, columns))
+            points.append(torch.cartesian_prod(ys, xs).flip(1) * stride)
+            strides.append(sides.new_full((rows * columns, 1), stride))
+        return cls(sides.unflatten(2, (4, BINS)), classes, torch.cat(points), torch.cat(strides), grids)
+
+    def boxes(self) -> Tensor:
+        """(B, A, 4) corners in pixels."""
+        return corners(self.points, expected_distances(self.side_logits) * self.strides)
+
+
+def expected_distances(side_logits: Tensor) -> Tensor:
+    """(..., 4, BINS) -> (..., 4) in cells."""
+    return side_logits.softmax(dim=-1) @ torch.arange(BINS, device=side_logits.device, dtype=torch.float32)
+
+
+def corners(points: Tensor, distances: Tensor) -> Tensor:
+    return torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=-1)

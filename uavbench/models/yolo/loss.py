@@ -1,0 +1,56 @@
+"""Box, class and distribution focal losses."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from uavbench.detector import Target
+from uavbench.models.boxes import complete_iou, wasserstein_similarity
+from uavbench.models.yolo.assigner import assign
+from uavbench.models.yolo.head import BINS, AnchorOutput, corners, expected_distances
+
+GAINS = {"box": 7.5, "class": 0.5, "dfl": 1.5}
+
+
+@dataclass(frozen=True)
+class NWD:
+    """Blends the normalised Wasserstein distance into the box term."""
+
+    weight: float
+    constant: float  # in input pixels
+
+
+def detection_loss(output: AnchorOutput, targets: list[Target], nwd: NWD | None) -> dict[str, Tensor]:
+    positives = assign(output, targets)
+    images, anchors, quality = positives.images, positives.anchors, positives.quality
+
+    class_targets = torch.zeros_like(output.class_logits)
+    class_targets[images, anchors, positives.labels] = quality
+    class_error = F.binary_cross_entropy_with_logits(output.class_logits, class_targets, reduction="sum")
+
+    strides = output.strides[anchors]
+    points, wanted = output.points[anchors] / strides, positives.xyxy / strides
+    side_logits = output.side_logits[images, anchors]
+    predicted = corners(points, expected_distances(side_logits))
+    similarity = complete_iou(predicted, wanted)
+    if nwd:
+        closeness = wasserstein_similarity(predicted * strides, positives.xyxy, nwd.constant)
+        similarity = torch.lerp(similarity, closeness, nwd.weight)
+    wanted_distances = torch.cat([points - wanted[:, :2], wanted[:, 2:] - points], dim=1)
+
+    sums = {
+        "box": (quality * (1 - similarity)).sum(),
+        "class": class_error,
+        "dfl": (quality * _distribution_error(side_logits, wanted_distances)).sum(),
+    }
+    normaliser = quality.sum().clamp(min=1)
+    return {name: GAINS[name] * value / normaliser for name, value in sums.items()}
+
+
+def _distribution_error(side_logits: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy against the two bins around each (P, 4) distance, averaged over the sides."""
+    bins = torch.arange(BINS, device=distances.device)
+    shares = (1 - (distances.clamp(0, BINS - 1.01).unsqueeze(-1) - bins).abs()).clamp(min=0)
+    return -(shares * side_logits.log_softmax(dim=-1)).sum(dim=-1).mean(dim=-1)

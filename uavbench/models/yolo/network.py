@@ -1,0 +1,140 @@
+"""YOLOv13, with each of WaveUAV-YOLO's blocks as a switch."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from uavbench.catalog import YoloArgs
+from uavbench.detector import Boxes, Detector, Target
+from uavbench.models.boxes import multi_label_nms
+from uavbench.models.layers import ConvNorm, SeparableConv, upsample
+from uavbench.models.yolo.attention import AttentionStage
+from uavbench.models.yolo.blocks import Concat, DSBottleneck, SplitStage, Tunnel, dsc3k
+from uavbench.models.yolo.head import AnchorOutput, Head, Levels
+from uavbench.models.yolo.hyperace import HyperACE
+from uavbench.models.yolo.loss import NWD, detection_loss
+from uavbench.models.yolo.official import from_official_names
+from uavbench.models.yolo.waveuav import AMSB, WHFD, CSFMFusion, FFMConcat
+
+STEM_CHANNELS = {"n": 16, "s": 32}
+HYPEREDGES = {"n": 4, "s": 8}
+
+Pyramid = tuple[Tensor, Tensor, Tensor]  # strides 8, 16 and 32, called P3, P4 and P5
+
+
+class Backbone(nn.Module):
+    def __init__(self, args: YoloArgs) -> None:
+        super().__init__()
+        c = STEM_CHANNELS[args.scale]
+        whfd = partial(WHFD, wavelet=args.wavelet, pointwise=args.whfd_pointwise)
+
+        def stage(in_channels: int, out_channels: int) -> nn.Module:
+            if args.amsb:
+                return _amsb_stage(in_channels, out_channels, args)
+            return SplitStage(in_channels, out_channels, out_channels // 4, DSBottleneck)
+
+        self.stem = ConvNorm(3, c, 3, stride=2)
+        self.down2 = ConvNorm(c, 2 * c, 3, stride=2, groups=2)
+        self.stage2 = stage(2 * c, 4 * c)
+        self.down3 = whfd(4 * c, 4 * c) if args.whfd else ConvNorm(4 * c, 4 * c, 3, stride=2, groups=4)
+        self.stage3 = stage(4 * c, 8 * c)
+        self.down4 = whfd(8 * c, 8 * c) if args.whfd else SeparableConv(8 * c, 8 * c, 3, stride=2)
+        self.stage4 = AttentionStage(8 * c, areas=4)
+        self.down5 = whfd(8 * c, 16 * c) if args.whfd else SeparableConv(8 * c, 16 * c, 3, stride=2)
+        self.stage5 = AttentionStage(16 * c, areas=1)
+
+    def forward(self, images: Tensor) -> Pyramid:
+        p2 = self.stage2(self.down2(self.stem(images)))
+        p3 = self.stage3(self.down3(p2))
+        p4 = self.stage4(self.down4(p3))
+        return p3, p4, self.stage5(self.down5(p4))
+
+
+class Neck(nn.Module):
+    """A top-down and a bottom-up pass, with HyperACE's context let in before, between and after them."""
+
+    def __init__(self, args: YoloArgs) -> None:
+        super().__init__()
+        c3, c4, c5 = self.out_channels = tuple(STEM_CHANNELS[args.scale] * factor for factor in (4, 8, 16))
+
+        def stage(in_channels: int, out_channels: int) -> nn.Module:
+            if args.amsb:
+                return _amsb_stage(in_channels, out_channels, args)
+            return SplitStage(in_channels, out_channels, out_channels // 2, dsc3k)
+
+        def join(channels: int) -> nn.Module:
+            return FFMConcat(channels, args.ffm_norm) if args.ffm else Concat()
+
+        self.hyperace = HyperACE(c4, HYPEREDGES[args.scale])
+        self.context3, self.context5 = ConvNorm(c4, c3), ConvNorm(c4, c5)
+        self.enter3, self.enter4, self.enter5 = Tunnel(), Tunnel(), Tunnel()
+        self.top_down_join4, self.top_down4 = join(c5 + c4), stage(c5 + c4, c4)
+        self.top_down_join3, self.top_down3 = join(c4 + c4), stage(c4 + c4, c3)
+        self.middle4 = Tunnel()
+        self.down4, self.down5 = ConvNorm(c3, c3, 3, stride=2), ConvNorm(c4, c4, 3, stride=2)
+        self.bottom_up_join4, self.bottom_up4 = join(c3 + c4), stage(c3 + c4, c4)
+        self.bottom_up_join5, self.bottom_up5 = join(c4 + c5), stage(c4 + c5, c5)
+        self.exit3 = CSFMFusion(c3) if args.csfm else Tunnel()
+        self.exit4 = CSFMFusion(c4) if args.csfm else Tunnel()
+        self.exit5 = Tunnel()
+
+    def forward(self, features: Pyramid) -> Pyramid:
+        p3, p4, p5 = features
+        context4 = self.hyperace(p3, p4, p5)
+        context3, context5 = upsample(context4), self.context5(F.avg_pool2d(context4, 2))
+        p3, p4, p5 = self.enter3(p3, context3), self.enter4(p4, context4), self.enter5(p5, context5)
+
+        p4 = self.top_down4(self.top_down_join4(upsample(p5), p4))
+        p3 = self.top_down3(self.top_down_join3(upsample(p4), p3))
+        p3 = self.exit3(p3, self.context3(context3))
+
+        p4 = self.bottom_up4(self.bottom_up_join4(self.down4(p3), self.middle4(p4, context4)))
+        p5 = self.bottom_up5(self.bottom_up_join5(self.down5(p4), p5))
+        return p3, self.exit4(p4, context4), self.exit5(p5, context5)
+
+
+def _amsb_stage(in_channels: int, out_channels: int, args: YoloArgs) -> SplitStage:
+    """C2f_AMSB."""
+    unit = partial(AMSB, square=args.amsb_square, asymmetric=args.amsb_asymmetric)
+    return SplitStage(in_channels, out_channels, out_channels // 2, unit)
+
+
+class YOLOv13(Detector):
+    def __init__(self, num_classes: int, args: YoloArgs) -> None:
+        super().__init__()
+        self.backbone = Backbone(args)
+        self.neck = Neck(args)
+        self.head = Head(self.neck.out_channels, num_classes)
+        self.nwd = NWD(args.nwd_weight, args.nwd_constant) if args.nwd else None
+
+    def forward(self, images: Tensor) -> Levels:
+        return self.head(self.neck(self.backbone(images)))
+
+    def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
+        levels = self(images)
+        # Pixel coordinates and the assigner's sixth powers do not fit in 16 bits.
+        with torch.autocast(images.device.type, enabled=False):
+            return detection_loss(AnchorOutput.of(levels), targets, self.nwd)
+
+    def decode(self, raw: Levels, *, conf: float, iou: float, max_det: int) -> list[Boxes]:
+        output = AnchorOutput.of(raw)
+        return [
+            multi_label_nms(xyxy, scores, conf=conf, iou=iou, max_det=max_det)
+            for xyxy, scores in zip(output.boxes(), output.class_logits.sigmoid(), strict=True)
+        ]
+
+    def deploy(self) -> None:
+        self.eval()
+        for module in list(self.modules()):
+            if isinstance(module, ConvNorm):
+                module.fold()
+
+    def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        return from_official_names(self, tensors)
+
+
+def build(*, num_classes: int, **args: Any) -> YOLOv13:
+    return YOLOv13(num_classes, YoloArgs(**args))

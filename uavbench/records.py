@@ -1,0 +1,141 @@
+"""What is stored about a run. A later release must open every file that these classes write."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from uavbench.errors import InputError
+from uavbench.files import write_text
+from uavbench.schema import Evaluation, Inference, Protocol, RunSettings, Split
+
+FORMAT = 1
+
+
+class StoredPart(BaseModel):
+    """A piece of a stored file."""
+
+
+class Stored(StoredPart):
+    """A JSON file with a format version."""
+
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] > FORMAT:
+                raise InputError(f"{path}: written by a newer uavbench (format {content['format']}); upgrade")
+            return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            raise InputError(f"{path}: damaged; restore it, or delete it to have it made again") from error
+
+    def write(self, path: Path, indent: int | None = 1) -> None:
+        write_text(path, self.model_dump_json(indent=indent) + "\n")
+
+
+class Environment(StoredPart):
+    device: str  # "cpu", "cuda" or "mps"
+    hardware: str
+    threads: int
+    tf32: bool
+    versions: dict[str, str]
+
+
+class Epoch(StoredPart):
+    epoch: int  # from 1
+    losses: dict[str, float]
+    lr: float
+    seconds: float
+    val_ap: float | None = None
+    val_ap50: float | None = None
+
+
+class RunRecord(Stored):
+    settings: RunSettings
+    state: Literal["training", "done", "diverged", "failed"]
+    message: str | None = None  # why it diverged or failed
+    started: datetime
+    attempt: str  # names the folder of its weights
+    image_size: int
+    data: dict[Split, str]  # digests of the splits that it trained and validated on
+    partial_data: str | None = None
+    sources: dict[str, str] = {}  # digests of the user's source files, by path from the suite
+    initial_weights: str | None = None  # the file's name
+    initial_share: float | None = None  # of the parameters, that it provided
+    environment: Environment
+    history: list[Epoch] = []
+    best_epoch: int | None = None
+    weights: str | None = None  # digest of the weights that are scored
+
+
+class Scores(StoredPart):
+    """Fractions. None where the split has no object to define the value."""
+
+    ap: float | None
+    ap50: float | None
+    ap75: float | None
+    ap_small: float | None
+    ap_medium: float | None
+    ap_large: float | None
+    per_class: dict[str, dict[str, float | None]]
+
+
+class EvaluationRecord(Stored):
+    settings: Evaluation
+    weights: str
+    data: str
+    partial_data: str | None = None
+    images: int
+    environment: Environment
+    scores: dict[Protocol, Scores]
+
+
+class Counts(StoredPart):
+    params: int
+    params_fused: int
+    gflops: float
+    gflops_conv_linear: float
+    gflops_by_operator: dict[str, float]
+    gflops_by_module: dict[str, float]
+    uncounted_operators: dict[str, int]  # those that may do real arithmetic but have no rule
+
+
+class Latency(StoredPart):
+    """Milliseconds for one image. The three stages are medians too."""
+
+    median: float
+    p95: float
+    preprocess: float
+    network: float
+    postprocess: float
+
+
+class Timing(StoredPart):
+    latency_ms: Latency
+    fps: float
+    frames: int
+    images: str  # what was timed: a split, a folder or synthetic frames
+    backend: str
+    inference: Inference
+    environment: Environment
+
+    def conditions(self) -> dict[str, JsonValue]:
+        """What must be equal for two timings to stand in one column."""
+        return timing_conditions(self.backend, self.inference, self.environment)
+
+
+def timing_conditions(backend: str, inference: Inference, environment: Environment) -> dict[str, JsonValue]:
+    return {"backend": backend, **inference.changed(), **environment.model_dump(exclude={"versions"})}
+
+
+class ProfileRecord(Stored):
+    measured: datetime
+    image_size: int
+    weights: str | None  # None: untrained
+    sources: dict[str, str] = {}
+    counts: Counts
+    timing: Timing | None = None

@@ -1,0 +1,1 @@
+"""Carry out the work that a suite describes."""

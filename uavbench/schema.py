@@ -1,0 +1,111 @@
+"""The settings that decide a result."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+Precision = Literal["fp32", "bf16", "fp16"]
+Protocol = Literal["coco"]
+
+DEFAULT_IMAGE_SIZE = 640
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ImageSize = Annotated[int, Field(ge=64, le=8192, multiple_of=32)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Settings(BaseModel):
+    """Immutable settings that refuse unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def changed(self) -> dict[str, JsonValue]:
+        """What differs from the defaults. Keys hash this, so a new option leaves old keys as they were."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Optimizer(Settings):
+    kind: Literal["sgd", "adamw"] = "sgd"
+    lr: float = Field(default=0.01, gt=0)
+    momentum: float = Field(default=0.937, ge=0, lt=1)  # AdamW's first beta
+    weight_decay: float = Field(default=0.0005, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _adamw_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("kind") == "adamw":
+            return {"lr": 0.001, "momentum": 0.9} | given
+        return given
+
+
+class Augmentation(Settings):
+    mosaic: Fraction = 1.0
+    mixup: Fraction = 0.0
+    close_mosaic: int = Field(default=10, ge=0)  # the last epochs, which have no mosaic or mixup
+    scale: float = Field(default=0.5, ge=0, lt=1)
+    translate: float = Field(default=0.1, ge=0, le=0.5)
+    degrees: float = Field(default=0.0, ge=0, le=180)
+    shear: float = Field(default=0.0, ge=0, le=30)
+    hue: Fraction = 0.015
+    saturation: Fraction = 0.7
+    brightness: Fraction = 0.4
+    flip_horizontal: Fraction = 0.5
+    flip_vertical: Fraction = 0.0
+    erasing: Fraction = 0.0
+
+
+class Recipe(Settings):
+    image_size: ImageSize = DEFAULT_IMAGE_SIZE
+    epochs: int = Field(default=300, ge=1, le=100_000)
+    batch_size: int = Field(default=16, ge=1, le=65_536)
+    effective_batch_size: int = Field(default=64, ge=1)  # reached by accumulating gradients
+    precision: Precision = "fp32"
+    optimizer: Optimizer = Optimizer()
+    schedule: Literal["linear", "cosine"] = "linear"
+    final_lr_fraction: Fraction = 0.01
+    warmup_epochs: float = Field(default=3.0, ge=0)
+    warmup_min_batches: int = Field(default=100, ge=0)
+    clip_norm: float = Field(default=10.0, gt=0)
+    ema_decay: float = Field(default=0.9999, ge=0, lt=1)
+    validate_every: int = Field(default=1, ge=1)
+    augment: Augmentation = Augmentation()
+
+    @model_validator(mode="after")
+    def _warmup_floor_needs_warmup(self) -> Self:
+        if self.warmup_epochs == 0 and "warmup_min_batches" in self.changed() and self.warmup_min_batches:
+            raise ValueError("warmup_min_batches has no effect with warmup_epochs: 0; remove it")
+        return self
+
+
+class Inference(Settings):
+    """How a trained network's output becomes boxes."""
+
+    conf: float = Field(default=0.001, ge=0, lt=1)
+    iou: Fraction = 0.6
+    max_det: int = Field(default=300, ge=1, le=30_000)
+    precision: Precision = "fp32"
+
+
+class Evaluation(Inference):
+    split: Split = "test"
+
+
+class ModelSpec(Settings):
+    """A network in canonical form: every name for the same network gives the same spec."""
+
+    family: str
+    revision: int
+    args: dict[str, JsonValue]
+
+
+class RunSettings(Settings):
+    """All that decides which weights a run ends with."""
+
+    model: ModelSpec
+    dataset: str
+    card: str  # digest of the dataset's card
+    weights: str | None = None  # digest of the initial weights
+    recipe: Recipe | None = None  # None: the weights are scored as they are
+    seed: Seed | None = None
+    image_size: ImageSize | None = None  # without a recipe; None: the size the weights were trained at

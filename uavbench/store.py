@@ -1,0 +1,100 @@
+"""The on-disk layout. No other module builds these paths.
+
+RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, profile-*.json, error.log
+RESULTS/tables/SUITE/       TABLE.md
+HOME/datasets/NAME-DIGEST/  a prepared dataset
+HOME/weights/KEY/ATTEMPT/   best.safetensors, and checkpoint.pt while training
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from filelock import BaseFileLock, FileLock
+
+from uavbench.files import value_digest
+from uavbench.records import EvaluationRecord, ProfileRecord, RunRecord
+from uavbench.schema import Evaluation, RunSettings
+
+
+def home() -> Path:
+    return Path(os.environ.get("UAVBENCH_HOME") or platformdirs.user_cache_dir("uavbench")).expanduser()
+
+
+def dataset_folder(name: str, card_digest: str) -> Path:
+    return home() / "datasets" / f"{name}-{card_digest}"
+
+
+def tables_folder(results: Path, suite: str) -> Path:
+    return results / "tables" / suite
+
+
+def run_key(settings: RunSettings) -> str:
+    return value_digest(settings.changed())
+
+
+def dataset_records(results: Path, dataset: str) -> list[RunRecord]:
+    return [RunRecord.read(path) for path in sorted((results / "runs" / dataset).glob("*/record.json"))]
+
+
+@dataclass(frozen=True)
+class RunStore:
+    """One run's files."""
+
+    key: str
+    folder: Path
+
+    @classmethod
+    def of(cls, results: Path, settings: RunSettings) -> "RunStore":
+        key = run_key(settings)
+        return cls(key, results / "runs" / settings.dataset / key)
+
+    def lock(self) -> BaseFileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def record(self) -> RunRecord | None:
+        path = self.folder / "record.json"
+        return RunRecord.read(path) if path.is_file() else None
+
+    def save_record(self, record: RunRecord) -> None:
+        record.write(self.folder / "record.json")
+
+    def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
+        path = self._evaluation_path(settings)
+        return EvaluationRecord.read(path) if path.is_file() else None
+
+    def save_evaluation(self, evaluation: EvaluationRecord) -> None:
+        evaluation.write(self._evaluation_path(evaluation.settings))
+
+    def predictions_path(self, settings: Evaluation) -> Path:
+        return self.folder / f"predictions-{_evaluation_name(settings)}.npz"
+
+    def profiles(self) -> list[ProfileRecord]:
+        """Newest first."""
+        found = map(ProfileRecord.read, self.folder.glob("profile-*.json"))
+        return sorted(found, key=lambda profile: profile.measured, reverse=True)
+
+    def save_profile(self, profile: ProfileRecord) -> None:
+        name = value_digest(profile.timing.conditions()) if profile.timing else "counts"
+        # Apart, so that timing a run whose weights are elsewhere never replaces the trained timing.
+        profile.write(self.folder / f"profile-{name}{'' if profile.weights else '-untrained'}.json")
+
+    @property
+    def error_log(self) -> Path:
+        return self.folder / "error.log"
+
+    def best_weights(self, record: RunRecord) -> Path:
+        # Each attempt has its own folder, since several results folders may share one home.
+        return home() / "weights" / self.key / record.attempt / "best.safetensors"
+
+    def checkpoint(self, record: RunRecord) -> Path:
+        return self.best_weights(record).with_name("checkpoint.pt")
+
+    def _evaluation_path(self, settings: Evaluation) -> Path:
+        return self.folder / f"evaluation-{_evaluation_name(settings)}.json"
+
+
+def _evaluation_name(settings: Evaluation) -> str:
+    return f"{settings.split}-{value_digest(settings.changed())}"

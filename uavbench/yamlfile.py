@@ -1,0 +1,106 @@
+"""Users' YAML files, read against a schema.
+
+Scalars stay text until the schema asks for a type. So `1e-4` is a number where a number is wanted, while
+a variant called `off` or a label `1.10` is not turned into something else.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from uavbench.errors import InputError, raise_faults
+from uavbench.files import read_small_file
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 500_000  # with aliases expanded
+
+Place = tuple[str | int, ...]
+Schema = TypeVar("Schema", bound=BaseModel)
+
+_MESSAGES = {
+    "extra_forbidden": "unknown key",
+    "missing": "is required",
+    "model_type": "should be a mapping of 'key: value' pairs",
+    "dict_type": "should be a mapping of 'key: value' pairs",
+    "list_type": "should be a list, such as [a, b]",
+}
+
+
+class YamlFile:
+    """A file's content as dicts, lists, strings and None, and the line of each place in it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Place, int] = {}
+        self._values_left = MAX_VALUES
+        try:
+            root = yaml.compose(read_small_file(path, MAX_BYTES), Loader=yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            hint = "; indent with spaces, not tabs" if r"'\t'" in str(error.problem) else ""
+            raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{hint}") from error
+        except yaml.YAMLError as error:
+            raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+        except RecursionError as error:
+            raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels") from error
+        self.content = self._convert(root, ()) if root else None
+
+    def fault(self, place: Place, message: str) -> str:
+        """`message` with the file, line and keys of `place`."""
+        nearest = next((place[:n] for n in range(len(place), 0, -1) if place[:n] in self._lines), ())
+        keys = f"{'.'.join(map(str, place))}: " if place else ""
+        return f"{self.path}:{self._lines.get(nearest, 1)}: {keys}{message}"
+
+    def parse(self, schema: type[Schema]) -> Schema:
+        try:
+            return schema.model_validate(self.content)
+        except ValidationError as error:
+            raise_faults([self.fault(place, message) for place, message in explain(error)])
+            raise
+
+    def _convert(self, node: yaml.Node, place: Place) -> Any:
+        self._values_left -= 1
+        self._lines.setdefault(place, node.start_mark.line + 1)
+        if len(place) > MAX_DEPTH:
+            raise InputError(f"{self.path}: nested deeper than the limit of {MAX_DEPTH} levels")
+        if self._values_left < 0:
+            raise InputError(f"{self.path}: more than the limit of {MAX_VALUES:,} values")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item, (*place, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._convert_mapping(node, place)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _convert_mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(self.fault(place, "a key must be a plain name"))
+            inner = (*place, key.value)
+            self._lines[inner] = key.start_mark.line + 1
+            if key.value in own:
+                raise InputError(self.fault(inner, "this key is repeated; keep one"))
+            converted = self._convert(value, inner)
+            if not key.tag.endswith(":merge"):
+                own[key.value] = converted
+                continue
+            for parent in converted if isinstance(converted, list) else [converted]:
+                if not isinstance(parent, dict):
+                    raise InputError(self.fault(inner, "only mappings can be merged"))
+                inherited = parent | inherited
+        return inherited | own
+
+
+def explain(error: ValidationError) -> Iterable[tuple[Place, str]]:
+    """Each of pydantic's findings as a place and a message for users."""
+    for finding in error.errors():
+        message = _MESSAGES.get(finding["type"], finding["msg"].removeprefix("Value error, "))
+        message = message.removeprefix("Input ").removeprefix("List ")
+        if finding["type"] not in ("extra_forbidden", "missing") and isinstance(finding["input"], str):
+            message += f" (found '{finding['input']}')"
+        yield finding["loc"], message
