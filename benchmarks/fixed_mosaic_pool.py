@@ -22,7 +22,7 @@ from uavbench.engine.devices import environment, reuse_freed_memory
 from uavbench.engine.predict import Predictor, score
 from uavbench.engine.train import Trainer
 from uavbench.files import write_text
-from uavbench.models import build_model
+from uavbench.models.factory import build_model
 from uavbench.records import Scores
 from uavbench.schema import Inference, Optimizer, Recipe, Split
 

@@ -1,5 +1,6 @@
 """Names and arguments of the built-in models. Free of torch, so that reports can compute run keys."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
@@ -8,6 +9,7 @@ from pydantic import Field, model_validator
 
 from uavbench.errors import InputError, unknown
 from uavbench.schema import ModelSpec, Settings
+from uavbench.yamlfile import typed
 
 Wavelet = Literal["haar", "db4", "sym2"]
 FfmNorm = Literal["mean", "sum", "softmax"]
@@ -72,8 +74,13 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+USER_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+")  # ./net.py:build or my_pkg.nets:build
+
+
 def resolve_model(name: str, args: Mapping[str, Any]) -> ModelSpec:
     """Apply `args` to a named model. Raises pydantic's ValidationError for bad arguments."""
+    if USER_FACTORY.fullmatch(name):
+        return ModelSpec(family=name.removeprefix("./"), revision=0, args=typed(dict(args)))
     if name not in MODELS:
         raise InputError(unknown("model", name, MODELS))
     family_name, preset = MODELS[name]
@@ -84,6 +91,8 @@ def resolve_model(name: str, args: Mapping[str, Any]) -> ModelSpec:
 
 def all_args(model: ModelSpec) -> dict[str, Any]:
     """The model's arguments with their defaults filled in."""
+    if model.family not in FAMILIES:
+        return model.args
     return FAMILIES[model.family].args.model_validate(model.args).model_dump()
 
 

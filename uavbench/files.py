@@ -85,3 +85,8 @@ def locate(kind: Literal["suite", "dataset"], name: str, relative_to: Path = Pat
     if path.suffix or len(Path(name).parts) > 1:
         raise InputError(f"{path}: no such {kind} file")
     raise InputError(unknown(kind, name, known))
+
+
+def relative_name(path: Path, folder: Path) -> str:
+    """`path` as seen from `folder`, so that records hold no machine's own paths."""
+    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()

@@ -1,6 +1,7 @@
 """What is stored about a run. A later release must open every file that these classes write."""
 
 import json
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
@@ -25,8 +26,12 @@ class Stored(StoredPart):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, text: str | bytes, path: Path) -> Self:
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(text)
             if content["format"] > FORMAT:
                 raise InputError(f"{path}: written by a newer uavbench (format {content['format']}); upgrade")
             return cls.model_validate(content)
@@ -64,7 +69,7 @@ class RunRecord(Stored):
     data: dict[Split, str]  # digests of the splits that it trained and validated on
     partial_data: str | None = None
     sources: dict[str, str] = {}  # digests of the user's source files, by path from the suite
-    initial_weights: str | None = None  # the file's name
+    initial_weights: str | None = None  # the file, by path from the suite
     initial_share: float | None = None  # of the parameters, that it provided
     environment: Environment
     history: list[Epoch] = []
@@ -139,3 +144,14 @@ class ProfileRecord(Stored):
     sources: dict[str, str] = {}
     counts: Counts
     timing: Timing | None = None
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """A profile with the names that `profile` shows it under."""
+
+    model: str
+    classes: int
+    record: ProfileRecord
+    dataset: str | None = None
+    seed: int | None = None

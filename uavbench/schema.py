@@ -2,7 +2,10 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from uavbench.errors import unknown
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -19,6 +22,22 @@ class Settings(BaseModel):
     """Immutable settings that refuse unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_are_known(cls, given: Any) -> Any:
+        """As `extra="forbid"` does, but naming the key that may have been meant."""
+        strays = [key for key in given if key not in cls.model_fields] if isinstance(given, dict) else []
+        if strays:
+            messages = {key: {"text": unknown("key", key, cls.model_fields)} for key in strays}
+            findings = [
+                InitErrorDetails(
+                    type=PydanticCustomError("unknown_key", "{text}", text), loc=(key,), input=key
+                )
+                for key, text in messages.items()
+            ]
+            raise ValidationError.from_exception_data(cls.__name__, findings)
+        return given
 
     def changed(self) -> dict[str, JsonValue]:
         """What differs from the defaults. Keys hash this, so a new option leaves old keys as they were."""
@@ -89,6 +108,10 @@ class Inference(Settings):
 
 class Evaluation(Inference):
     split: Split = "test"
+
+    @property
+    def inference(self) -> Inference:
+        return Inference(**self.model_dump(exclude={"split"}))
 
 
 class ModelSpec(Settings):

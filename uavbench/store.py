@@ -61,6 +61,14 @@ class RunStore:
     def save_record(self, record: RunRecord) -> None:
         record.write(self.folder / "record.json")
 
+    def set_aside(self, record: RunRecord) -> None:
+        """Keep a stale attempt's files, out of the way of the next."""
+        target = self.folder / "superseded" / record.attempt
+        target.mkdir(parents=True, exist_ok=True)
+        files = [path for path in self.folder.iterdir() if path.is_file() and path.name != ".lock"]
+        for path in sorted(files, key=lambda path: path.name == "record.json"):
+            path.replace(target / path.name)
+
     def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
         path = self._evaluation_path(settings)
         return EvaluationRecord.read(path) if path.is_file() else None

@@ -4,7 +4,9 @@ Scalars stay text until the schema asks for a type. So `1e-4` is a number where 
 a variant called `off` or a label `1.10` is not turned into something else.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,13 +23,32 @@ MAX_VALUES = 500_000  # with aliases expanded
 Place = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)
 
+_TRUTH_VALUES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MESSAGES = {
-    "extra_forbidden": "unknown key",
     "missing": "is required",
     "model_type": "should be a mapping of 'key: value' pairs",
     "dict_type": "should be a mapping of 'key: value' pairs",
     "list_type": "should be a list, such as [a, b]",
 }
+
+
+class Unquoted(str):
+    """A scalar written without quotes, which `typed` may read as a number or a truth value."""
+
+
+def typed(value: Any) -> Any:
+    """Give YAML's usual types to a value that has no schema."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if re.fullmatch(r"[-+]?\d{1,30}", value):
+        return int(value)
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", value):
+        return float(value)
+    return _TRUTH_VALUES.get(value.lower(), str(value))
 
 
 class YamlFile:
@@ -56,6 +77,8 @@ class YamlFile:
         return f"{self.path}:{self._lines.get(nearest, 1)}: {keys}{message}"
 
     def parse(self, schema: type[Schema]) -> Schema:
+        if self.content is None:
+            raise InputError(f"{self.path}: the file is empty")
         try:
             return schema.model_validate(self.content)
         except ValidationError as error:
@@ -73,7 +96,10 @@ class YamlFile:
             return [self._convert(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._convert_mapping(node, place)
-        return None if node.tag.endswith(":null") else node.value
+        assert isinstance(node, yaml.ScalarNode)
+        if node.tag.endswith(":null"):
+            return None
+        return node.value if node.style else Unquoted(node.value)
 
     def _convert_mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -101,6 +127,33 @@ def explain(error: ValidationError) -> Iterable[tuple[Place, str]]:
     for finding in error.errors():
         message = _MESSAGES.get(finding["type"], finding["msg"].removeprefix("Value error, "))
         message = message.removeprefix("Input ").removeprefix("List ")
-        if finding["type"] not in ("extra_forbidden", "missing") and isinstance(finding["input"], str):
+        if finding["type"] not in ("unknown_key", "missing") and isinstance(finding["input"], str):
             message += f" (found '{finding['input']}')"
         yield finding["loc"], message
+
+
+def parse_assignments(option: str, assignments: Sequence[str]) -> dict[str, Any]:
+    """The command line's `a.b=1` pairs as nested mappings."""
+    result: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and value):
+            raise InputError(f"{option} {assignment}: expected KEY=VALUE")
+        *parents, name = key.split(".")
+        level = result
+        for parent in parents:
+            level = level.setdefault(parent, {}) if isinstance(level, dict) else level
+        if not isinstance(level, dict) or name in level:
+            raise InputError(f"{option} {assignment}: this key is given twice")
+        level[name] = Unquoted(value)
+    return result
+
+
+@contextmanager
+def blaming(option: str) -> Iterator[None]:
+    """Report a failed validation as the fault of a command-line option."""
+    try:
+        yield
+    except ValidationError as error:
+        places = ((".".join(map(str, place)), message) for place, message in explain(error))
+        raise_faults([f"{option} {keys}".rstrip() + f": {message}" for keys, message in places])

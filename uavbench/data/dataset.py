@@ -113,3 +113,8 @@ def open_dataset(card: Card) -> Dataset | None:
 def prepare_command(card: Card) -> str:
     source = "" if card.facts.scenes else " --from ARCHIVE_OR_FOLDER"
     return f"uavbench data prepare {shlex.quote(card.reference)}{source}"
+
+
+def not_prepared(card: Card) -> str:
+    where = f"Get it from {card.facts.source} and run" if card.facts.source else "Run"
+    return f"{card.title} is not prepared. {where}: {prepare_command(card)}"

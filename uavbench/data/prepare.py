@@ -23,8 +23,8 @@ from uavbench.data.dataset import (
     Manifest,
     SplitLabels,
     SplitSummary,
+    not_prepared,
     open_dataset,
-    prepare_command,
 )
 from uavbench.data.images import read_image
 from uavbench.data.nwpu import NwpuReader
@@ -68,8 +68,7 @@ def prepare(card: Card, source: Path | None, on_image: OnImage = lambda done, to
     if card.facts.scenes and source:
         raise InputError(f"{card.name} is generated, so --from has no effect")
     if not card.facts.scenes and not source:
-        where = f"Get it from {card.facts.source}, then run" if card.facts.source else "Run"
-        raise InputError(f"{card.title} is not prepared. {where}:\n  {prepare_command(card)}")
+        raise InputError(not_prepared(card))
     folder = dataset_folder(card.name, card.digest)
     folder.mkdir(parents=True, exist_ok=True)
     with (

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from uavbench.metrics import COCO_CAP
 from uavbench.metrics.detections import Array, Detections, Truth
 from uavbench.metrics.matching import FALSE, NEUTRAL, TRUE, match
 from uavbench.records import Scores
 
-CAP = 500  # detections for each image and class
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -19,7 +19,7 @@ def score_coco(detections: Detections, truth: Truth, classes: Sequence[str]) -> 
     groups = detections.images * len(classes) + detections.labels
     # Equal scores are ordered by their boxes, so that the order of the input decides nothing.
     order = np.lexsort((*xyxy.T[::-1], -scores, groups))
-    order = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < CAP]
+    order = order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < COCO_CAP]
     xyxy, scores, groups, labels = xyxy[order], scores[order], groups[order], detections.labels[order]
     by_score = np.argsort(-scores, kind="stable")
     ranked = [by_score[labels[by_score] == label] for label in range(len(classes))]

@@ -1,0 +1,21 @@
+# The whole pipeline in a few minutes on a CPU, with nothing to download.
+recipes:
+  brief:
+    image_size: 128
+    epochs: 8
+    batch_size: 8
+    effective_batch_size: 8
+    optimizer: {kind: adamw, lr: 0.003}
+    final_lr_fraction: 0.1
+    warmup_epochs: 0.5
+    warmup_min_batches: 0
+    validate_every: 2
+    augment: {close_mosaic: 2, scale: 0.2}
+variants:
+  yolov13n: {label: YOLOv13n, model: yolov13n, recipe: brief}
+  waveuav-yolo-n: {label: WaveUAV-YOLO-n, model: waveuav-yolo-n, recipe: brief}
+tables:
+  comparison:
+    title: Smoke test
+    datasets: [synthetic]
+    baseline: yolov13n

@@ -1,0 +1,43 @@
+"""The `uavbench` command. Commands import what they need when called, so that only some pay for torch."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from uavbench.cli import data, profile, suites
+from uavbench.errors import InputError
+from uavbench.progress import say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(suites.run)
+app.command()(profile.profile)
+app.command()(suites.report)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"uavbench {version('uavbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top_level(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train, score, profile and compare small-object detectors. Start with `uavbench run smoke`."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="uavbench")
+    except InputError as error:
+        say(f"Error: {error}", "red")
+        sys.exit(2)
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}", "red")
+        sys.exit(2)

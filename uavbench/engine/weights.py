@@ -1,0 +1,110 @@
+"""Weights files: safetensors, with what the weights were trained as in the header."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from uavbench.catalog import architecture
+from uavbench.detector import Detector
+from uavbench.errors import InputError
+from uavbench.files import atomic_write
+from uavbench.records import Stored
+from uavbench.schema import ModelSpec
+
+HEADER_KEY = "uavbench"
+MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model or scale
+
+
+class TrainedAs(Stored):
+    model: ModelSpec
+    classes: list[str]
+    image_size: int
+
+
+def save_weights(model: Detector, trained_as: TrainedAs, path: Path) -> None:
+    # Copies, since safetensors takes neither channels-last nor shared memory.
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    with atomic_write(path) as file:
+        file.write(safetensors.torch.save(tensors, {HEADER_KEY: trained_as.model_dump_json()}))
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    tensors: dict[str, Tensor]
+    trained_as: TrainedAs | None  # None for another program's file
+
+    @classmethod
+    def read(cls, path: Path) -> "Weights":
+        if not path.is_file():
+            raise InputError(f"{path}: no such weights file")
+        try:
+            with safetensors.safe_open(path, framework="pt") as file:
+                header = (file.metadata() or {}).get(HEADER_KEY)
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
+        except safetensors.SafetensorError as error:
+            raise InputError(
+                f"{path}: not a whole safetensors file. A .pt checkpoint is a pickle, which uavbench never "
+                "opens; save its state_dict with safetensors.torch.save_file"
+            ) from error
+        if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+            raise InputError(f"{path}: has NaN or infinite values in {_some(broken)}")
+        return cls(path, tensors, TrainedAs.parse(header, path) if header else None)
+
+    def load_exactly(self, model: Detector, spec: ModelSpec, classes: Sequence[str] | None = None) -> None:
+        """For scoring or timing: every tensor must fit, and mean what it meant in training."""
+        if self.trained_as:
+            theirs, ours = architecture(self.trained_as.model), architecture(spec)
+            # A user's factory may be named by another path; its tensors still have to fit.
+            if spec.revision == self.trained_as.model.revision == 0:
+                theirs["family"] = ours["family"]
+            if theirs != ours:
+                raise InputError(f"{self.path}: was trained as {_describe(theirs)}, not as {_describe(ours)}")
+            if classes is not None and list(classes) != self.trained_as.classes:
+                raise InputError(
+                    f"{self.path}: was trained on the classes {self.trained_as.classes}, but the dataset has "
+                    f"{list(classes)}; give the variant a recipe to fine-tune it"
+                )
+        given, wanted = model.translate_weights(self.tensors), model.state_dict()
+        # Batch counters play no part in inference, and exporters often leave them out.
+        absent = [name for name in wanted if name not in given and not name.endswith("num_batches_tracked")]
+        spare = [name for name in given if name not in wanted]
+        misshapen = [
+            f"{name} ({list(given[name].shape)} in the file, {list(tensor.shape)} in the model)"
+            for name, tensor in wanted.items()
+            if name in given and given[name].shape != tensor.shape
+        ]
+        kinds = {"missing": absent, "without a place": spare, "of another shape": misshapen}
+        if problems := [f"\n  {kind}: {_some(names)}" for kind, names in kinds.items() if names]:
+            raise InputError(
+                f"{self.path}: does not fit the model. Check the model's name, its args and the number of "
+                f"classes, and that the file is unfused.{''.join(problems)}"
+            )
+        model.load_state_dict(given, strict=False)
+
+    def load_matching(self, model: Detector) -> float:
+        """For fine-tuning: load the tensors that fit. Returns their share of the parameters."""
+        given, wanted = model.translate_weights(self.tensors), model.state_dict()
+        fitting = {name for name in wanted if name in given and given[name].shape == wanted[name].shape}
+        parameters = dict(model.named_parameters())
+        total = sum(parameter.numel() for parameter in parameters.values())
+        share = sum(parameters[name].numel() for name in fitting & parameters.keys()) / total
+        if share < MIN_INITIAL_SHARE:
+            raise InputError(
+                f"{self.path}: fits only {share:.0%} of the model's parameters; is it for another model?"
+            )
+        model.load_state_dict({name: given[name] for name in fitting}, strict=False)
+        return share
+
+
+def _some(names: Iterable[str]) -> str:
+    first, *rest = names
+    return f"{first} and {len(rest)} more" if rest else first
+
+
+def _describe(settings: dict[str, object]) -> str:
+    return "(" + ", ".join(f"{key}: {value}" for key, value in settings.items()) + ")"

@@ -1,0 +1,161 @@
+"""A suite's runs, and what the store holds for each. Needs no torch, data or weights."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from uavbench.data.cards import Card, load_card
+from uavbench.data.dataset import open_dataset
+from uavbench.errors import InputError
+from uavbench.files import file_digest, relative_name
+from uavbench.records import EvaluationRecord, ProfileRecord, RunRecord
+from uavbench.schema import RunSettings, Split
+from uavbench.store import RunStore, dataset_records
+from uavbench.suite import Entry, Suite
+
+Status = Literal["missing", "unfinished", "unscored", "done", "stale", "diverged", "failed"]
+
+
+@dataclass(frozen=True)
+class Run:
+    variant: Entry
+    card: Card
+    settings: RunSettings
+    store: RunStore
+
+    @property
+    def title(self) -> str:
+        seed = "" if self.settings.seed is None else f", seed {self.settings.seed}"
+        return f"{self.variant.name} on {self.card.name}{seed}"
+
+
+@dataclass(frozen=True)
+class RunState:
+    """Only what is still valid: a stale record, score or profile is left out."""
+
+    status: Status
+    reason: str | None
+    record: RunRecord | None
+    evaluation: EvaluationRecord | None
+    profiles: list[ProfileRecord]
+
+
+class Grid:
+    def __init__(self, suite: Suite, results: Path) -> None:
+        if results.exists() and not results.is_dir():
+            raise InputError(f"--results {results}: not a folder")
+        self.suite, self.results = suite, results
+        self._file_digest = functools.cache(lambda path: file_digest(path) if path.is_file() else None)
+        self._data_digests: dict[tuple[str, str, Split], str] = {}
+        self.cards: dict[str, Card] = {}
+        for table_name, table in suite.tables.items():
+            for name in table.datasets:
+                try:
+                    self.cards[name] = self.cards.get(name) or load_card(name, suite.folder)
+                except InputError as error:
+                    raise InputError(
+                        suite.file.fault(("tables", table_name, "datasets"), str(error))
+                    ) from error
+
+    def cell(self, variant: str, dataset: str) -> list[Run]:
+        """One run for each seed, or a single one where nothing is trained."""
+        entry, card = self.suite.variants[variant], self.cards[dataset]
+        seeds: list[int | None] = [*self.suite.seeds] if entry.recipe else [None]
+        runs = []
+        for seed in seeds:
+            settings = RunSettings(
+                model=entry.model,
+                dataset=card.name,
+                card=card.digest,
+                recipe=entry.recipe,
+                seed=seed,
+                image_size=entry.image_size,
+            )
+            if entry.weights:
+                settings = settings.model_copy(
+                    update={"weights": self._weights_digest(entry.weights, settings)}
+                )
+            runs.append(Run(entry, card, settings, RunStore.of(self.results, settings)))
+        return runs
+
+    def runs(self) -> list[Run]:
+        """The union of the tables, each run once. Seeds come last, so that whole tables fill early."""
+        unique: dict[str, Run] = {}
+        for table in self.suite.tables.values():
+            for dataset in table.datasets:
+                for variant in table.variants:
+                    for run in self.cell(variant, dataset):
+                        unique.setdefault(run.store.key, run)
+        place = {seed: index for index, seed in enumerate(self.suite.seeds)}
+        return sorted(
+            unique.values(), key=lambda run: 0 if run.settings.seed is None else place[run.settings.seed]
+        )
+
+    def state(self, run: Run) -> RunState:
+        record = run.store.record()
+        stale = self._why_stale(run, record) if record else None
+        record = None if stale else record
+        finished = record.weights if record and record.state == "done" else None
+        trained = finished if run.settings.recipe else run.settings.weights
+        profiles = [
+            profile
+            for profile in run.store.profiles()
+            if profile.weights in (None, trained) and not self._changed_source(profile.sources)
+        ]
+        if record is None:
+            return RunState("stale" if stale else "missing", stale, None, None, profiles)
+        if record.state != "done":
+            status: Status = "unfinished" if record.state == "training" else record.state
+            return RunState(status, record.message, record, None, profiles)
+
+        evaluation = run.store.evaluation(self.suite.evaluation)
+        if not evaluation or evaluation.weights != record.weights:
+            return RunState("unscored", None, record, None, profiles)
+        if stale := self._changed_data(run.card, {evaluation.settings.split: evaluation.data}):
+            return RunState("stale", stale, record, None, profiles)
+        return RunState("done", None, record, evaluation, profiles)
+
+    def forget_digests(self) -> None:
+        """Look at the disk anew: users edit files while a suite runs."""
+        self._file_digest.cache_clear()
+        self._data_digests.clear()
+
+    def _why_stale(self, run: Run, record: RunRecord) -> str | None:
+        if record.settings != run.settings:
+            return "a default setting has changed since it ran"
+        return self._changed_source(record.sources) or self._changed_data(run.card, record.data)
+
+    def _changed_source(self, sources: dict[str, str]) -> str | None:
+        for name, digest in sources.items():
+            if self._file_digest(self.suite.folder / name) != digest:
+                return f"{name} has changed"
+        return None
+
+    def _changed_data(self, card: Card, digests: dict[Split, str]) -> str | None:
+        """Where the data is not on this machine, nothing speaks against the record."""
+        for split, digest in digests.items():
+            key = (card.name, card.digest, split)
+            if key not in self._data_digests:
+                if not (dataset := open_dataset(card)):
+                    return None
+                self._data_digests[key] = dataset.digest(split) if split in dataset.manifest.splits else ""
+            if self._data_digests[key] != digest:
+                return f"the {split} split of {card.name} has changed"
+        return None
+
+    def _weights_digest(self, path: Path, settings: RunSettings) -> str:
+        """Without the file, the digest that a stored run with these settings gives for its name."""
+        if digest := self._file_digest(path):
+            return digest
+        stored = {
+            record.settings.weights
+            for record in dataset_records(self.results, settings.dataset)
+            if record.initial_weights == self.relative(path)
+            and record.settings.model_copy(update={"weights": None}) == settings
+        }
+        return (stored.pop() if len(stored) == 1 else None) or f"absent: {path}"
+
+    def relative(self, path: Path) -> str:
+        """A user's file as records name it."""
+        return relative_name(path, self.suite.folder)

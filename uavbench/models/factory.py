@@ -1,0 +1,121 @@
+"""From a model's spec to a `Detector`. Built-in and users' factories are called alike."""
+
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import site
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Self
+
+import uavbench
+from uavbench.catalog import FAMILIES
+from uavbench.detector import Detector
+from uavbench.errors import InputError
+from uavbench.files import file_digest, relative_name, value_digest
+from uavbench.schema import ModelSpec
+
+
+class Factory:
+    """Inside its `with` block, a user's code is importable and every source file that it loads is noted.
+
+    Leaving forgets those modules, so that the next run imports them afresh and notes its own.
+    """
+
+    def __init__(self, spec: ModelSpec, folder: Path = Path()) -> None:
+        self.spec, self.folder = spec, folder
+        self._is_built_in = spec.family in FAMILIES
+        self._sources: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        self._before = set(sys.modules), list(sys.path), sys.dont_write_bytecode
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._is_built_in:
+            for name in self._user_modules():
+                del sys.modules[name]
+            _, sys.path[:], sys.dont_write_bytecode = self._before
+
+    def build(self, num_classes: int) -> Detector:
+        if self._is_built_in:
+            function = pkgutil.resolve_name(FAMILIES[self.spec.family].factory)
+        else:
+            function = self._user_function()
+        try:
+            inspect.signature(function).bind(num_classes=num_classes, **self.spec.args)
+        except TypeError as error:
+            raise InputError(
+                f"{self.spec.family}: cannot be called with num_classes and these args: {error}"
+            ) from error
+        model = function(num_classes=num_classes, **self.spec.args)
+        if not isinstance(model, Detector):
+            raise InputError(
+                f"{self.spec.family}: returned {type(model).__name__}, not a uavbench.detector.Detector"
+            )
+        self.sources()
+        return model
+
+    def sources(self) -> dict[str, str]:
+        """Digests of the user's files loaded so far, each as it was when first seen."""
+        if not self._is_built_in:
+            for path in self._user_modules().values():
+                self._sources.setdefault(relative_name(path, self.folder), file_digest(path))
+        return dict(sorted(self._sources.items()))
+
+    def _user_function(self) -> Callable[..., object]:
+        # Cached bytecode is matched by size and whole seconds, so it can outlive an edit.
+        sys.dont_write_bytecode = True
+        importlib.invalidate_caches()
+        location, _, name = self.spec.family.rpartition(":")
+        try:
+            if location.endswith(".py"):
+                module = _import_file(self.folder / Path(location).expanduser())
+            else:
+                sys.path.insert(0, str(self.folder.resolve()))
+                module = importlib.import_module(location)
+        except ModuleNotFoundError as error:
+            raise InputError(f"{self.spec.family}: {error}; install it or mend the import") from error
+        except SyntaxError as error:
+            raise InputError(f"{error.filename}:{error.lineno}: {error.msg}") from error
+        if not callable(getattr(module, name, None)):
+            raise InputError(f"{location}: has no function '{name}'")
+        return getattr(module, name)
+
+    def _user_modules(self) -> dict[str, Path]:
+        """New Python modules that are not libraries, and the factory's own package wherever it lies."""
+        libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+        roots = [Path(root).resolve() for root in (*libraries, *uavbench.__path__)]
+        package = self.spec.family.replace(":", ".").partition(".")[0]
+        is_file = self.spec.family.rpartition(":")[0].endswith(".py")
+        found = {}
+        for name in sys.modules.keys() - self._before[0]:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if isinstance(file, str) and file.endswith(".py") and Path(file).is_file():
+                is_own = not is_file and name.partition(".")[0] == package
+                if is_own or not any(Path(file).resolve().is_relative_to(root) for root in roots):
+                    found[name] = Path(file)
+        return found
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    sys.path.insert(0, str(path.resolve().parent))  # as for a script, its neighbours can be imported
+    name = f"uavbench_user_{value_digest(str(path.resolve()))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path.resolve())
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def build_model(spec: ModelSpec, num_classes: int) -> Detector:
+    with Factory(spec) as factory:
+        return factory.build(num_classes)

@@ -1,0 +1,44 @@
+"""Progress on stderr: bars with the time left on a terminal, and plain lines in a log."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, without characters that would steer a terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def say(text: str, style: str | None = None) -> None:
+    console.print("\n".join(map(printable, text.split("\n"))), style=style)
+
+
+@contextmanager
+def bar(description: str, done: int = 0) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function to call with the steps done and the steps in all."""
+    progress = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        speed_estimate_period=600,  # long enough to take validation into account
+        refresh_per_second=2,
+    )
+    with progress:
+        task = progress.add_task(printable(description), total=None, completed=done)
+        yield lambda completed, total: progress.update(task, completed=completed, total=total)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"

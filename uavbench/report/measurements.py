@@ -1,0 +1,91 @@
+"""The stored figures behind one table, gathered over seeds."""
+
+import operator
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from uavbench.columns import COLUMNS
+from uavbench.files import value_digest
+from uavbench.grid import Grid, Run, RunState
+from uavbench.records import ProfileRecord
+from uavbench.suite import TableSpec
+
+Key = tuple[str, str]  # variant and dataset
+
+
+@dataclass(frozen=True)
+class Figure:
+    mean: float
+    spread: float | None  # the sample standard deviation, from two seeds on
+
+
+class Measurements:
+    def __init__(self, grid: Grid, spec: TableSpec) -> None:
+        self.grid, self.spec = grid, spec
+        self.runs: dict[Key, list[tuple[Run, RunState]]] = {
+            (variant, dataset): [(run, grid.state(run)) for run in grid.cell(variant, dataset)]
+            for dataset in spec.datasets
+            for variant in spec.variants
+        }
+        self.timed = self._comparable_timings()
+        values = pd.DataFrame(self._values(), columns=["variant", "dataset", "column", "value"]).dropna()
+        summary = (
+            values.astype({"value": float})
+            .groupby(["variant", "dataset", "column"])["value"]
+            .agg(["mean", "std"])
+        )
+        self._figures = {
+            key: Figure(mean, None if pd.isna(std) else std) for key, mean, std in summary.itertuples()
+        }
+
+    def figure(self, key: Key, column: str) -> Figure | None:
+        return self._figures.get((*key, column))
+
+    def states(self, key: Key) -> list[RunState]:
+        return [state for _, state in self.runs[key]]
+
+    def profiles(self, key: Key) -> list[ProfileRecord]:
+        return [profile for state in self.states(key) for profile in state.profiles]
+
+    def scored_data(self, key: Key) -> set[str]:
+        return {state.evaluation.data for state in self.states(key) if state.evaluation}
+
+    def _values(self) -> list[tuple[str, str, str, float | None]]:
+        values = []
+        for key in self.runs:
+            parts: dict[str, list[Any]] = {
+                "scores": [s.evaluation.scores[self.spec.protocol] for s in self.states(key) if s.evaluation],
+                "counts": [profile.counts for profile in self.profiles(key)[:1]],
+                "timing": [profile.timing for profile in self.timed[key]],
+            }
+            for name in self.spec.columns:
+                if column := COLUMNS.get(name):
+                    for value in map(operator.attrgetter(column.field), parts[column.source]):
+                        values.append((*key, name, None if value is None else value * column.factor))
+        return values
+
+    def _comparable_timings(self) -> dict[Key, list[ProfileRecord]]:
+        """The timings made under one set of conditions: that which covers most rows, or else the latest."""
+        inference = self.grid.suite.evaluation.inference
+        groups: dict[str, dict[Key, list[ProfileRecord]]] = {}
+        for key in self.runs:
+            for profile in self.profiles(key):
+                if profile.timing and profile.timing.inference == inference:
+                    group = groups.setdefault(value_digest(profile.timing.conditions()), {})
+                    group.setdefault(key, []).append(profile)
+
+        def merit(group: dict[Key, list[ProfileRecord]]) -> tuple[int, int, float]:
+            trained = sum(any(profile.weights for profile in profiles) for profiles in group.values())
+            latest = max(profile.measured.timestamp() for profiles in group.values() for profile in profiles)
+            return trained, len(group), latest
+
+        chosen = max(groups.values(), key=merit, default={})
+        return {
+            key: [p for p in chosen.get(key, []) if p.weights] or chosen.get(key, []) for key in self.runs
+        }
+
+    def commonest_status(self, key: Key) -> str:
+        return Counter(state.status for state in self.states(key)).most_common(1)[0][0]

@@ -1,0 +1,141 @@
+"""What a reader must know to trust a table: how it was measured, and what makes its rows unequal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from uavbench.catalog import FAMILIES
+from uavbench.columns import COLUMNS
+from uavbench.metrics import COCO_CAP
+from uavbench.records import Timing
+from uavbench.report.measurements import Key, Measurements
+from uavbench.schema import Recipe
+
+FLOP_RULE = "GFLOPs are 2 x the multiply-adds of the folded network at its input size, attention included."
+
+
+def notes(measured: Measurements) -> list[str]:
+    sources = {COLUMNS[name].source for name in measured.spec.columns if name in COLUMNS}
+    found = [*_training(measured)]
+    if "scores" in sources:
+        found = [*_scoring(measured), *found, *_unfinished(measured), *_data(measured)]
+    if "counts" in sources:
+        found += _counting(measured)
+    if "timing" in sources:
+        found += _timing(measured)
+    return list(dict.fromkeys(found))
+
+
+def describe_timing(timing: Timing) -> str:
+    where, inference = timing.environment, timing.inference
+    return (
+        f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
+        f"{where.threads} thread{'s' * (where.threads != 1)}), {timing.backend}, {inference.precision}, "
+        f"TF32 {'on' if where.tf32 else 'off'}, confidence {inference.conf:g}, on {timing.images}."
+    )
+
+
+def _label(measured: Measurements, key: Key) -> str:
+    label = measured.grid.suite.variants[key[0]].label
+    return f"{label} on {measured.grid.cards[key[1]].title}" if len(measured.spec.datasets) > 1 else label
+
+
+def _scoring(measured: Measurements) -> Iterator[str]:
+    suite, spec = measured.grid.suite, measured.spec
+    settings = suite.evaluation
+    datasets = ", ".join(measured.grid.cards[name].title for name in spec.datasets)
+    yield (
+        f"{datasets}, {settings.split} split, {spec.protocol} protocol (cap {COCO_CAP}), in percent. Confidence "
+        f"{settings.conf:g}, NMS IoU {settings.iou:g}, {settings.max_det} detections an image, {settings.precision}."
+    )
+    if spec.baseline:
+        yield f"In brackets: the difference from {suite.variants[spec.baseline].label}."
+    if any(suite.variants[name].recipe for name in spec.variants):
+        if len(suite.seeds) > 1:
+            yield f"Mean \N{PLUS-MINUS SIGN} standard deviation over seeds {', '.join(map(str, suite.seeds))}."
+        else:
+            yield f"One seed ({suite.seeds[0]}), so a small difference may be noise."
+
+
+def _training(measured: Measurements) -> Iterator[str]:
+    """One line for each way of training, naming what sets it apart from the first."""
+    entries = [measured.grid.suite.variants[name] for name in measured.spec.variants]
+    first = next((entry.recipe for entry in entries if entry.recipe), None)
+    groups: dict[str, list[str]] = {}
+    for entry in entries:
+        # What a user's factory loads by itself is not known to us.
+        unweighted = "from scratch" if entry.model.family in FAMILIES else "as its factory builds it"
+        start = f"from {entry.weights.name}" if entry.weights else unweighted
+        if entry.recipe and first:
+            recipe = entry.recipe
+            text = (
+                f"trained {start} at {recipe.image_size} px for {recipe.epochs} epoch{'s' * (recipe.epochs != 1)}, "
+                f"batch {recipe.batch_size}, {recipe.optimizer.kind}, {recipe.precision}"
+                + "".join(f", {key} {value}" for key, value in _other_differences(recipe, first).items())
+            )
+        else:
+            records = [
+                s.record for name in measured.spec.datasets for s in measured.states((entry.name, name))
+            ]
+            size = next((record.image_size for record in records if record), entry.image_size)
+            text = f"not trained here; weights {start}" + (f", at {size} px" if size else "")
+        groups.setdefault(text, []).append(entry.label)
+    for text, labels in groups.items():
+        yield f"{'Measured rows' if len(groups) == 1 else ', '.join(labels)}: {text}."
+
+
+def _other_differences(recipe: Recipe, first: Recipe) -> dict[str, Any]:
+    def flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+        pairs = (flat(v, f"{k}.") if isinstance(v, dict) else {prefix + k: v} for k, v in settings.items())
+        return {key: value for pair in pairs for key, value in pair.items()}
+
+    always_shown = {"image_size", "epochs", "batch_size", "optimizer.kind", "precision"}
+    others = flat(first.model_dump())
+    return {k: v for k, v in flat(recipe.model_dump()).items() if v != others[k] and k not in always_shown}
+
+
+def _unfinished(measured: Measurements) -> Iterator[str]:
+    for key, runs in measured.runs.items():
+        for run, state in runs:
+            if state.reason:
+                seed = "" if run.settings.seed is None else f", seed {run.settings.seed}"
+                yield f"{_label(measured, key)}{seed}: {state.status} ({state.reason})."
+
+
+def _data(measured: Measurements) -> Iterator[str]:
+    for dataset in measured.spec.datasets:
+        card = measured.grid.cards[dataset]
+        keys = [(variant, dataset) for variant in measured.spec.variants]
+        states = [state for key in keys for state in measured.states(key) if state.evaluation]
+        for part in (part for state in states for part in (state.record, state.evaluation)):
+            if part and part.partial_data:
+                yield f"Made from a partial or altered copy of {card.title}: {part.partial_data}."
+        trained_on = {
+            tuple(state.record.data.values()) for state in states if state.record and state.record.data
+        }
+        if len(trained_on) > 1 or len({digest for key in keys for digest in measured.scored_data(key)}) > 1:
+            yield f"The runs on {card.title} used different copies of the data, so they are not comparable."
+        if card.facts.caveat:
+            yield f"{card.title}: {card.facts.caveat}"
+
+
+def _counting(measured: Measurements) -> Iterator[str]:
+    if any(name.startswith("gflops") for name in measured.spec.columns):
+        yield FLOP_RULE
+        for key in measured.runs:
+            for profile in measured.profiles(key)[:1]:
+                if uncounted := profile.counts.uncounted_operators:
+                    yield f"{_label(measured, key)}: GFLOPs leave out {', '.join(uncounted)}, which have no counting rule."
+
+
+def _timing(measured: Measurements) -> Iterator[str]:
+    timings = [p.timing for profiles in measured.timed.values() for p in profiles if p.timing]
+    if timings:
+        images = " and ".join(dict.fromkeys(timing.images for timing in timings))
+        yield describe_timing(timings[0].model_copy(update={"images": images}))
+    untrained = [
+        _label(measured, key)
+        for key, profiles in measured.timed.items()
+        if any(not p.weights for p in profiles)
+    ]
+    if untrained:
+        yield f"Timed with untrained weights, which changes the work left to NMS: {', '.join(untrained)}."

@@ -1,0 +1,97 @@
+"""What `profile` prints."""
+
+from typing import Any
+
+from uavbench.records import Profiled
+from uavbench.report.notes import FLOP_RULE, describe_timing
+from uavbench.report.table import Row, Table
+
+
+def profile_document(item: Profiled) -> dict[str, Any]:
+    """One entry of `profile --json`. What was not timed is null."""
+    record, timing = item.record, item.record.timing
+    where = (
+        timing.environment.model_dump()
+        if timing
+        else dict.fromkeys(("device", "hardware", "threads", "tf32"))
+    )
+    return {
+        "model": item.model,
+        **({"dataset": item.dataset, "seed": item.seed} if item.dataset else {}),
+        "classes": item.classes,
+        "image_size": record.image_size,
+        "trained": record.weights is not None,
+        **record.counts.model_dump(),
+        **dict.fromkeys(("fps", "latency_ms", "backend", "precision")),
+        **(
+            timing.model_dump(exclude={"inference", "environment"}) | timing.inference.model_dump()
+            if timing
+            else {}
+        ),
+        **where,
+    }
+
+
+def profile_tables(items: list[Profiled], *, detail: bool) -> list[Table]:
+    tables = [_counts(items)]
+    if any(item.record.timing for item in items):
+        tables.append(_latency(items))
+    if detail:
+        tables.append(
+            _breakdown(items, "operator", [item.record.counts.gflops_by_operator for item in items])
+        )
+        tables.append(_breakdown(items, "module", [item.record.counts.gflops_by_module for item in items]))
+    return tables
+
+
+def _name(item: Profiled) -> str:
+    seed = f", seed {item.seed}" if item.seed is not None and item.record.weights else ""
+    return f"{item.model} on {item.dataset}{seed}" if item.dataset else item.model
+
+
+def _counts(items: list[Profiled]) -> Table:
+    rows, notes = [], [FLOP_RULE]
+    for item in items:
+        counts = item.record.counts
+        whole = (item.classes, item.record.image_size, counts.params, counts.params_fused)
+        rows.append(
+            Row(
+                [
+                    _name(item),
+                    *(f"{n:,}" for n in whole),
+                    f"{counts.gflops:.2f}",
+                    f"{counts.gflops_conv_linear:.2f}",
+                ]
+            )
+        )
+        if counts.uncounted_operators:
+            notes.append(f"{_name(item)}: no counting rule for {', '.join(counts.uncounted_operators)}.")
+    headers = ["Model", "Classes", "Size", "Params", "Fused params", "GFLOPs", "Conv and linear"]
+    return Table("Parameters and GFLOPs", headers, rows, notes=notes)
+
+
+def _latency(items: list[Profiled]) -> Table:
+    rows, notes = [], []
+    for item in items:
+        if timing := item.record.timing:
+            figures = (timing.fps, *timing.latency_ms.model_dump().values())
+            rows.append(
+                Row(
+                    [
+                        _name(item),
+                        "trained" if item.record.weights else "untrained",
+                        *(f"{n:.1f}" for n in figures),
+                    ]
+                )
+            )
+            notes.append(describe_timing(timing))
+    headers = ["Model", "Weights", "FPS", "Median", "p95", "Preprocess", "Network", "Postprocess"]
+    return Table("Latency (ms)", headers, rows, text_columns=2, notes=list(dict.fromkeys(notes)))
+
+
+def _breakdown(items: list[Profiled], kind: str, gflops: list[dict[str, float]]) -> Table:
+    names = dict.fromkeys(name for parts in gflops for name in parts)
+    rows = [
+        Row([name, *(f"{parts[name]:.3f}" if name in parts else "" for parts in gflops)]) for name in names
+    ]
+    return Table(f"GFLOPs by {kind}", [kind.capitalize(), *map(_name, items)], rows)

@@ -1,0 +1,34 @@
+"""Tables on stdout: drawn on a terminal, and as Markdown into a pipe or a file."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from uavbench.progress import printable
+from uavbench.report.markdown import to_markdown
+from uavbench.report.table import Table
+
+
+def show(table: Table, console: Console | None = None) -> None:
+    console = console or Console()
+    if not console.is_terminal:
+        print(to_markdown(table), file=console.file)
+        return
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(table.headers):
+        # Folding keeps every digit on a narrow terminal, where an ellipsis would hide some.
+        drawn.add_column(
+            _text(header), justify="left" if index < table.text_columns else "right", overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*map(_text, row.cells), style="italic dim" if row.quoted else None)
+    console.print(_text(table.title), style="bold")
+    console.print(drawn)
+    for note in table.notes:
+        console.print(_text(note), style="dim")
+    console.print()
+
+
+def _text(text: str) -> Text:
+    return Text(printable(text))

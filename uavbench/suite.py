@@ -1,0 +1,232 @@
+"""Suites: variants, recipes and tables, checked in full before anything trains."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+
+from uavbench.catalog import all_args, resolve_model
+from uavbench.columns import ARGS_PREFIX, COLUMNS, DEFAULT_COLUMNS
+from uavbench.errors import InputError, raise_faults, unknown
+from uavbench.files import locate, value_digest
+from uavbench.schema import Evaluation, ImageSize, ModelSpec, Protocol, Recipe, Seed, Settings
+from uavbench.yamlfile import Place, YamlFile, blaming, explain, parse_assignments
+
+MAX_RUNS = 100_000
+
+Item = TypeVar("Item")
+Faults = Iterator[tuple[Place, str]]
+
+
+def _without_repeats(items: list[Item]) -> list[Item]:
+    if len(set(items)) < len(items):
+        raise ValueError("an item is listed twice")
+    return items
+
+
+# A list with at least one item and no repeats. A single item may stand without its brackets.
+Items = Annotated[
+    list[Item],
+    Field(min_length=1),
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    AfterValidator(_without_repeats),
+]
+
+
+class Variant(Settings):
+    model: str
+    label: str | None = None
+    args: dict[str, Any] = {}
+    recipe: str | None = None
+    weights: str | None = None
+    image_size: ImageSize | None = None
+
+
+class Quote(Settings):
+    """Figures from a publication, in the table's units and with the digits as printed."""
+
+    variant: str | None = None
+    label: str | None = None
+    dataset: str | None = None
+    source: str = Field(min_length=1)
+    values: dict[str, Decimal] = Field(min_length=1)
+
+
+class TableSpec(Settings):
+    title: str | None = None
+    variants: Items[str] = []  # all of them
+    datasets: Items[str]
+    protocol: Protocol = "coco"
+    columns: Items[str] = DEFAULT_COLUMNS
+    baseline: str | None = None
+    reported: list[Quote] = []
+
+
+class SuiteFile(Settings):
+    seeds: Items[Seed] = [0]
+    evaluation: Evaluation = Evaluation()
+    recipes: dict[str, Recipe] = {}
+    variants: dict[str, Variant] = Field(min_length=1)
+    tables: dict[str, TableSpec] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A variant with its names resolved."""
+
+    name: str
+    label: str
+    model: ModelSpec
+    recipe: Recipe | None
+    weights: Path | None
+    image_size: int | None
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str  # tells apart what --set and --seed made, so that their tables replace no others
+    file: YamlFile
+    seeds: list[int]
+    evaluation: Evaluation
+    variants: dict[str, Entry]
+    tables: dict[str, TableSpec]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.path.parent
+
+
+def load_suite(
+    name: str, *, overrides: Sequence[str] = (), seeds: Sequence[int] = (), tables: Sequence[str] = ()
+) -> Suite:
+    file = YamlFile(locate("suite", name))
+    written = file.parse(SuiteFile)
+    specs = {
+        key: table.model_copy(update={"variants": table.variants or list(written.variants)})
+        for key, table in written.tables.items()
+    }
+    models: dict[str, ModelSpec] = {}
+    faults = [*_resolve_models(written, models), *_variant_faults(written, specs)]
+    for key, table in specs.items():
+        faults += [
+            (("tables", key, *place), text) for place, text in _table_faults(key, table, written, models)
+        ]
+    raise_faults([file.fault(place, message) for place, message in faults])
+
+    raise_faults([f"--table: {unknown('table', key, specs)}" for key in tables if key not in specs])
+    with blaming("--seed"):
+        chosen_seeds = (
+            SuiteFile.model_validate(file.content | {"seeds": list(seeds)}).seeds if seeds else written.seeds
+        )
+    if len(chosen_seeds) * sum(len(t.variants) * len(t.datasets) for t in specs.values()) > MAX_RUNS:
+        raise InputError(f"{file.path}: the tables hold more than the limit of {MAX_RUNS:,} runs")
+
+    changes = parse_assignments("--set", overrides)
+    with blaming("--set evaluation:"):
+        evaluation = _overridden(written.evaluation, changes.pop("evaluation", {}))
+    variants = {key: _entry(key, written, models[key], changes, file.path.parent) for key in written.variants}
+    if changes and not any(entry.recipe for entry in variants.values()):
+        raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
+
+    tags = sorted(overrides) + ([f"seed={seed}" for seed in seeds] if chosen_seeds != written.seeds else [])
+    suffix = re.sub(r"[^\w.=+-]", "", "".join(f"+{tag}" for tag in tags))
+    return Suite(
+        name=file.path.stem + (suffix if len(suffix) <= 80 else f"+{value_digest(tags)}"),
+        file=file,
+        seeds=chosen_seeds,
+        evaluation=evaluation,
+        variants=variants,
+        tables={key: table for key, table in specs.items() if key in tables or not tables},
+    )
+
+
+def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], folder: Path) -> Entry:
+    variant = written.variants[name]
+    recipe = None
+    if variant.recipe or not variant.weights:
+        with blaming("--set"):
+            recipe = _overridden(written.recipes[variant.recipe] if variant.recipe else Recipe(), changes)
+    weights = folder / Path(variant.weights).expanduser() if variant.weights else None
+    return Entry(name, variant.label or name, model, recipe, weights, variant.image_size)
+
+
+Overridable = TypeVar("Overridable", bound=Settings)
+
+
+def _overridden(settings: Overridable, changes: Any) -> Overridable:
+    def merged(base: Any, change: Any) -> Any:
+        if isinstance(base, dict) and isinstance(change, dict):
+            return base | {key: merged(base.get(key), value) for key, value in change.items()}
+        return change
+
+    return type(settings).model_validate(merged(settings.model_dump(exclude_unset=True), changes))
+
+
+def _resolve_models(written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
+    """Fill `models` with the variants that are sound, and yield what is wrong with the rest."""
+    for name, variant in written.variants.items():
+        try:
+            models[name] = resolve_model(variant.model, variant.args)
+        except InputError as error:
+            yield ("variants", name, "model"), str(error)
+        except ValidationError as error:
+            yield from ((("variants", name, "args", *place), message) for place, message in explain(error))
+
+
+def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec]) -> Faults:
+    shown = {name for table in tables.values() for name in table.variants}
+    for name, variant in written.variants.items():
+        place = ("variants", name)
+        if name not in shown:
+            yield place, "is in no table, so it would never run; add it to one or remove it"
+        if variant.recipe is not None and variant.recipe not in written.recipes:
+            yield (*place, "recipe"), unknown("recipe", variant.recipe, written.recipes)
+        if written.recipes and not (variant.recipe or variant.weights):
+            yield place, "needs a recipe to train with, or weights to score"
+        if variant.image_size and (variant.recipe or not variant.weights):
+            yield (*place, "image_size"), "has no effect on a variant that is trained; set it in a recipe"
+    used = {variant.recipe for variant in written.variants.values()}
+    for name in written.recipes:
+        if name not in used:
+            yield ("recipes", name), "no variant uses this recipe; name it in one or remove it"
+
+
+def _table_faults(name: str, table: TableSpec, written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
+        yield (
+            (),
+            "the name becomes a file name: use letters, digits, spaces and . + - _ (any text fits 'title')",
+        )
+    if sum(other.casefold() == name.casefold() for other in written.tables) > 1:
+        yield (), "differs from another table's name only in case, which many file systems ignore"
+    for index, variant in enumerate(table.variants):
+        if variant not in written.variants:
+            yield ("variants", index), unknown("variant", variant, written.variants)
+    if table.baseline is not None and table.baseline not in table.variants:
+        yield ("baseline",), unknown("variant of this table", table.baseline, table.variants)
+
+    arguments = {
+        ARGS_PREFIX + arg for key in table.variants if key in models for arg in all_args(models[key])
+    }
+    all_resolved = all(key in models for key in table.variants)
+    for index, column in enumerate(table.columns):
+        if column not in COLUMNS and column not in arguments and (all_resolved or ARGS_PREFIX not in column):
+            yield ("columns", index), unknown("column", column, [*COLUMNS, *sorted(arguments)])
+
+    for index, quote in enumerate(table.reported):
+        place = ("reported", index)
+        if quote.variant is None and quote.label is None:
+            yield place, "needs a variant, or a label for a row that is only quoted"
+        if quote.variant is not None and quote.variant not in table.variants:
+            yield (*place, "variant"), unknown("variant of this table", quote.variant, table.variants)
+        if quote.dataset is None and len(table.datasets) > 1:
+            yield place, "needs a dataset, since the table has several"
+        if quote.dataset is not None and quote.dataset not in table.datasets:
+            yield (*place, "dataset"), unknown("dataset of this table", quote.dataset, table.datasets)
+        for key in quote.values:
+            if key not in table.columns:
+                yield (*place, "values", key), unknown("column of this table", key, table.columns)
