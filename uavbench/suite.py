@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from uavbench.catalog import all_args, resolve_model
 from uavbench.columns import ARGS_PREFIX, COLUMNS, DEFAULT_COLUMNS
@@ -119,9 +119,7 @@ def load_suite(
 
     raise_faults([f"--table: {unknown('table', key, specs)}" for key in tables if key not in specs])
     with blaming("--seed"):
-        chosen_seeds = (
-            SuiteFile.model_validate(file.content | {"seeds": list(seeds)}).seeds if seeds else written.seeds
-        )
+        chosen_seeds = TypeAdapter(Items[Seed]).validate_python(list(seeds or written.seeds))
     if len(chosen_seeds) * sum(len(t.variants) * len(t.datasets) for t in specs.values()) > MAX_RUNS:
         raise InputError(f"{file.path}: the tables hold more than the limit of {MAX_RUNS:,} runs")
 

@@ -18,7 +18,7 @@ from uavbench.files import read_small_file
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 500_000  # with aliases expanded
+MAX_VALUES = 100_000  # with aliases expanded
 
 Place = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)

@@ -32,14 +32,15 @@ class Factory:
         self._sources: dict[str, str] = {}
 
     def __enter__(self) -> Self:
-        self._before = set(sys.modules), list(sys.path), sys.dont_write_bytecode
+        self._modules_before = set(sys.modules)
+        self._import_settings = list(sys.path), sys.dont_write_bytecode
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._is_built_in:
             for name in self._user_modules():
                 del sys.modules[name]
-            _, sys.path[:], sys.dont_write_bytecode = self._before
+            sys.path[:], sys.dont_write_bytecode = self._import_settings
 
     def build(self, num_classes: int) -> Detector:
         if self._is_built_in:
@@ -93,7 +94,7 @@ class Factory:
         package = self.spec.family.replace(":", ".").partition(".")[0]
         is_file = self.spec.family.rpartition(":")[0].endswith(".py")
         found = {}
-        for name in sys.modules.keys() - self._before[0]:
+        for name in sys.modules.keys() - self._modules_before:
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
             if isinstance(file, str) and file.endswith(".py") and Path(file).is_file():
                 is_own = not is_file and name.partition(".")[0] == package

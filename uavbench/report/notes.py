@@ -29,9 +29,13 @@ def describe_timing(timing: Timing) -> str:
     where, inference = timing.environment, timing.inference
     return (
         f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
-        f"{where.threads} thread{'s' * (where.threads != 1)}), {timing.backend}, {inference.precision}, "
+        f"{_plural(where.threads, 'thread')}), {timing.backend}, {inference.precision}, "
         f"TF32 {'on' if where.tf32 else 'off'}, confidence {inference.conf:g}, on {timing.images}."
     )
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _label(measured: Measurements, key: Key) -> str:
@@ -44,14 +48,16 @@ def _scoring(measured: Measurements) -> Iterator[str]:
     settings = suite.evaluation
     datasets = ", ".join(measured.grid.cards[name].title for name in spec.datasets)
     yield (
-        f"{datasets}, {settings.split} split, {spec.protocol} protocol (cap {COCO_CAP}), in percent. Confidence "
-        f"{settings.conf:g}, NMS IoU {settings.iou:g}, {settings.max_det} detections an image, {settings.precision}."
+        f"{datasets}, {settings.split} split, {spec.protocol} protocol (cap {COCO_CAP}), in percent. "
+        f"Confidence {settings.conf:g}, NMS IoU {settings.iou:g}, {settings.max_det} detections an image, "
+        f"{settings.precision}."
     )
     if spec.baseline:
         yield f"In brackets: the difference from {suite.variants[spec.baseline].label}."
     if any(suite.variants[name].recipe for name in spec.variants):
         if len(suite.seeds) > 1:
-            yield f"Mean \N{PLUS-MINUS SIGN} standard deviation over seeds {', '.join(map(str, suite.seeds))}."
+            seeds = ", ".join(map(str, suite.seeds))
+            yield f"Mean \N{PLUS-MINUS SIGN} standard deviation over seeds {seeds}."
         else:
             yield f"One seed ({suite.seeds[0]}), so a small difference may be noise."
 
@@ -68,7 +74,7 @@ def _training(measured: Measurements) -> Iterator[str]:
         if entry.recipe and first:
             recipe = entry.recipe
             text = (
-                f"trained {start} at {recipe.image_size} px for {recipe.epochs} epoch{'s' * (recipe.epochs != 1)}, "
+                f"trained {start} at {recipe.image_size} px for {_plural(recipe.epochs, 'epoch')}, "
                 f"batch {recipe.batch_size}, {recipe.optimizer.kind}, {recipe.precision}"
                 + "".join(f", {key} {value}" for key, value in _other_differences(recipe, first).items())
             )
@@ -123,8 +129,8 @@ def _counting(measured: Measurements) -> Iterator[str]:
         yield FLOP_RULE
         for key in measured.runs:
             for profile in measured.profiles(key)[:1]:
-                if uncounted := profile.counts.uncounted_operators:
-                    yield f"{_label(measured, key)}: GFLOPs leave out {', '.join(uncounted)}, which have no counting rule."
+                if uncounted := ", ".join(profile.counts.uncounted_operators):
+                    yield f"{_label(measured, key)}: GFLOPs leave out {uncounted} (no counting rule)."
 
 
 def _timing(measured: Measurements) -> Iterator[str]:

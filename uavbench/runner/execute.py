@@ -101,8 +101,9 @@ class Runner:
             is_trained = record is not None and record.state == "done"
             if record and is_trained and not steps.has_weights(run, record):
                 raise InputError(
-                    f"{run.title} has to be scored, but its weights are not at {steps.weights_file(run, record)}. "
-                    f"Put them there, or delete {run.store.folder} to do the run again"
+                    f"{run.title} has to be scored, but its weights are not at "
+                    f"{steps.weights_file(run, record)}. Put them there, or delete {run.store.folder} to do "
+                    "the run again"
                 )
             needed = steps.TRAINING_SPLITS if run.settings.recipe and not is_trained else ()
             summaries = prepared[run.card.digest].manifest.splits

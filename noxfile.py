@@ -1,0 +1,41 @@
+"""`nox` runs what CI runs; `nox --list` shows the longer checks.
+
+Every session uses the environment that nox was started from (`pip install -e ".[dev]"`). One for each
+would hold torch many times over, at several GB a time.
+"""
+
+import nox
+
+nox.options.sessions = ["lint", "types", "imports", "tests"]
+nox.options.default_venv_backend = "none"
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, on all code."""
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy, on the package."""
+    session.run("mypy")
+
+
+@nox.session
+def imports(session: nox.Session) -> None:
+    """The layers of the package."""
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The quick tests."""
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def smoke(session: nox.Session) -> None:
+    """Slow: the smoke suite learns, from a wheel and from a git URL, outside the checkout."""
+    session.run("pytest", "-m", "slow", "-s", "tests/test_installed.py", *session.posargs)

@@ -1,0 +1,96 @@
+import io
+import shutil
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from uavbench.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+TINY_CARD = """\
+format: synthetic
+classes: [car, bus, boat]
+scenes: {width: 96, height: 96}
+counts: {train: {images: 12}, val: {images: 4}, test: {images: 4}}
+"""
+
+TINY_SUITE = """\
+recipes:
+  brief: {image_size: 96, epochs: 3, batch_size: 4, effective_batch_size: 4, warmup_epochs: 0,
+          optimizer: {kind: adamw, lr: 1e-2}, augment: {close_mosaic: 1}}
+variants:
+  narrow: {model: "./net.py:build", args: {width: 8}, recipe: brief}
+  wide: {label: Wide one, model: "./net.py:build", args: {width: 16}, recipe: brief}
+tables:
+  main: {datasets: [tiny.yaml], baseline: narrow, columns: [args.width, ap50, ap, params_m, gflops, fps]}
+"""
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data and other programs' outputs, which are kept beside the checkout."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "reference").is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("UAVBENCH_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def brief_timing(monkeypatch):
+    monkeypatch.setattr("uavbench.engine.latency.WARM_UP", (1, 0))
+    monkeypatch.setattr("uavbench.engine.latency.MEASURE", (3, 0))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, brief_timing):
+    """A user's folder with a suite, a dataset card and a model that trains in a moment."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    shutil.copy(ROOT / "docs/examples/net.py", folder)
+    (folder / "tiny.yaml").write_text(TINY_CARD)
+    (folder / "suite.yaml").write_text(TINY_SUITE)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def row(self, label):
+        """The cells of the printed Markdown row that starts with `label`."""
+        rows = [[cell.strip() for cell in line.strip("|").split(" | ")] for line in self.out.splitlines()]
+        return next(row for row in rows if row[0] == label)
+
+
+@pytest.fixture
+def cli():
+    def call(*arguments, status=0):
+        out, err = io.StringIO(), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        assert stopped.value.code == status, err.getvalue()
+        return Outcome(status, out.getvalue(), err.getvalue())
+
+    return call
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))

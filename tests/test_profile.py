@@ -1,0 +1,129 @@
+import itertools
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from uavbench.detector import Detector
+from uavbench.engine import latency
+from uavbench.engine.count import count
+from uavbench.errors import InputError
+from uavbench.schema import Inference
+
+
+class Wrapped(Detector):
+    """Runs `function(layer, tokens)` on the image cut into 64 tokens of 192 channels."""
+
+    loss = decode = None
+
+    def __init__(self, function, layer=None):
+        super().__init__()
+        self.function, self.layer = function, layer
+
+    def forward(self, images):
+        return self.function(self.layer, images.reshape(1, 64, 192))
+
+
+def test_attention_is_counted_however_it_is_written():
+    products, projections = 2 * 64 * 64 * 192, 4 * 64 * 192 * 192
+    fused = Wrapped(lambda _, x: nn.functional.scaled_dot_product_attention(x, x, x))
+    spelled_out = Wrapped(lambda _, x: (x @ x.transpose(1, 2)).softmax(-1) @ x)
+    stock = Wrapped(
+        lambda layer, x: layer(x, x, x, need_weights=False)[0],
+        nn.MultiheadAttention(192, 4, batch_first=True),
+    )
+    assert count(fused, 64).gflops == count(spelled_out, 64).gflops == 2 * products / 1e9
+    assert count(stock, 64).gflops == 2 * (products + projections) / 1e9
+    assert count(stock, 64).gflops_conv_linear == 2 * projections / 1e9
+
+
+def test_what_cannot_be_counted_is_never_a_silent_0():
+    with pytest.raises(InputError, match=r"no FLOPs could be counted.*cdist"):
+        count(Wrapped(lambda _, x: torch.cdist(x, x)), 64)
+    partly = count(Wrapped(lambda layer, x: torch.cdist(layer(x), x).sigmoid(), nn.Linear(192, 192)), 64)
+    assert partly.uncounted_operators == {"cdist": 1}
+
+
+def test_latency_leaves_out_the_warm_up_and_splits_the_stages(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    network_seconds = itertools.chain([9] * 5, [0.2] * 27, itertools.repeat(0.5))
+
+    def spend(seconds):
+        clock.now += seconds
+        return None, None
+
+    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    predictor = SimpleNamespace(
+        device=torch.device("cpu"),
+        settings=Inference(),
+        preprocess=lambda _: spend(0.01),
+        network=lambda _: spend(next(network_seconds)),
+        postprocess=lambda *_: spend(0.04),
+    )
+    timing = latency.measure(predictor, [np.zeros((2, 2, 3))], "test")
+    expected = {"median": 250, "p95": 550, "preprocess": 10, "network": 200, "postprocess": 40}
+    assert timing.latency_ms.model_dump() == pytest.approx(expected)
+    assert (timing.fps, timing.frames) == pytest.approx((4, 30))
+
+
+def test_json_of_named_models(project, cli):
+    (found,) = json.loads(
+        cli("profile", "yolov13n", "--classes", 80, "--image-size", 64, "--device", "cpu", "--json").out
+    )
+    assert (found["model"], found["params"], found["params_fused"]) == ("yolov13n", 2_494_135, 2_481_975)
+    assert found["fps"] == pytest.approx(1000 / found["latency_ms"]["median"])
+    assert list(found["latency_ms"]) == ["median", "p95", "preprocess", "network", "postprocess"]
+    conditions = {"backend": "eager", "device": "cpu", "precision": "fp32", "tf32": False, "trained": False}
+    assert found.items() >= (conditions | {"threads": torch.get_num_threads()}).items()
+
+
+def test_counts_only_with_arguments_and_detail(project, cli):
+    shown = cli("profile", "net.py:build", "--arg", "width=4", "--classes", 1, "--counts-only", "--detail")
+    assert shown.row("net.py:build")[3] == str(3 * 4 * 9 + 3 * 4 * 4 * 9 + 4 * 8 + 4 * 5 + 5)
+    assert shown.row("conv")
+    assert shown.row("head")
+    assert "Latency" not in shown.out
+
+
+def test_weights_bring_their_classes_and_size(project, cli, home):
+    cli("run", "suite.yaml", "--set", "epochs=1")
+    weights = max(home.glob("weights/*/*/best.safetensors"), key=lambda path: path.stat().st_size)
+    images = next(home.glob("datasets/*/images"))
+    shown = cli(
+        "profile", "net.py:build", "--arg", "width=16", "--weights", weights, "--images", images, "--json"
+    )
+    (found,) = json.loads(shown.out)
+    assert [found[key] for key in ("trained", "classes", "image_size", "images")] == [
+        True,
+        3,
+        96,
+        "images from images",
+    ]
+
+
+def test_profiling_a_suite_fills_its_cost_columns_until_trained_weights_are_timed(project, cli):
+    cli("profile", "suite.yaml")
+    report = cli("report", "suite.yaml")
+    assert [cell == "missing" for cell in report.row("narrow")[2:]] == [True, True, False, False, False]
+    assert "Timed with untrained weights" in report.out
+    assert "untrained" not in cli("run", "suite.yaml").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["yolov31n"], "did you mean 'yolov13n'"),
+        (["yolov13n", "--image-size", 100], "multiple of 32"),
+        (["yolov13n", "--precision", "int8"], "'fp32', 'bf16' or 'fp16'"),
+        (["yolov13n", "--device", "cuda:99"], "CUDA devices"),
+        (["yolov13n", "--device", "gpu"], "expected auto, cpu"),
+        (["yolov13n", "--images", "."], "holds no"),
+        (["yolov13n", "smoke"], "either models or one suite"),
+        (["smoke", "--classes", 3], "--classes has no effect on a suite"),
+    ],
+)
+def test_bad_input(project, cli, arguments, message):
+    assert message in cli("profile", *arguments, status=2).err

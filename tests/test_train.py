@@ -1,0 +1,119 @@
+import math
+
+import pytest
+import torch
+
+from uavbench.catalog import resolve_model
+from uavbench.data.cards import load_card
+from uavbench.data.prepare import ensure_prepared
+from uavbench.data.training_set import TrainingSet
+from uavbench.engine.optimise import Optimisation, Schedule
+from uavbench.engine.predict import Predictor, score
+from uavbench.engine.train import Trainer
+from uavbench.models.factory import build_model
+from uavbench.schema import Inference, Recipe
+
+CPU = torch.device("cpu")
+CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.fixture
+def make_trainer(project):
+    dataset = ensure_prepared(load_card("tiny.yaml"))
+
+    def make(model="net.py:build", seed=0, workers=0, device="cpu", images=12, **settings):
+        torch.manual_seed(seed)
+        recipe = Recipe(**{"image_size": 96, "batch_size": 4, "warmup_epochs": 0} | settings)
+        examples = TrainingSet(dataset.samples("train")[:images], recipe, seed)
+        return Trainer(build_model(resolve_model(model, {}), 3), examples, torch.device(device), workers)
+
+    return make
+
+
+def train(trainer, epochs):
+    for _ in range(epochs):
+        trainer.train_epoch(lambda model: None)
+    return torch.cat([tensor.flatten() for tensor in trainer.average.state_dict().values()])
+
+
+def test_schedule():
+    schedule = Schedule(Recipe(optimizer={"momentum": 0.98}), batches_per_epoch=405)
+    assert schedule.warmup_batches == 1215
+    assert [schedule.lr(0), schedule.momentum(0), schedule.accumulation(0)] == [0, 0.8, 1]
+    assert schedule.lr(405) == pytest.approx(0.01 * (299 / 300 * 0.99 + 0.01) / 3)
+    assert [schedule.momentum(405), schedule.accumulation(405)] == pytest.approx([0.86, 2])
+    assert [schedule.momentum(1215), schedule.accumulation(1215)] == [0.98, 4]
+    assert schedule.lr(300 * 405 - 1) == pytest.approx(0.01 * (0.99 / 300 + 0.01))
+    assert Schedule(Recipe(), batches_per_epoch=5).warmup_batches == 100
+    assert Schedule(Recipe(schedule="cosine", final_lr_fraction=0), 100).lr(100 * 100) == pytest.approx(
+        0.0075
+    )
+
+
+def test_biases_and_norms_are_not_decayed_but_gates_and_fusion_weights_are():
+    model = build_model(resolve_model("waveuav-yolo-n", {}), 3)
+    groups = Optimisation(model, Recipe(), 10, CPU).optimizer.param_groups
+    decay = {id(parameter): group["weight_decay"] for group in groups for parameter in group["params"]}
+    by_name = {name: decay[id(parameter)] for name, parameter in model.named_parameters()}
+    assert by_name["backbone.stem.norm.weight"] == by_name["head.boxes.0.2.bias"] == 0
+    decayed = ["neck.enter3.gate", "neck.top_down_join3.weight", "neck.hyperace.high_order1.inner.prototypes"]
+    assert [by_name[name] for name in decayed] == [0.0005] * 3
+
+
+@pytest.mark.parametrize(("clip_norm", "gradient"), [(100, 7), (2, 2)])
+def test_gradients_are_summed_clipped_and_averaged_into_the_ema(clip_norm, gradient):
+    model = torch.nn.Linear(1, 1, bias=False)
+    model.weight.data.fill_(1)
+    optimizer = {"lr": 0.1, "momentum": 0, "weight_decay": 0}
+    recipe = Recipe(batch_size=32, warmup_epochs=0, clip_norm=clip_norm, optimizer=optimizer)
+    optimisation = Optimisation(model, recipe, 10, CPU)
+    optimisation.add(3 * model.weight.sum())
+    assert model.weight.item() == 1
+    optimisation.add(4 * model.weight.sum())
+    assert model.weight.item() == pytest.approx(1 - 0.1 * gradient)
+    decay = 0.9999 * (1 - math.exp(-1 / 2000))
+    assert optimisation.average.weight.item() == pytest.approx(
+        decay + (1 - decay) * model.weight.item(), abs=1e-6
+    )
+
+
+def test_a_resumed_run_equals_an_unbroken_one_even_mid_accumulation(make_trainer, tmp_path):
+    settings = {"model": "yolov13n", "image_size": 64, "images": 4, "effective_batch_size": 8}
+    unbroken = train(make_trainer(**settings), 2)
+    first, second = make_trainer(**settings), make_trainer(**settings)
+    train(first, 1)
+    assert first.optimisation.pending == 1
+    first.save(tmp_path / "checkpoint.pt")
+    second.resume(tmp_path / "checkpoint.pt")
+    assert torch.equal(train(second, 1), unbroken)
+
+
+def test_the_seed_decides_the_weights_and_the_worker_count_does_not(make_trainer):
+    settings = {"effective_batch_size": 4}
+    weights = train(make_trainer(**settings), 2)
+    assert torch.equal(train(make_trainer(workers=2, **settings), 2), weights)
+    assert not torch.equal(train(make_trainer(seed=1, **settings), 2), weights)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize(("precision", "kind"), [("fp32", "sgd"), ("bf16", "adamw"), ("fp16", "sgd")])
+def test_every_precision_lowers_the_loss(make_trainer, device, precision, kind):
+    optimizer = {"kind": kind, "lr": 0.01}
+    trainer = make_trainer(
+        device=device, image_size=64, precision=precision, effective_batch_size=4, optimizer=optimizer
+    )
+    train(trainer, 10)
+    assert sum(trainer.history[-1].losses.values()) < 0.9 * sum(trainer.history[0].losses.values())
+    assert trainer.model.body[0].weight.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_training_finds_the_objects(make_trainer, device):
+    optimizer, augment = {"kind": "adamw", "lr": 0.01}, {"mosaic": 0, "scale": 0.1}
+    trainer = make_trainer(
+        device=device, epochs=50, effective_batch_size=4, optimizer=optimizer, augment=augment
+    )
+    train(trainer, 50)
+    samples = ensure_prepared(load_card("tiny.yaml")).samples("train")
+    detections = Predictor(trainer.average, 96, Inference(), trainer.device).detect(samples)
+    assert score(detections, samples, ["car", "bus", "boat"]).ap50 > 0.6

@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pytest
+import pywt
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from uavbench.catalog import resolve_model
+from uavbench.engine.count import count
+from uavbench.engine.predict import deployed
+from uavbench.engine.weights import Weights
+from uavbench.models.factory import build_model
+from uavbench.models.wavelets import HighBands
+from uavbench.models.yolo.head import AnchorOutput
+from uavbench.models.yolo.waveuav import FFMConcat
+
+DFL_CONSTANTS = 16
+
+# The reference's name -> the model, its args, and the unfused and fused parameters at 10 classes.
+ROWS = {
+    "yolov13s": ("yolov13s", {}, 9_028_421, 9_004_773),
+    "exp2_whfd": ("yolov13s", {"whfd": True}, 11_701_061, 11_675_749),
+    "exp3_amsb": ("yolov13s", {"amsb": True}, 8_980_741, 8_954_789),
+    "exp4_ffm": ("yolov13s", {"ffm": True}, 9_030_853, 9_007_205),
+    "exp5_csfm": ("yolov13s", {"csfm": True}, 9_122_117, 9_098_085),
+    "exp6_whfd_amsb": ("yolov13s", {"whfd": True, "amsb": True}, 11_653_381, 11_625_765),
+    "exp7_whfd_amsb_ffm": ("waveuav-yolo", {"csfm": False}, 11_655_813, 11_628_197),
+    "waveuav": ("waveuav-yolo", {}, 11_749_509, 11_721_509),
+    "t6_db4": ("waveuav-yolo", {"wavelet": "db4"}, 11_749_509, 11_721_509),
+    "t6_sym2": ("waveuav-yolo", {"wavelet": "sym2"}, 11_749_509, 11_721_509),
+    "t7_aniso_only": ("waveuav-yolo", {"amsb_square": False}, 11_348_613, 11_321_381),
+    "t7_iso_only": ("waveuav-yolo", {"amsb_asymmetric": False}, 11_496_069, 11_469_605),
+    "waveuav_gate_dw_only": ("waveuav-yolo", {"whfd_pointwise": False}, 11_405_445, 11_377_445),
+    "yolov13n": ("yolov13n", {}, 2_461_845, 2_449_829),
+    "waveuav_n": ("waveuav-yolo-n", {}, 3_127_605, 3_113_413),
+}
+
+
+def torch_gflops(model, size):
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
+        deployed(model)(torch.zeros(1, 3, size, size))
+    return counter.get_total_flops() / 1e9
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_parameter_counts(row):
+    name, args, unfused, fused = ROWS[row]
+    model = build_model(resolve_model(name, args), 10)
+    assert sum(p.numel() for p in model.parameters()) == unfused
+    model.deploy()
+    assert sum(p.numel() for p in model.parameters()) == fused
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_counts_equal_the_reference(row, shared):
+    reference = json.loads((shared / "reference/yolo-counts.json").read_text())[f"{row}@nc10"]
+    counts = count(build_model(resolve_model(*ROWS[row][:2]), 10), 640)
+    assert counts.params == reference["params"]["unfused"] - DFL_CONSTANTS
+    assert counts.params_fused == reference["params"]["fused"] - DFL_CONSTANTS
+    assert counts.gflops == pytest.approx(reference["gflops"]["torch_flop_counter"]["fused"], rel=0.01)
+    assert not counts.uncounted_operators
+
+
+@pytest.mark.parametrize(("name", "args"), [("yolov13n", {}), ("waveuav-yolo", {"wavelet": "db4"})])
+def test_gflops_agree_with_torch(name, args):
+    model = build_model(resolve_model(name, args), 10)
+    counts = count(model, 640)
+    assert counts.gflops == pytest.approx(torch_gflops(model, 640), rel=0.01)
+    assert sum(counts.gflops_by_operator.values()) == pytest.approx(counts.gflops)
+    parts = [counts.gflops_by_module[part] for part in ("backbone", "neck", "head")]
+    assert sum(parts) == pytest.approx(counts.gflops)
+    assert counts.gflops_conv_linear < counts.gflops - counts.gflops_by_operator["attention"] < counts.gflops
+
+
+@pytest.mark.parametrize("fold", [False, True])
+def test_official_weights_reproduce_the_official_output(shared, fold):
+    spec = resolve_model("yolov13n", {})
+    model = build_model(spec, 10).eval()
+    Weights.read(shared / "reference/yolov13n-nwpu.safetensors").load_exactly(model, spec)
+    probe = load_file(shared / "reference/yolov13n-probe.safetensors")
+    with torch.no_grad():
+        output = AnchorOutput.of((deployed(model) if fold else model)(probe["image"] / 255))
+    near, far = output.boxes().chunk(2, dim=-1)
+    boxes, scores = probe["output"].transpose(1, 2).split([4, 10], dim=-1)
+    for ours, theirs in [
+        (torch.cat([(near + far) / 2, far - near], -1), boxes),
+        (output.class_logits.sigmoid(), scores),
+    ]:
+        assert (ours - theirs).abs().max() < 1e-4 * (theirs.max() - theirs.min())
+
+
+def test_official_weights_reproduce_the_official_scores(shared, project, cli):
+    cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip")
+    weights = json.dumps(str(shared / "reference/yolov13n-nwpu.safetensors"))
+    (project / "official.yaml").write_text(
+        f"variants: {{done: {{model: yolov13n, weights: {weights}, image_size: 320}}}}\n"
+        "tables: {main: {datasets: [nwpu-vhr10]}}\n"
+    )
+    cli("run", "official.yaml")
+    (path,) = project.glob("results/runs/nwpu-vhr10/*/evaluation-*.json")
+    ours = json.loads(path.read_text())["scores"]["coco"]
+    theirs = json.loads((shared / "reference/scores.json").read_text())["nwpu_test"]["coco"]
+    assert (ours["ap"], ours["ap50"]) == pytest.approx((theirs["ap"], theirs["ap50"]), abs=0.003)
+
+
+@pytest.mark.parametrize("wavelet", ["haar", "sym2", "db4"])
+def test_high_bands_equal_pywavelets_away_from_the_border(wavelet):
+    image = torch.rand(1, 2, 24, 32, generator=torch.Generator().manual_seed(0))
+    ours = HighBands(wavelet, 2)(image).view(3, 2, 12, 16)
+    theirs = np.stack(pywt.dwt2(image[0].numpy(), wavelet, mode="periodization")[1])
+    np.testing.assert_allclose(ours[..., 2:-2, 2:-2], theirs[..., 2:-2, 2:-2], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("norm", "expected"),
+    [
+        ("mean", [0, 0.75, 2.25]),
+        ("sum", [0, 0.25, 0.75]),
+        ("softmax", F.softmax(torch.tensor([-1.0, 1, 3]), 0).tolist()),
+    ],
+)
+def test_ffm_normalisations(norm, expected):
+    block = FFMConcat(3, norm)
+    block.weight.data = torch.tensor([-1.0, 1, 3])
+    assert block(torch.ones(1, 1, 1, 1), torch.ones(1, 2, 1, 1)).flatten().tolist() == pytest.approx(
+        expected, abs=1e-4
+    )
