@@ -39,3 +39,15 @@ def tests(session: nox.Session) -> None:
 def smoke(session: nox.Session) -> None:
     """Slow: the smoke suite learns, from a wheel and from a git URL, outside the checkout."""
     session.run("pytest", "-m", "slow", "-s", "tests/test_installed.py", *session.posargs)
+
+
+@nox.session
+def overfit(session: nox.Session) -> None:
+    """Slow: each model family fits a few real images. Needs ../shared."""
+    session.run("pytest", "-m", "slow", "-s", "tests/test_overfit.py", *session.posargs)
+
+
+@nox.session
+def variants(session: nox.Session) -> None:
+    """Slow: every variant of the waveuav, cgwt and all suites trains briefly, and is scored and profiled."""
+    session.run("pytest", "-m", "slow", "-s", "tests/test_paper_suites.py", *session.posargs)

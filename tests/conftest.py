@@ -1,13 +1,17 @@
 import io
+import os
 import shutil
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from uavbench.cli.main import main
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}  # tests reach no host
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,6 +35,11 @@ variants:
 tables:
   main: {datasets: [tiny.yaml], baseline: narrow, columns: [args.width, ap50, ap, params_m, gflops, fps]}
 """
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")

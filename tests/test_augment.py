@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from uavbench.data import augment
 from uavbench.data.augment import Example
 from uavbench.data.dataset import Sample
-from uavbench.data.images import letterbox, read_image
+from uavbench.data.images import read_image, to_square
 from uavbench.data.synthetic import scene
 from uavbench.data.training_set import TrainingSet
 from uavbench.schema import Augmentation, Recipe
@@ -97,7 +97,7 @@ def test_without_augmentation_an_example_is_the_letterboxed_image_less_ignored_a
     )
     data = samples(tmp_path)
     example = TrainingSet(data, Recipe(image_size=96, augment=nothing), 0)[0, 0]
-    square, placement = letterbox(data[0].read(), 96)
+    square, placement = to_square(data[0].read(), 96)
     assert (example.image == square).all()
     assert example.xyxy.tolist() == [[30, 36, 54, 56]]
     assert placement.to_original(example.xyxy).tolist() == [[60, 40, 108, 80]]
@@ -123,7 +123,7 @@ def test_mosaic_and_mixup_stop_for_the_last_epochs(tmp_path):
 
 
 def test_boxes_in_the_padding_are_clipped_to_the_image():
-    _, placement = letterbox(np.zeros((100, 400, 3), np.uint8), 64)
+    _, placement = to_square(np.zeros((100, 400, 3), np.uint8), 64)
     assert placement.to_original(np.array([[-5.0, 0, 32, 64]])).tolist() == [[0, 0, 200, 100]]
 
 

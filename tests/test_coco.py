@@ -126,6 +126,8 @@ def test_real_predictions_score_as_under_pycocotools(shared):
     assert [ours.ap, ours.ap50, ours.ap75] == pytest.approx(
         [theirs["ap"], theirs["ap50"], theirs["ap75"]], abs=1e-9
     )
+    point = json.loads((shared / "reference/scores.json").read_text())["nwpu_test"]["ultralytics"]
+    assert [ours.precision, ours.recall] == pytest.approx([point["precision"], point["recall"]], abs=1e-6)
     assert [row["ap50"] for row in ours.per_class.values()] == pytest.approx(
         theirs["per_class_ap50"], abs=1e-9
     )

@@ -178,7 +178,7 @@ def test_broken_voc_labels(voc, prepare, old, new, message):
 def test_overhanging_and_empty_boxes_are_kept_and_counted(nwpu, prepare):
     write(nwpu / "ground truth/001.txt", "(-1,20),(102,40),1\n(5,6),(5,60),2\n")
     train = json.loads(prepare(nwpu).out)["splits"]["train"]
-    assert (train["boxes"], train["clipped_boxes"], train["empty_boxes"]) == (1, 1, 1)
+    assert (train["boxes"], train["clipped_boxes"], train["empty_boxes"]) == (2, 1, 1)
     assert first_sample().xyxy[0].tolist() == [0, 20, 100, 40]
 
 

@@ -205,7 +205,7 @@ def test_own_weights_score_as_they_did_and_can_be_fine_tuned(project, cli, home)
     original = cli("report", "suite.yaml", "--set", "epochs=8").row("Wide one")
     assert again.row("kept")[1:] == [cell.split()[0] for cell in original[2:4]]
     assert float(again.row("kept")[1]) > 0
-    assert "gives 100.0% of the parameters" in again.err
+    assert "tuned: trained from mine.safetensors" in again.out
     assert "kept: not trained here; weights from mine.safetensors, at 96 px" in again.out
     (project / "mine.safetensors").unlink()
     assert cli("report", "again.yaml").out == again.out

@@ -8,6 +8,8 @@ from uavbench.grid import Grid
 from uavbench.schema import Evaluation, Recipe
 from uavbench.suite import load_suite
 
+ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))
+
 
 def keys(project, name="suite.yaml", **options):
     return [run.store.key for run in Grid(load_suite(name, **options), project / "results").runs()]
@@ -62,11 +64,7 @@ def test_bundled_suites_list_each_run_once(project, name):
         (TINY_SUITE, "[a, b]", "should be a mapping"),
         (TINY_SUITE, "a: " + "[" * 5000 + "]" * 5000, "nested deeper than the limit"),
         (TINY_SUITE, "a: &a [*a]", "nested deeper than the limit"),
-        (
-            TINY_SUITE,
-            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25)),
-            "limit",
-        ),
+        (TINY_SUITE, ALIAS_BOMB, "more than the limit"),
     ],
     ids=lambda value: value[:30],
 )

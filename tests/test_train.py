@@ -14,7 +14,7 @@ from uavbench.models.factory import build_model
 from uavbench.schema import Inference, Recipe
 
 CPU = torch.device("cpu")
-CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -14,7 +15,7 @@ from uavbench.engine.count import count
 from uavbench.engine.predict import deployed
 from uavbench.engine.weights import Weights
 from uavbench.models.factory import build_model
-from uavbench.models.wavelets import HighBands
+from uavbench.models.wavelets import FilterBank
 from uavbench.models.yolo.head import AnchorOutput
 from uavbench.models.yolo.waveuav import FFMConcat
 
@@ -40,9 +41,11 @@ ROWS = {
 }
 
 
-def torch_gflops(model, size):
+def torch_gflops(model, size, fold=True):
+    """On the meta device, where the counter sees the same operators but nothing is computed."""
+    model = (deployed(model) if fold else copy.deepcopy(model).eval().requires_grad_(False)).to("meta")
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, torch.no_grad():
-        deployed(model)(torch.zeros(1, 3, size, size))
+        model(torch.zeros(1, 3, size, size, device="meta"))
     return counter.get_total_flops() / 1e9
 
 
@@ -110,7 +113,7 @@ def test_official_weights_reproduce_the_official_scores(shared, project, cli):
 @pytest.mark.parametrize("wavelet", ["haar", "sym2", "db4"])
 def test_high_bands_equal_pywavelets_away_from_the_border(wavelet):
     image = torch.rand(1, 2, 24, 32, generator=torch.Generator().manual_seed(0))
-    ours = HighBands(wavelet, 2)(image).view(3, 2, 12, 16)
+    ours = FilterBank(wavelet, 2).high_bands(image).view(3, 2, 12, 16)
     theirs = np.stack(pywt.dwt2(image[0].numpy(), wavelet, mode="periodization")[1])
     np.testing.assert_allclose(ours[..., 2:-2, 2:-2], theirs[..., 2:-2, 2:-2], atol=1e-5)
 

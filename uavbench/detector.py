@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from uavbench.schema import Resize
+
 
 @dataclass(frozen=True)
 class Target:
@@ -24,8 +26,20 @@ class Boxes:
     scores: Tensor
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a model that was built from another program's checkpoint was trained on."""
+
+    classes: list[str]
+    image_size: int | None = None
+    resize: Resize = "letterbox"
+
+
 class Detector(nn.Module, ABC):
     """A network with its loss and decoding. Resizing, mapping back, scoring and timing are the harness's."""
+
+    max_detections: int | None = None  # the most objects that it can find in one image, such as its queries
+    checkpoint: Checkpoint | None = None
 
     @abstractmethod
     def forward(self, images: Tensor) -> Any:
@@ -38,6 +52,9 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def decode(self, raw: Any, *, conf: float, iou: float, max_det: int) -> list[Boxes]:
         """Turn the output of `forward` into each image's detections."""
+
+    def start_epoch(self, epoch: int, epochs: int) -> None:
+        """Called before each epoch, counted from 0, for a loss that changes over the run."""
 
     def deploy(self) -> None:
         """Fold layers for inference. The output stays the same, and the model can no longer be trained."""

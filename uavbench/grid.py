@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from uavbench.columns import measured_column
 from uavbench.data.cards import Card, load_card
 from uavbench.data.dataset import open_dataset
-from uavbench.errors import InputError
+from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import file_digest, relative_name
 from uavbench.records import EvaluationRecord, ProfileRecord, RunRecord
 from uavbench.schema import RunSettings, Split
@@ -58,6 +59,21 @@ class Grid:
                         suite.file.fault(("tables", table_name, "datasets"), str(error))
                     ) from error
 
+            self._check_classes(table_name)
+
+    def _check_classes(self, name: str) -> None:
+        """The class names in a table's columns and quoted counts, which only the cards can confirm."""
+        table = self.suite.tables[name]
+        classes = list(
+            dict.fromkeys(c for dataset in table.datasets for c in self.cards[dataset].facts.classes)
+        )
+        columns = filter(None, map(measured_column, table.columns))
+        named = [column.path[1] for column in columns if column.path[0] == "per_class"]
+        if table.kind == "dataset":
+            named = [key for quote in table.reported for key in quote.values if key != "images"]
+        faults = [unknown("class", key, classes) for key in dict.fromkeys(named) if key not in classes]
+        raise_faults([self.suite.file.fault(("tables", name), fault) for fault in faults])
+
     def cell(self, variant: str, dataset: str) -> list[Run]:
         """One run for each seed, or a single one where nothing is trained."""
         entry, card = self.suite.variants[variant], self.cards[dataset]
@@ -97,7 +113,7 @@ class Grid:
         stale = self._why_stale(run, record) if record else None
         record = None if stale else record
         finished = record.weights if record and record.state == "done" else None
-        trained = finished if run.settings.recipe else run.settings.weights
+        trained = finished if run.settings.recipe else run.settings.weights or finished
         profiles = [
             profile
             for profile in run.store.profiles()
@@ -127,10 +143,10 @@ class Grid:
         return self._changed_source(record.sources) or self._changed_data(run.card, record.data)
 
     def _changed_source(self, sources: dict[str, str]) -> str | None:
-        for name, digest in sources.items():
-            if self._file_digest(self.suite.folder / name) != digest:
-                return f"{name} has changed"
-        return None
+        """Where none of the files is on this machine, nothing speaks against the record."""
+        current = {name: self._file_digest(self.suite.folder / name) for name in sources}
+        changed = [name for name in sources if current[name] != sources[name]]
+        return f"{changed[0]} has changed" if changed and any(current.values()) else None
 
     def _changed_data(self, card: Card, digests: dict[Split, str]) -> str | None:
         """Where the data is not on this machine, nothing speaks against the record."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from uavbench.errors import InputError
 from uavbench.files import write_text
-from uavbench.schema import Evaluation, Inference, Protocol, RunSettings, Split
+from uavbench.schema import Evaluation, Inference, Protocol, Resize, RunSettings, Split
 
 FORMAT = 1
 
@@ -38,8 +38,8 @@ class Stored(StoredPart):
         except (ValueError, KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{path}: damaged; restore it, or delete it to have it made again") from error
 
-    def write(self, path: Path, indent: int | None = 1) -> None:
-        write_text(path, self.model_dump_json(indent=indent) + "\n")
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json(indent=1) + "\n")
 
 
 class Environment(StoredPart):
@@ -66,6 +66,7 @@ class RunRecord(Stored):
     started: datetime
     attempt: str  # names the folder of its weights
     image_size: int
+    resize: Resize = "letterbox"
     data: dict[Split, str]  # digests of the splits that it trained and validated on
     partial_data: str | None = None
     sources: dict[str, str] = {}  # digests of the user's source files, by path from the suite
@@ -86,6 +87,8 @@ class Scores(StoredPart):
     ap_small: float | None
     ap_medium: float | None
     ap_large: float | None
+    precision: float | None = None  # at IoU 0.5 and the confidence of the best mean F1
+    recall: float | None = None
     per_class: dict[str, dict[str, float | None]]
 
 

@@ -11,6 +11,7 @@ Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Precision = Literal["fp32", "bf16", "fp16"]
 Protocol = Literal["coco"]
+Resize = Literal["letterbox", "stretch"]
 
 DEFAULT_IMAGE_SIZE = 640
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -76,24 +77,33 @@ class Augmentation(Settings):
 
 class Recipe(Settings):
     image_size: ImageSize = DEFAULT_IMAGE_SIZE
+    resize: Resize = "letterbox"
     epochs: int = Field(default=300, ge=1, le=100_000)
     batch_size: int = Field(default=16, ge=1, le=65_536)
     effective_batch_size: int = Field(default=64, ge=1)  # reached by accumulating gradients
+    loss_scale: Literal["batch", "none"] = "batch"  # "batch" multiplies the loss by the number of images
     precision: Precision = "fp32"
     optimizer: Optimizer = Optimizer()
     schedule: Literal["linear", "cosine"] = "linear"
     final_lr_fraction: Fraction = 0.01
     warmup_epochs: float = Field(default=3.0, ge=0)
     warmup_min_batches: int = Field(default=100, ge=0)
+    warmup_batches: int | None = Field(default=None, ge=0)  # in place of the two above
+    warmup_bias_lr: float = Field(default=0.0, ge=0)  # where the biases' rate starts
     clip_norm: float = Field(default=10.0, gt=0)
     ema_decay: float = Field(default=0.9999, ge=0, lt=1)
     validate_every: int = Field(default=1, ge=1)
     augment: Augmentation = Augmentation()
 
     @model_validator(mode="after")
-    def _warmup_floor_needs_warmup(self) -> Self:
-        if self.warmup_epochs == 0 and "warmup_min_batches" in self.changed() and self.warmup_min_batches:
-            raise ValueError("warmup_min_batches has no effect with warmup_epochs: 0; remove it")
+    def _warmup_settings_have_an_effect(self) -> Self:
+        given = self.changed().keys()
+        if self.warmup_batches is not None and (idle := given & {"warmup_epochs", "warmup_min_batches"}):
+            raise ValueError(f"{min(idle)} has no effect beside warmup_batches; remove one")
+        if 0 in (self.warmup_epochs, self.warmup_batches):
+            for key in ("warmup_min_batches", "warmup_bias_lr"):
+                if key in given and getattr(self, key):
+                    raise ValueError(f"{key} has no effect without a warm-up; remove it")
         return self
 
 
@@ -132,3 +142,11 @@ class RunSettings(Settings):
     recipe: Recipe | None = None  # None: the weights are scored as they are
     seed: Seed | None = None
     image_size: ImageSize | None = None  # without a recipe; None: the size the weights were trained at
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted key."""
+    parts = (
+        flatten(v, f"{prefix}{k}.") if isinstance(v, dict) else {prefix + k: v} for k, v in settings.items()
+    )
+    return {key: value for part in parts for key, value in part.items()}

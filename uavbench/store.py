@@ -1,6 +1,7 @@
 """The on-disk layout. No other module builds these paths.
 
 RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, profile-*.json, error.log
+RESULTS/datasets/           counts of the datasets that a table of statistics shows
 RESULTS/tables/SUITE/       TABLE.md
 HOME/datasets/NAME-DIGEST/  a prepared dataset
 HOME/weights/KEY/ATTEMPT/   best.safetensors, and checkpoint.pt while training
@@ -24,6 +25,15 @@ def home() -> Path:
 
 def dataset_folder(name: str, card_digest: str) -> Path:
     return home() / "datasets" / f"{name}-{card_digest}"
+
+
+def library_folder(name: str) -> Path:
+    """Where an adapted library may keep its settings."""
+    return home() / "libraries" / name
+
+
+def dataset_counts_path(results: Path, name: str, card_digest: str) -> Path:
+    return results / "datasets" / f"{name}-{card_digest}.json"
 
 
 def tables_folder(results: Path, suite: str) -> Path:

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from uavbench.catalog import all_args, resolve_model
-from uavbench.columns import ARGS_PREFIX, COLUMNS, DEFAULT_COLUMNS
+from uavbench.catalog import all_args, checkpoint_of, recipe_defaults, resolve_model
+from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, measured_column
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import locate, value_digest
-from uavbench.schema import Evaluation, ImageSize, ModelSpec, Protocol, Recipe, Seed, Settings
+from uavbench.schema import Evaluation, ImageSize, ModelSpec, Protocol, Recipe, Seed, Settings, flatten
 from uavbench.yamlfile import Place, YamlFile, blaming, explain, parse_assignments
 
 MAX_RUNS = 100_000
@@ -37,6 +36,12 @@ Items = Annotated[
 ]
 
 
+def _a_number(text: str) -> str:
+    if not re.fullmatch(r"[-+]?\d+(\.\d+)?", text):
+        raise ValueError("should be a number such as 29.60")
+    return text
+
+
 class Variant(Settings):
     model: str
     label: str | None = None
@@ -53,10 +58,11 @@ class Quote(Settings):
     label: str | None = None
     dataset: str | None = None
     source: str = Field(min_length=1)
-    values: dict[str, Decimal] = Field(min_length=1)
+    values: dict[str, Annotated[str, AfterValidator(_a_number)]] = Field(min_length=1)
 
 
 class TableSpec(Settings):
+    kind: Literal["comparison", "dataset"] = "comparison"
     title: str | None = None
     variants: Items[str] = []  # all of them
     datasets: Items[str]
@@ -64,6 +70,7 @@ class TableSpec(Settings):
     columns: Items[str] = DEFAULT_COLUMNS
     baseline: str | None = None
     reported: list[Quote] = []
+    notes: list[str] = []
 
 
 class SuiteFile(Settings):
@@ -107,10 +114,12 @@ def load_suite(
     written = file.parse(SuiteFile)
     specs = {
         key: table.model_copy(update={"variants": table.variants or list(written.variants)})
+        if table.kind == "comparison"
+        else table
         for key, table in written.tables.items()
     }
     models: dict[str, ModelSpec] = {}
-    faults = [*_resolve_models(written, models), *_variant_faults(written, specs)]
+    faults = [*_resolve_models(written, models), *_variant_faults(written, specs, models)]
     for key, table in specs.items():
         faults += [
             (("tables", key, *place), text) for place, text in _table_faults(key, table, written, models)
@@ -125,7 +134,9 @@ def load_suite(
 
     changes = parse_assignments("--set", overrides)
     with blaming("--set evaluation:"):
-        evaluation = _overridden(written.evaluation, changes.pop("evaluation", {}))
+        evaluation = Evaluation.model_validate(
+            _merged(written.evaluation.changed(), changes.pop("evaluation", {}))
+        )
     variants = {key: _entry(key, written, models[key], changes, file.path.parent) for key in written.variants}
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
@@ -145,23 +156,25 @@ def load_suite(
 def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], folder: Path) -> Entry:
     variant = written.variants[name]
     recipe = None
-    if variant.recipe or not variant.weights:
+    if _is_trained(variant, model):
+        given = _merged(
+            written.recipes.get(variant.recipe or "", Recipe()).model_dump(exclude_unset=True), changes
+        )
+        kind = flatten(given).get("optimizer.kind")
         with blaming("--set"):
-            recipe = _overridden(written.recipes[variant.recipe] if variant.recipe else Recipe(), changes)
+            recipe = Recipe.model_validate(_merged(recipe_defaults(model, kind), given))
     weights = folder / Path(variant.weights).expanduser() if variant.weights else None
     return Entry(name, variant.label or name, model, recipe, weights, variant.image_size)
 
 
-Overridable = TypeVar("Overridable", bound=Settings)
+def _is_trained(variant: Variant, model: ModelSpec) -> bool:
+    return bool(variant.recipe) or not (variant.weights or checkpoint_of(model))
 
 
-def _overridden(settings: Overridable, changes: Any) -> Overridable:
-    def merged(base: Any, change: Any) -> Any:
-        if isinstance(base, dict) and isinstance(change, dict):
-            return base | {key: merged(base.get(key), value) for key, value in change.items()}
-        return change
-
-    return type(settings).model_validate(merged(settings.model_dump(exclude_unset=True), changes))
+def _merged(base: Any, change: Any) -> Any:
+    if isinstance(base, dict) and isinstance(change, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in change.items()}
+    return change
 
 
 def _resolve_models(written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
@@ -175,7 +188,7 @@ def _resolve_models(written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
             yield from ((("variants", name, "args", *place), message) for place, message in explain(error))
 
 
-def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec]) -> Faults:
+def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: dict[str, ModelSpec]) -> Faults:
     shown = {name for table in tables.values() for name in table.variants}
     for name, variant in written.variants.items():
         place = ("variants", name)
@@ -183,9 +196,10 @@ def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec]) -> Faults:
             yield place, "is in no table, so it would never run; add it to one or remove it"
         if variant.recipe is not None and variant.recipe not in written.recipes:
             yield (*place, "recipe"), unknown("recipe", variant.recipe, written.recipes)
-        if written.recipes and not (variant.recipe or variant.weights):
+        is_trained = name in models and _is_trained(variant, models[name])
+        if written.recipes and is_trained and not variant.recipe:
             yield place, "needs a recipe to train with, or weights to score"
-        if variant.image_size and (variant.recipe or not variant.weights):
+        if variant.image_size and is_trained:
             yield (*place, "image_size"), "has no effect on a variant that is trained; set it in a recipe"
     used = {variant.recipe for variant in written.variants.values()}
     for name in written.recipes:
@@ -201,19 +215,22 @@ def _table_faults(name: str, table: TableSpec, written: SuiteFile, models: dict[
         )
     if sum(other.casefold() == name.casefold() for other in written.tables) > 1:
         yield (), "differs from another table's name only in case, which many file systems ignore"
+    if table.kind == "dataset":
+        for key in sorted(table.model_fields_set & {"variants", "protocol", "columns", "baseline"}):
+            yield (key,), "has no effect in a table of kind 'dataset'"
     for index, variant in enumerate(table.variants):
         if variant not in written.variants:
             yield ("variants", index), unknown("variant", variant, written.variants)
     if table.baseline is not None and table.baseline not in table.variants:
         yield ("baseline",), unknown("variant of this table", table.baseline, table.variants)
 
-    arguments = {
-        ARGS_PREFIX + arg for key in table.variants if key in models for arg in all_args(models[key])
-    }
+    settings = [f"args.{arg}" for key in table.variants if key in models for arg in all_args(models[key])]
+    settings += flatten(Recipe().model_dump(), "recipe.")
+    settings += (key for quote in table.reported for key in quote.values if key.startswith("quoted."))
     all_resolved = all(key in models for key in table.variants)
     for index, column in enumerate(table.columns):
-        if column not in COLUMNS and column not in arguments and (all_resolved or ARGS_PREFIX not in column):
-            yield ("columns", index), unknown("column", column, [*COLUMNS, *sorted(arguments)])
+        if not measured_column(column) and column not in settings and (all_resolved or "args." not in column):
+            yield ("columns", index), unknown("column", column, dict.fromkeys([*COLUMNS, *settings]))
 
     for index, quote in enumerate(table.reported):
         place = ("reported", index)
@@ -226,5 +243,5 @@ def _table_faults(name: str, table: TableSpec, written: SuiteFile, models: dict[
         if quote.dataset is not None and quote.dataset not in table.datasets:
             yield (*place, "dataset"), unknown("dataset of this table", quote.dataset, table.datasets)
         for key in quote.values:
-            if key not in table.columns:
+            if key not in table.columns and table.kind == "comparison":
                 yield (*place, "values", key), unknown("column of this table", key, table.columns)

@@ -72,8 +72,8 @@ def report(
 
 
 def _write_and_show(grid: "Grid", out: Path | None) -> None:
-    from uavbench.report.comparison import write_tables
     from uavbench.report.terminal import show
+    from uavbench.report.write import write_tables
 
     for path, table in write_tables(grid, out).items():
         show(table)
@@ -83,6 +83,7 @@ def _write_and_show(grid: "Grid", out: Path | None) -> None:
 def _show_plan(runner: "Runner") -> None:
     from uavbench.report.table import Row, Table
     from uavbench.report.terminal import show
+    from uavbench.runner.preflight import obstacles
 
     rows, pending = [], []
     for item in runner.grid.runs():
@@ -102,6 +103,6 @@ def _show_plan(runner: "Runner") -> None:
             )
         )
         pending += [item] * bool(left)
-    notes = [f"{len(pending)} of {len(rows)} runs have work left.", *runner.obstacles()]
+    notes = [f"{len(pending)} of {len(rows)} runs have work left.", *obstacles(runner.pending())]
     headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
     show(Table(f"Plan for {runner.grid.suite.name}", headers, rows, len(headers), notes))

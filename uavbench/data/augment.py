@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from uavbench.data.images import GREY, Floats, Image, letterbox
+from uavbench.data.images import GREY, Floats, Image, to_square
 from uavbench.schema import Augmentation
 
 
@@ -25,7 +25,7 @@ class Example:
 
 def centred(example: Example, size: int) -> Example:
     """Pad an image whose long side is `size` to a square."""
-    image, placement = letterbox(example.image, size)
+    image, placement = to_square(example.image, size)
     return Example(image, example.xyxy + np.tile(placement.offset, 2), example.labels)
 
 

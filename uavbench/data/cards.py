@@ -25,7 +25,7 @@ class Scenes(Settings):
 
 class CardFile(Settings):
     title: str | None = None
-    format: Literal["nwpu", "voc", "synthetic"]
+    format: Literal["nwpu", "visdrone", "voc", "synthetic"]
     classes: list[str] = Field(min_length=1, max_length=10_000)
     folder: str | None = None  # voc: the folder to read, where a download holds several
     split_lists: dict[Split, str] = {}  # files of image names, for datasets that ship none
@@ -44,7 +44,7 @@ class CardFile(Settings):
 
     @model_validator(mode="after")
     def _keys_suit_the_format(self) -> Self:
-        needed = {"nwpu": {"split_lists"}, "voc": set(), "synthetic": {"scenes", "counts"}}[self.format]
+        needed = {"nwpu": {"split_lists"}, "synthetic": {"scenes", "counts"}}.get(self.format, set())
         allowed = needed | ({"folder", "split_lists"} if self.format == "voc" else set())
         given = set(self.changed())
         if missing := needed - given:

@@ -16,6 +16,9 @@ from uavbench.schema import Split
 from uavbench.store import dataset_folder
 
 MANIFEST = "dataset.json"
+# Labels that are no class of the dataset.
+IGNORED_REGION = -1  # a detection of any class inside it costs nothing
+UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a false alarm
 
 
 class LabelledImage(StoredPart):
@@ -26,10 +29,15 @@ class LabelledImage(StoredPart):
     xyxy: list[tuple[float, float, float, float]]
     labels: list[int]
     ignored: list[bool]
+    attributes: dict[str, list[int]] | None = None  # such as occlusion, for each box
 
 
 class SplitLabels(Stored):
     images: list[LabelledImage]
+
+    def text(self) -> str:
+        # Without unused optional fields, so that adding one leaves every digest as it was.
+        return self.model_dump_json(exclude_none=True) + "\n"
 
 
 class SplitSummary(StoredPart):
@@ -38,7 +46,7 @@ class SplitSummary(StoredPart):
     per_class: dict[str, int]
     ignored_boxes: int
     clipped_boxes: int  # overhung the image's edge
-    empty_boxes: int  # had no area, and are among the ignored
+    empty_boxes: int  # have no area: scored, as the official evaluators do, but never learnt
 
 
 class Manifest(Stored):
@@ -57,7 +65,7 @@ class Sample:
     height: int
     xyxy: Floats  # (N, 4) in the image's pixels
     labels: NDArray[np.int64]
-    ignored: NDArray[np.bool_]  # neither learnt nor scored
+    ignored: NDArray[np.bool_]  # neither learnt nor scored; always so for a negative label
 
     def read(self) -> Image:
         return read_image(self.path)

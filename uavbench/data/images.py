@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uavbench.errors import InputError
+from uavbench.schema import Resize
 
 Image = NDArray[Any]  # OpenCV's stubs do not carry the element type
 Floats = NDArray[np.floating[Any]]
@@ -34,7 +35,10 @@ def read_image(path: Path) -> Image:
     return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB)
 
 
-def resize_long_side(image: Image, size: int) -> Image:
+def resize(image: Image, size: int, mode: Resize) -> Image:
+    """Scale the long side to `size`, or when stretching both sides."""
+    if mode == "stretch":
+        return cv2.resize(image, (size, size))
     height, width = image.shape[:2]
     ratio = size / max(height, width)
     if ratio == 1:
@@ -56,9 +60,9 @@ class Placement:
         return np.clip((xyxy.reshape(-1, 2, 2) - self.offset) * scale, 0, self.original).reshape(-1, 4)
 
 
-def letterbox(image: Image, size: int) -> tuple[Image, Placement]:
-    """Scale the long side to `size` and centre the image on a grey square."""
-    resized = resize_long_side(image, size)
+def to_square(image: Image, size: int, mode: Resize = "letterbox") -> tuple[Image, Placement]:
+    """Resize, and centre the result on a grey square."""
+    resized = resize(image, size, mode)
     height, width = resized.shape[:2]
     left, top = (size - width) // 2, (size - height) // 2
     square = cv2.copyMakeBorder(

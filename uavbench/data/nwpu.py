@@ -17,8 +17,8 @@ _ROW = re.compile(rf"{_CORNER} , {_CORNER} , (\d{{1,6}})(?:\.0*)? ,?".replace(" 
 class NwpuReader:
     def __init__(self, root: Path, card: Card) -> None:
         # The negative images are in no split, and their names repeat those of the positive ones.
-        self.images = Files(find_folder(root, "positive image set"), IMAGE_SUFFIXES, "image")
-        self.labels = Files(find_folder(root, "ground truth"), {".txt"}, "label file")
+        self.images = Files([find_folder(root, "positive image set")], IMAGE_SUFFIXES, "image")
+        self.labels = Files([find_folder(root, "ground truth")], {".txt"}, "label file")
         self.splits = card.splits
         self.class_count = len(card.facts.classes)
 

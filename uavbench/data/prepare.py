@@ -30,9 +30,10 @@ from uavbench.data.images import read_image
 from uavbench.data.nwpu import NwpuReader
 from uavbench.data.sources import SourceImage, opened
 from uavbench.data.synthetic import SyntheticReader
+from uavbench.data.visdrone import VisDroneReader
 from uavbench.data.voc import VocReader
 from uavbench.errors import InputError, raise_faults
-from uavbench.files import atomic_write, file_digest, value_digest
+from uavbench.files import atomic_write, file_digest, value_digest, write_text
 from uavbench.schema import Split
 from uavbench.store import dataset_folder
 
@@ -47,6 +48,7 @@ class Reader(Protocol):
 
 READERS: dict[str, Callable[[Path, Card], Reader]] = {
     "nwpu": NwpuReader,
+    "visdrone": VisDroneReader,
     "voc": VocReader,
     "synthetic": SyntheticReader,
 }
@@ -119,7 +121,7 @@ def _check(source: SourceImage) -> _Checked:
     if source.stated_size and source.stated_size != (width, height):
         stated = "{:g} x {:g}".format(*source.stated_size)
         raise InputError(f"{source.path}: is {width} x {height}, but its labels were drawn on {stated}")
-    boxes, ignored, faults = [], [], []
+    boxes, faults = [], []
     clipped = empty = 0
     for item in source.objects:
         x1, y1, x2, y2 = item.xyxy
@@ -128,12 +130,11 @@ def _check(source: SourceImage) -> _Checked:
         elif x1 > width or y1 > height or x2 < 0 or y2 < 0:
             faults.append(f"{item.place}: the box lies outside the {width} x {height} image")
         box = (max(x1, 0), max(y1, 0), min(x2, width), min(y2, height))
-        has_area = box[2] > box[0] and box[3] > box[1]
         clipped += box != item.xyxy
-        empty += not has_area
+        empty += box[2] == box[0] or box[3] == box[1]
         boxes.append(box)
-        ignored.append(item.ignored or not has_area)
     raise_faults(faults)
+    keys = source.objects[0].attributes if source.objects else {}
     image = LabelledImage(
         id=source.id,
         file=file_digest(source.path) + source.path.suffix.lower(),
@@ -141,7 +142,8 @@ def _check(source: SourceImage) -> _Checked:
         height=height,
         xyxy=boxes,
         labels=[item.label for item in source.objects],
-        ignored=ignored,
+        ignored=[item.ignored for item in source.objects],
+        attributes={key: [item.attributes[key] for item in source.objects] for key in keys} or None,
     )
     return _Checked(source.path, image, clipped, empty)
 
@@ -153,9 +155,9 @@ def _store(split: Split, images: Sequence[_Checked], folder: Path) -> str:
         if not copy.is_file() or file_digest(copy) != copy.stem:
             with item.source.open("rb") as original, atomic_write(copy) as file:
                 shutil.copyfileobj(original, file)
-    labels = SplitLabels(images=[item.image for item in images])
-    name = f"{split}-{value_digest(labels.model_dump())}.json"
-    labels.write(folder / name, indent=None)
+    text = SplitLabels(images=[item.image for item in images]).text()
+    name = f"{split}-{value_digest(text)}.json"
+    write_text(folder / name, text)
     return name
 
 

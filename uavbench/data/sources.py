@@ -30,6 +30,7 @@ class SourceObject:
     xyxy: tuple[float, float, float, float]
     label: int
     ignored: bool = False
+    attributes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -142,12 +143,12 @@ def _plain(name: str) -> str:
 
 
 class Files:
-    """A folder's files of some kinds, by stem, whatever the case of their extension."""
+    """Some folders' files of some kinds, by stem, whatever the case of their extension."""
 
-    def __init__(self, folder: Path, suffixes: frozenset[str] | set[str], kind: str) -> None:
-        self.folder, self.kind = folder, kind
+    def __init__(self, folders: list[Path], suffixes: frozenset[str] | set[str], kind: str) -> None:
+        self.folder, self.kind = " or ".join(map(str, folders)), kind
         self.by_stem: dict[str, list[Path]] = {}
-        for path in entries(folder):
+        for path in (path for folder in folders for path in entries(folder)):
             if path.suffix.lower() in suffixes:
                 self.by_stem.setdefault(path.stem, []).append(path)
 

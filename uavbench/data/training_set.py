@@ -9,7 +9,7 @@ from numpy.random import Generator
 from uavbench.data import augment
 from uavbench.data.augment import Example
 from uavbench.data.dataset import Sample
-from uavbench.data.images import resize_long_side
+from uavbench.data.images import resize
 from uavbench.schema import Recipe
 
 CACHE_BYTES = 2 * 2**30
@@ -68,7 +68,7 @@ class TrainingSet:
         return self._cache[index] if index < len(self._cache) else self._read(self.samples[index])
 
     def _read(self, sample: Sample) -> Example:
-        image = resize_long_side(sample.read(), self.recipe.image_size)
+        image = resize(sample.read(), self.recipe.image_size, self.recipe.resize)
         scale = np.tile((image.shape[1] / sample.width, image.shape[0] / sample.height), 2)
         # A repeated row would be two objects competing for the same anchors.
         rows = np.unique(np.column_stack([sample.xyxy, sample.labels])[~sample.ignored], axis=0)

@@ -1,4 +1,4 @@
-"""Pascal VOC's format, which HIT-UAV uses: Annotations/, JPEGImages/ and ImageSets/Main/."""
+"""Pascal VOC's format, which HIT-UAV and DIOR use: Annotations/, JPEGImages/ and ImageSets/Main/."""
 
 import math
 from collections.abc import Sequence
@@ -21,12 +21,19 @@ class VocReader:
     def __init__(self, root: Path, card: Card) -> None:
         if card.facts.folder and find_folders(root, card.facts.folder):
             root = find_folder(root, card.facts.folder)
-        self.labels = Files(find_folder(root, "Annotations"), {".xml"}, "XML label file")
-        self.images = Files(find_folder(root, "JPEGImages"), IMAGE_SUFFIXES, "image")
+        labels = find_folder(root, "Annotations")
+        # DIOR has oriented labels beside the horizontal ones, and its images in two folders.
+        self.labels = Files(
+            find_folders(labels, "Horizontal Bounding Boxes") or [labels], {".xml"}, "XML label file"
+        )
+        parts = [name for name in ("JPEGImages-trainval", "JPEGImages-test") if find_folders(root, name)]
+        self.images = Files(
+            [find_folder(root, name) for name in parts or ["JPEGImages"]], IMAGE_SUFFIXES, "image"
+        )
         self.classes = card.facts.classes
         self.splits = card.splits
         if not self.splits:
-            lists = Files(find_folder(root, "Main"), {".txt"}, "split list")
+            lists = Files([find_folder(root, "Main")], {".txt"}, "split list")
             self.splits = {split: read_split_list(lists[split]) for split in SPLITS if split in lists.by_stem}
             if not self.splits:
                 raise InputError(f"{lists.folder}: holds none of train.txt, val.txt and test.txt")

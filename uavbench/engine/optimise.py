@@ -23,12 +23,14 @@ class Schedule:
         self.recipe, self.batches_per_epoch = recipe, batches_per_epoch
         warmup = max(round(recipe.warmup_epochs * batches_per_epoch), recipe.warmup_min_batches)
         self.warmup_batches = warmup if recipe.warmup_epochs else 0
+        if recipe.warmup_batches is not None:
+            self.warmup_batches = recipe.warmup_batches
 
-    def lr(self, batch: int) -> float:
+    def lr(self, batch: int, start: float = 0) -> float:
         progress = batch // self.batches_per_epoch / self.recipe.epochs
         left = 1 - progress if self.recipe.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
         final = self.recipe.final_lr_fraction
-        return self._warmed(0, self.recipe.optimizer.lr * (left * (1 - final) + final), batch)
+        return self._warmed(start, self.recipe.optimizer.lr * (left * (1 - final) + final), batch)
 
     def momentum(self, batch: int) -> float:
         final = self.recipe.optimizer.momentum
@@ -64,7 +66,7 @@ class Optimisation:
 
     def _step(self) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.lr(self.batches)
+            group["lr"] = self.schedule.lr(self.batches, group["start_lr"])
             if self.recipe.optimizer.kind == "sgd":
                 group["momentum"] = self.schedule.momentum(self.batches)
         self.scaler.unscale_(self.optimizer)
@@ -108,16 +110,23 @@ def _float_state(model: nn.Module) -> list[Tensor]:
 
 def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
     decayed: list[nn.Parameter] = []
-    exempt: list[nn.Parameter] = []
+    scales: list[nn.Parameter] = []
+    biases: list[nn.Parameter] = []
     for name, parameter in model.named_parameters():
         owner = model.get_submodule(name.rpartition(".")[0])
         if parameter.requires_grad:
-            (exempt if name.endswith("bias") or isinstance(owner, _NORMS) else decayed).append(parameter)
+            (biases if name.endswith("bias") else scales if isinstance(owner, _NORMS) else decayed).append(
+                parameter
+            )
     settings = recipe.optimizer
     # Gradients are summed over a step's images, so the decay follows their actual number.
     step_images = recipe.batch_size * max(1, round(recipe.effective_batch_size / recipe.batch_size))
     decay = settings.weight_decay * step_images / recipe.effective_batch_size
-    groups = [{"params": decayed, "weight_decay": decay}, {"params": exempt, "weight_decay": 0.0}]
+    groups = [
+        {"params": decayed, "weight_decay": decay, "start_lr": 0.0},
+        {"params": scales, "weight_decay": 0.0, "start_lr": 0.0},
+        {"params": biases, "weight_decay": 0.0, "start_lr": recipe.warmup_bias_lr},
+    ]
     if settings.kind == "sgd":
         return torch.optim.SGD(
             groups, settings.lr, settings.momentum, nesterov=settings.momentum > 0, foreach=True

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uavbench.data.dataset import Sample
-from uavbench.data.images import Image, Placement, letterbox
+from uavbench.data.dataset import IGNORED_REGION, Sample
+from uavbench.data.images import Image, Placement, to_square
 from uavbench.detector import Detector
 from uavbench.engine.devices import DTYPES, place, to_input
 from uavbench.metrics.coco import score_coco
 from uavbench.metrics.detections import Array, Detections, Truth, image_indices
 from uavbench.records import Scores
-from uavbench.schema import Inference
+from uavbench.schema import Inference, Resize
 
 # A batch is bounded by its pixels, so that memory holds at any input size.
 BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}
@@ -32,13 +32,22 @@ def deployed(model: Detector) -> Detector:
 
 
 class Predictor:
-    def __init__(self, model: Detector, image_size: int, settings: Inference, device: torch.device) -> None:
+    def __init__(
+        self,
+        model: Detector,
+        image_size: int,
+        settings: Inference,
+        device: torch.device,
+        resize: Resize = "letterbox",
+    ) -> None:
         self.image_size, self.settings, self.device = image_size, settings, device
-        self.dtype = DTYPES[settings.precision]
+        self.resize, self.dtype = resize, DTYPES[settings.precision]
         self.model = place(deployed(model), device, self.dtype)
 
     def preprocess(self, images: Sequence[Image]) -> tuple[Tensor, Sequence[Placement]]:
-        squares, placements = zip(*(letterbox(image, self.image_size) for image in images), strict=True)
+        squares, placements = zip(
+            *(to_square(image, self.image_size, self.resize) for image in images), strict=True
+        )
         return to_input(torch.from_numpy(np.stack(squares)), self.device, self.dtype), placements
 
     @torch.inference_mode()
@@ -79,10 +88,12 @@ class Predictor:
 
 
 def score(detections: Detections, samples: Sequence[Sample], classes: Sequence[str]) -> Scores:
-    truth = Truth(
-        image_indices([len(sample.labels) for sample in samples]),
-        np.concatenate([sample.xyxy for sample in samples]),
-        np.concatenate([sample.labels for sample in samples]),
-        np.concatenate([sample.ignored for sample in samples]),
+    images = image_indices([len(sample.labels) for sample in samples])
+    xyxy, labels, ignored = (
+        np.concatenate([getattr(s, name) for s in samples]) for name in ("xyxy", "labels", "ignored")
     )
-    return score_coco(detections, truth, classes)
+    # An ignored region becomes one ignored box for each class.
+    objects, regions = np.flatnonzero(labels >= 0), np.flatnonzero(labels == IGNORED_REGION)
+    rows = np.concatenate([objects, regions.repeat(len(classes))])
+    labels = np.concatenate([labels[objects], np.tile(np.arange(len(classes)), len(regions))])
+    return score_coco(detections, Truth(images[rows], xyxy[rows], labels, ignored[rows]), classes)

@@ -43,7 +43,7 @@ class Trainer:
         started, index = time.perf_counter(), len(self.history)
         # Seeded anew each epoch, so that a resumed run draws what an unbroken one would.
         torch.manual_seed(int(np.random.SeedSequence((self.seed, index)).generate_state(1)[0]))
-        self.model.train()
+        self.model.train().start_epoch(index, self.recipe.epochs)
         precision = self.recipe.precision
         sums: dict[str, float] = defaultdict(float)
         for images, targets in self.loader.epoch(index):
@@ -54,7 +54,7 @@ class Trainer:
                 if not math.isfinite(value):
                     raise Diverged(f"the {name} loss became {value} in epoch {index + 1}")
                 sums[name] += value
-            self.optimisation.add(values.sum() * len(images))
+            self.optimisation.add(values.sum() * (len(images) if self.recipe.loss_scale == "batch" else 1))
             on_batch(self.optimisation.batches)
         if not self.optimisation.is_finite():
             raise Diverged(f"the weights stopped being finite in epoch {index + 1}")

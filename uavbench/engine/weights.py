@@ -1,5 +1,6 @@
 """Weights files: safetensors, with what the weights were trained as in the header."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from uavbench.detector import Detector
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
 from uavbench.records import Stored
-from uavbench.schema import ModelSpec
+from uavbench.schema import ModelSpec, Resize
 
 HEADER_KEY = "uavbench"
 MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model or scale
@@ -23,6 +24,7 @@ class TrainedAs(Stored):
     model: ModelSpec
     classes: list[str]
     image_size: int
+    resize: Resize = "letterbox"
 
 
 def save_weights(model: Detector, trained_as: TrainedAs, path: Path) -> None:
@@ -49,7 +51,8 @@ class Weights:
         except safetensors.SafetensorError as error:
             raise InputError(
                 f"{path}: not a whole safetensors file. A .pt checkpoint is a pickle, which uavbench never "
-                "opens; save its state_dict with safetensors.torch.save_file"
+                "opens as weights; save its state_dict with safetensors.torch.save_file, or name one of "
+                "Ultralytics' as the model: ultralytics:./best.pt"
             ) from error
         if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise InputError(f"{path}: has NaN or infinite values in {_some(broken)}")
@@ -64,11 +67,8 @@ class Weights:
                 theirs["family"] = ours["family"]
             if theirs != ours:
                 raise InputError(f"{self.path}: was trained as {_describe(theirs)}, not as {_describe(ours)}")
-            if classes is not None and list(classes) != self.trained_as.classes:
-                raise InputError(
-                    f"{self.path}: was trained on the classes {self.trained_as.classes}, but the dataset has "
-                    f"{list(classes)}; give the variant a recipe to fine-tune it"
-                )
+            if classes is not None:
+                require_same_classes(str(self.path), self.trained_as.classes, classes)
         given, wanted = model.translate_weights(self.tensors), model.state_dict()
         # Batch counters play no part in inference, and exporters often leave them out.
         absent = [name for name in wanted if name not in given and not name.endswith("num_batches_tracked")]
@@ -99,6 +99,20 @@ class Weights:
             )
         model.load_state_dict({name: given[name] for name in fitting}, strict=False)
         return share
+
+
+def require_same_classes(origin: str, trained: Sequence[str], wanted: Sequence[str]) -> None:
+    """Refuse to score weights whose class numbers mean other things than the dataset's."""
+
+    def plain(names: Sequence[str]) -> list[str]:
+        return [re.sub(r"[\s_-]", "", name).casefold() for name in names]
+
+    is_unnamed = all(re.fullmatch(r"(label|class)?\d+", name) for name in plain(trained))
+    if len(trained) != len(wanted) or (plain(trained) != plain(wanted) and not is_unnamed):
+        raise InputError(
+            f"{origin}: was trained on the classes {list(trained)}, but the dataset has {list(wanted)}; "
+            "give the variant a recipe to fine-tune it"
+        )
 
 
 def _some(names: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from uavbench.metrics import COCO_CAP
 from uavbench.metrics.detections import Array, Detections, Truth
 from uavbench.metrics.matching import FALSE, NEUTRAL, TRUE, match
+from uavbench.metrics.operating_point import best_f1_point
 from uavbench.records import Scores
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
@@ -38,8 +39,17 @@ def score_coco(detections: Detections, truth: Truth, classes: Sequence[str]) -> 
             [_average_precision(outcomes[rows], n) for rows, n in zip(ranked, totals, strict=True)]
         )
 
+        if name == "all":
+            counted = [rows[outcomes[rows, 0] != NEUTRAL] for rows in ranked]
+            curves = [
+                (scores[rows], outcomes[rows, 0] == TRUE, n) for rows, n in zip(counted, totals, strict=True)
+            ]
+            precision, recall = best_f1_point(curves)
+
     return Scores(
         **_headline(ap["all"]),
+        precision=precision,
+        recall=recall,
         ap_small=_mean(ap["small"]),
         ap_medium=_mean(ap["medium"]),
         ap_large=_mean(ap["large"]),

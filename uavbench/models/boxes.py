@@ -1,4 +1,4 @@
-"""Similarity of paired boxes, and non-maximum suppression. Boxes are (..., 4) corners."""
+"""Box forms, similarity of paired boxes, and picking detections. Boxes are (..., 4) corners by default."""
 
 import math
 
@@ -33,12 +33,50 @@ def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     return iou - centre_distance / (hull_x**2 + hull_y**2 + EPSILON) - trade_off * aspect
 
 
+def iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and generalised IoU of each pair. The two sides broadcast against each other."""
+    (near1, far1), (near2, far2) = first.chunk(2, dim=-1), second.chunk(2, dim=-1)
+    intersection = _area((far1.minimum(far2) - near1.maximum(near2)).clamp(min=0))
+    union = _area(far1 - near1) + _area(far2 - near2) - intersection + EPSILON
+    hull = _area(far1.maximum(far2) - near1.minimum(near2)) + EPSILON
+    iou = intersection / union
+    return iou, iou - (hull - union) / hull
+
+
+def _area(size: Tensor) -> Tensor:
+    return size[..., 0] * size[..., 1]
+
+
+def to_corners(centred: Tensor) -> Tensor:
+    """(cx, cy, w, h) -> corners."""
+    centre, size = centred.chunk(2, dim=-1)
+    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
+
+
+def to_centred(corners: Tensor) -> Tensor:
+    near, far = corners.chunk(2, dim=-1)
+    return torch.cat([(near + far) / 2, far - near], dim=-1)
+
+
+def extent(images: Tensor) -> Tensor:
+    """(W, H, W, H): the factor between a box in pixels and in fractions of the image."""
+    height, width = images.shape[-2:]
+    return torch.tensor([width, height, width, height], dtype=torch.float32, device=images.device)
+
+
 def wasserstein_similarity(first: Tensor, second: Tensor, constant: float) -> Tensor:
     """NWD of each pair, with boxes modelled as Gaussians. `constant` is in the boxes' unit."""
     near, far = (first - second).chunk(2, dim=-1)
     centre, size = (near + far) / 2, far - near
     distance = (centre**2 + size**2 / 4).sum(-1)
     return torch.exp(-(distance + EPSILON).sqrt() / constant)
+
+
+def best_boxes(xyxy: Tensor, labels: Tensor, scores: Tensor, *, conf: float, max_det: int) -> Boxes:
+    """The decoding of a detector that needs no NMS."""
+    best_scores, best = scores.topk(min(max_det, len(scores)))
+    best = best[best_scores > conf]
+    return Boxes(xyxy[best], labels[best], scores[best])
 
 
 def multi_label_nms(xyxy: Tensor, scores: Tensor, *, conf: float, iou: float, max_det: int) -> Boxes:

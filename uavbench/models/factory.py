@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Self
 
 import uavbench
-from uavbench.catalog import FAMILIES
+from uavbench.catalog import FAMILIES, adapter_args, missing_extra
 from uavbench.detector import Detector
 from uavbench.errors import InputError
 from uavbench.files import file_digest, relative_name, value_digest
@@ -42,18 +42,20 @@ class Factory:
                 del sys.modules[name]
             sys.path[:], sys.dont_write_bytecode = self._import_settings
 
-    def build(self, num_classes: int) -> Detector:
+    def build(self, num_classes: int | None) -> Detector:
+        """`num_classes` may be None only for a checkpoint, which then keeps its own."""
+        args = self.spec.args | self._located_source()
         if self._is_built_in:
             function = pkgutil.resolve_name(FAMILIES[self.spec.family].factory)
         else:
             function = self._user_function()
         try:
-            inspect.signature(function).bind(num_classes=num_classes, **self.spec.args)
+            inspect.signature(function).bind(num_classes=num_classes, **args)
         except TypeError as error:
             raise InputError(
                 f"{self.spec.family}: cannot be called with num_classes and these args: {error}"
             ) from error
-        model = function(num_classes=num_classes, **self.spec.args)
+        model = function(num_classes=num_classes, **args)
         if not isinstance(model, Detector):
             raise InputError(
                 f"{self.spec.family}: returned {type(model).__name__}, not a uavbench.detector.Detector"
@@ -67,6 +69,28 @@ class Factory:
             for path in self._user_modules().values():
                 self._sources.setdefault(relative_name(path, self.folder), file_digest(path))
         return dict(sorted(self._sources.items()))
+
+    def _located_source(self) -> dict[str, str]:
+        """An adapter's `source` as a full path, if it is the user's file or folder. Notes its digests."""
+        if message := missing_extra(self.spec):
+            raise InputError(message)
+        args = adapter_args(self.spec)
+        if args is None:
+            return {}
+        path = self.folder / Path(args.source).expanduser()
+        is_name = not (args.is_checkpoint or args.source.endswith((".json", ".yaml", ".yml")))
+        if not path.exists() and args.must_be_file:
+            raise InputError(f"{path}: no such file or folder")
+        if is_name or not path.exists():
+            return {}
+        files = (
+            [f for f in path.iterdir() if f.suffix in (".json", ".safetensors", ".bin")]
+            if path.is_dir()
+            else [path]
+        )
+        for file in files:
+            self._sources.setdefault(relative_name(file, self.folder), file_digest(file))
+        return {"source": str(path.resolve())}
 
     def _user_function(self) -> Callable[..., object]:
         # Cached bytecode is matched by size and whole seconds, so it can outlive an edit.

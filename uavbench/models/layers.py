@@ -1,8 +1,12 @@
 """Convolution blocks that the networks share."""
 
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+
+Activation = Callable[[], nn.Module]
 
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:
@@ -10,7 +14,7 @@ def batch_norm(channels: int) -> nn.BatchNorm2d:
 
 
 class ConvNorm(nn.Module):
-    """Convolution, batch norm and (unless `activate` is off) SiLU, padded to keep the size."""
+    """Convolution, batch norm and activation. An odd kernel is padded to keep the size."""
 
     def __init__(
         self,
@@ -20,14 +24,17 @@ class ConvNorm(nn.Module):
         *,
         stride: int = 1,
         groups: int = 1,
-        activate: bool = True,
+        dilation: int = 1,
+        activation: Activation | None = nn.SiLU,
     ) -> None:
         super().__init__()
         height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
-        padding = (height // 2, width // 2)
-        self.conv = nn.Conv2d(in_channels, out_channels, kernel, stride, padding, groups=groups, bias=False)
+        padding = (dilation * ((height - 1) // 2), dilation * ((width - 1) // 2))
+        self.conv = nn.Conv2d(
+            in_channels, out_channels, kernel, stride, padding, dilation, groups, bias=False
+        )
         self.norm: nn.Module = batch_norm(out_channels)
-        self.activation = nn.SiLU() if activate else nn.Identity()
+        self.activation = activation() if activation else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.norm(self.conv(x)))
@@ -55,6 +62,13 @@ class SeparableConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(self.norm(self.pointwise(self.depthwise(x))))
+
+
+def fold_layers(model: nn.Module) -> None:
+    """Call `fold` on every layer that has one."""
+    for module in list(model.eval().modules()):
+        if callable(fold := getattr(module, "fold", None)):
+            fold()
 
 
 def upsample(x: Tensor) -> Tensor:

@@ -1,34 +1,34 @@
-"""A suite's tables, from stored records alone."""
+"""Tables that compare variants."""
 
-from pathlib import Path
+from collections.abc import Iterator
 
 from uavbench.catalog import all_args
-from uavbench.columns import ARGS_PREFIX, COLUMNS
-from uavbench.files import write_text
+from uavbench.columns import measured_column
 from uavbench.grid import Grid
-from uavbench.report.markdown import to_markdown
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.notes import notes
+from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import Row, Table
-from uavbench.store import tables_folder
+from uavbench.schema import flatten
 from uavbench.suite import Quote
 
 UNDEFINED = "\N{EN DASH}"
 
 
-def write_tables(grid: Grid, out: Path | None = None) -> dict[Path, Table]:
-    folder = out or tables_folder(grid.results, grid.suite.name)
-    tables = {folder / f"{name}.md": build_table(grid, name) for name in grid.suite.tables}
-    for path, table in tables.items():
-        write_text(path, to_markdown(table))
-    return tables
-
-
-def build_table(grid: Grid, name: str) -> Table:
+def comparison_table(grid: Grid, name: str) -> Table:
     spec = grid.suite.tables[name]
     measured = Measurements(grid, spec)
-    sources = list(dict.fromkeys(quote.source for quote in spec.reported))
-    several_datasets, several_seeds = len(spec.datasets) > 1, len(grid.suite.seeds) > 1
+    several_datasets = len(spec.datasets) > 1
+    several_seeds = len(grid.suite.seeds) > 1 and bool(spec.variants)
+
+    def quoted_rows(lead: list[str], dataset: str, variant: str | None) -> Iterator[Row]:
+        for quote in spec.reported:
+            if quote.variant == variant and quote.dataset in (None, dataset):
+                label = quote.label or grid.suite.variants[quote.variant or ""].label
+                cells = [_quoted_cell(grid, quote, column) for column in spec.columns]
+                yield Row(
+                    [*lead, quoted_label(label, quote, spec), *cells, *[""] * several_seeds], quoted=True
+                )
 
     rows = []
     for dataset in spec.datasets:
@@ -38,31 +38,33 @@ def build_table(grid: Grid, name: str) -> Table:
             cells = [_cell(measured, key, column) for column in spec.columns]
             seeds = [_seed_count(measured, key)] * several_seeds
             rows.append(Row([*lead, grid.suite.variants[variant].label, *cells, *seeds]))
-        for quote in spec.reported:
-            if quote.dataset in (None, dataset):
-                label = quote.label or grid.suite.variants[quote.variant or ""].label
-                cells = [_quoted_cell(grid, quote, column) for column in spec.columns]
-                mark = f"{label} (quoted, {sources.index(quote.source) + 1})"
-                rows.append(Row([*lead, mark, *cells, *[""] * several_seeds], quoted=True))
+            rows += quoted_rows(lead, dataset, variant)
+        rows += quoted_rows(lead, dataset, None)
 
-    headers = [COLUMNS[c].header if c in COLUMNS else c.removeprefix(ARGS_PREFIX) for c in spec.columns]
     return Table(
         title=spec.title or name,
-        headers=[*["Dataset"] * several_datasets, "Model", *headers, *["Seeds"] * several_seeds],
+        headers=[
+            *["Dataset"] * several_datasets,
+            "Model",
+            *map(_header, spec.columns),
+            *["Seeds"] * several_seeds,
+        ],
         rows=rows,
         text_columns=1 + several_datasets,
-        notes=[
-            *notes(measured),
-            *(f"Quoted, {n}: {source}. Not measured here." for n, source in enumerate(sources, 1)),
-        ],
+        notes=[*notes(measured), *spec.notes, *source_notes(spec)],
     )
+
+
+def _header(name: str) -> str:
+    column = measured_column(name)
+    return column.header if column else name.partition(".")[2]
 
 
 def _cell(measured: Measurements, key: Key, name: str) -> str:
     variant, dataset = key
-    if name not in COLUMNS:
-        return _argument(measured.grid, variant, name)
-    column, figure = COLUMNS[name], measured.figure(key, name)
+    column, figure = measured_column(name), measured.figure(key, name)
+    if column is None:
+        return _setting(measured.grid, variant, name)
     if figure is None:
         if column.source == "scores" and measured.scored_data(key):
             return UNDEFINED
@@ -82,12 +84,14 @@ def _cell(measured: Measurements, key: Key, name: str) -> str:
 
 def _quoted_cell(grid: Grid, quote: Quote, column: str) -> str:
     if column in quote.values:
-        return str(quote.values[column])
-    return _argument(grid, quote.variant, column) if quote.variant and column not in COLUMNS else ""
+        return quote.values[column]
+    return _setting(grid, quote.variant, column) if quote.variant and column.startswith("args.") else ""
 
 
-def _argument(grid: Grid, variant: str, column: str) -> str:
-    value = all_args(grid.suite.variants[variant].model).get(column.removeprefix(ARGS_PREFIX))
+def _setting(grid: Grid, variant: str, column: str) -> str:
+    entry = grid.suite.variants[variant]
+    settings = {f"args.{name}": value for name, value in all_args(entry.model).items()}
+    value = (settings | flatten(entry.recipe.model_dump() if entry.recipe else {}, "recipe.")).get(column)
     if isinstance(value, bool):
         return "\N{CHECK MARK}" if value else "\N{BALLOT X}"
     return UNDEFINED if value is None else str(value)

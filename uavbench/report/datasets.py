@@ -1,18 +1,23 @@
-"""What `data prepare` prints."""
+"""Tables of a dataset's counts."""
 
-from uavbench.data.dataset import Dataset
+from uavbench.data.dataset import Dataset, Manifest, open_dataset
+from uavbench.grid import Grid
+from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import Row, Table
+from uavbench.schema import SPLITS
+from uavbench.store import dataset_counts_path
 
 _TOTALS = {
     "images": "Images",
     "boxes": "Scored boxes",
     "ignored_boxes": "Ignored boxes",
-    "empty_boxes": "Ignored for having no area",
+    "empty_boxes": "Without area",
     "clipped_boxes": "Clipped to the image",
 }
 
 
 def dataset_table(dataset: Dataset) -> Table:
+    """What `data prepare` prints."""
     manifest, facts = dataset.manifest, dataset.card.facts
     splits = manifest.splits.values()
     counts = [(name, [split.per_class[name] for split in splits]) for name in manifest.classes]
@@ -31,3 +36,39 @@ def dataset_table(dataset: Dataset) -> Table:
         [Row([label, *(f"{value:,}" for value in values)]) for label, values in counts],
         notes=[note for note in notes if note],
     )
+
+
+def statistics_table(grid: Grid, name: str) -> Table:
+    """A table of kind `dataset`: from the prepared data, or else from the counts that `run` stored."""
+    spec = grid.suite.tables[name]
+    classes = dict.fromkeys(c for dataset in spec.datasets for c in grid.cards[dataset].facts.classes)
+    keys = ["images", *classes]
+    rows, notes = [], ["Images, and scored boxes of each class."]
+    for dataset in spec.datasets:
+        card = grid.cards[dataset]
+        prepared, stored = open_dataset(card), dataset_counts_path(grid.results, card.name, card.digest)
+        manifest = prepared.manifest if prepared else Manifest.read(stored) if stored.is_file() else None
+        if manifest:
+            counts: dict[str, dict[str, int]] = {
+                split: summary.per_class | {"images": summary.images}
+                for split, summary in manifest.splits.items()
+            }
+            counts["total"] = {
+                key: sum(row[key] for row in counts.values()) for key in ("images", *manifest.classes)
+            }
+            rows += [
+                Row([card.title, split, *(str(row.get(key, "")) for key in keys)])
+                for split, row in counts.items()
+            ]
+            if manifest.partial:
+                notes.append(f"Made from a partial or altered copy of {card.title}: {manifest.partial}.")
+        else:
+            rows += [Row([card.title, split, *["missing"] * len(keys)]) for split in (*SPLITS, "total")]
+        for quote in spec.reported:
+            if quote.dataset in (None, dataset):
+                label = quoted_label(quote.label or "", quote, spec)
+                rows.append(
+                    Row([card.title, label, *(quote.values.get(key, "") for key in keys)], quoted=True)
+                )
+    headers = ["Dataset", "Split", "Images", *classes]
+    return Table(spec.title or name, headers, rows, 2, [*notes, *spec.notes, *source_notes(spec)])

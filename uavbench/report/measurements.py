@@ -1,13 +1,12 @@
 """The stored figures behind one table, gathered over seeds."""
 
-import operator
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from uavbench.columns import COLUMNS
+from uavbench.columns import measured_column
 from uavbench.files import value_digest
 from uavbench.grid import Grid, Run, RunState
 from uavbench.records import ProfileRecord
@@ -62,9 +61,8 @@ class Measurements:
                 "timing": [profile.timing for profile in self.timed[key]],
             }
             for name in self.spec.columns:
-                if column := COLUMNS.get(name):
-                    for value in map(operator.attrgetter(column.field), parts[column.source]):
-                        values.append((*key, name, None if value is None else value * column.factor))
+                if column := measured_column(name):
+                    values += [(*key, name, column.read(part)) for part in parts[column.source]]
         return values
 
     def _comparable_timings(self) -> dict[Key, list[ProfileRecord]]:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from uavbench.catalog import FAMILIES
-from uavbench.columns import COLUMNS
+from uavbench.catalog import FAMILIES, checkpoint_of
+from uavbench.columns import measured_column
 from uavbench.metrics import COCO_CAP
 from uavbench.records import Timing
 from uavbench.report.measurements import Key, Measurements
-from uavbench.schema import Recipe
+from uavbench.schema import Recipe, flatten
 
 FLOP_RULE = "GFLOPs are 2 x the multiply-adds of the folded network at its input size, attention included."
 
 
 def notes(measured: Measurements) -> list[str]:
-    sources = {COLUMNS[name].source for name in measured.spec.columns if name in COLUMNS}
+    sources = {column.source for column in map(measured_column, measured.spec.columns) if column}
     found = [*_training(measured)]
     if "scores" in sources:
         found = [*_scoring(measured), *found, *_unfinished(measured), *_data(measured)]
@@ -52,6 +52,10 @@ def _scoring(measured: Measurements) -> Iterator[str]:
         f"Confidence {settings.conf:g}, NMS IoU {settings.iou:g}, {settings.max_det} detections an image, "
         f"{settings.precision}."
     )
+    if any(name.startswith("ap50.") for name in spec.columns):
+        yield "A column headed by a class is that class's AP50."
+    if {"precision", "recall"} & set(spec.columns):
+        yield "Precision and recall are class means at IoU 0.5, at the confidence of the best mean F1."
     if spec.baseline:
         yield f"In brackets: the difference from {suite.variants[spec.baseline].label}."
     if any(suite.variants[name].recipe for name in spec.variants):
@@ -70,7 +74,8 @@ def _training(measured: Measurements) -> Iterator[str]:
     for entry in entries:
         # What a user's factory loads by itself is not known to us.
         unweighted = "from scratch" if entry.model.family in FAMILIES else "as its factory builds it"
-        start = f"from {entry.weights.name}" if entry.weights else unweighted
+        origin = entry.weights.name if entry.weights else checkpoint_of(entry.model)
+        start = f"from {origin}" if origin else unweighted
         if entry.recipe and first:
             recipe = entry.recipe
             text = (
@@ -90,13 +95,9 @@ def _training(measured: Measurements) -> Iterator[str]:
 
 
 def _other_differences(recipe: Recipe, first: Recipe) -> dict[str, Any]:
-    def flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        pairs = (flat(v, f"{k}.") if isinstance(v, dict) else {prefix + k: v} for k, v in settings.items())
-        return {key: value for pair in pairs for key, value in pair.items()}
-
     always_shown = {"image_size", "epochs", "batch_size", "optimizer.kind", "precision"}
-    others = flat(first.model_dump())
-    return {k: v for k, v in flat(recipe.model_dump()).items() if v != others[k] and k not in always_shown}
+    others = flatten(first.model_dump())
+    return {k: v for k, v in flatten(recipe.model_dump()).items() if v != others[k] and k not in always_shown}
 
 
 def _unfinished(measured: Measurements) -> Iterator[str]:

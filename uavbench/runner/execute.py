@@ -8,20 +8,20 @@ from typing import Literal
 import filelock
 import torch
 
-from uavbench.data.cards import Card
-from uavbench.data.dataset import Dataset, not_prepared, open_dataset
+from uavbench.data.dataset import open_dataset
 from uavbench.data.prepare import ensure_prepared
 from uavbench.engine.devices import environment
 from uavbench.engine.latency import BACKEND
 from uavbench.engine.loader import default_workers
-from uavbench.errors import InputError, raise_faults
+from uavbench.errors import InputError
 from uavbench.files import write_text
 from uavbench.grid import Grid, Run, RunState
 from uavbench.models.factory import Factory
-from uavbench.progress import bar, say
+from uavbench.progress import say
 from uavbench.records import timing_conditions
-from uavbench.runner import steps
+from uavbench.runner import preflight, steps
 from uavbench.runner.profile import profile_run
+from uavbench.store import dataset_counts_path
 
 Step = Literal["train", "score", "profile"]
 
@@ -40,23 +40,15 @@ class Runner:
         left: list[Step] = [] if state.evaluation else ["score"]
         return left if self._is_profiled(run, state) else [*left, "profile"]
 
-    def obstacles(self) -> list[str]:
-        """What users must fetch before the work that is left can start."""
-        found = []
-        for run in self.grid.runs():
-            if "score" in self.steps_left(run):
-                if not run.card.facts.scenes and not open_dataset(run.card):
-                    found.append(not_prepared(run.card))
-                if run.variant.weights and not run.variant.weights.is_file():
-                    found.append(f"{run.variant.weights}: no such weights file")
-        return list(dict.fromkeys(found))
+    def pending(self) -> list[Run]:
+        """The runs that have to be trained or scored."""
+        return [run for run in self.grid.runs() if "score" in self.steps_left(run)]
 
     def run(self) -> list[str]:
         """Do all that is left. Returns a line for each run that failed or diverged."""
-        runs = self.grid.runs()
-        pending = [run for run in runs if "score" in self.steps_left(run)]
-        raise_faults(self.obstacles())
-        self._check(pending)
+        runs, pending = self.grid.runs(), self.pending()
+        preflight.check(self.grid, pending)
+        self._store_dataset_counts()
         say(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
 
         problems: dict[str, str] = {}
@@ -79,6 +71,13 @@ class Runner:
                 problems[run.store.key] = f"{run.title} diverged: {state.reason}"
         return list(problems.values())
 
+    def _store_dataset_counts(self) -> None:
+        """So that `report` can draw a table of statistics on a machine without the data."""
+        tables = [table for table in self.grid.suite.tables.values() if table.kind == "dataset"]
+        for card in (self.grid.cards[name] for table in tables for name in table.datasets):
+            if dataset := open_dataset(card):
+                dataset.manifest.write(dataset_counts_path(self.grid.results, card.name, card.digest))
+
     def _is_profiled(self, run: Run, state: RunState) -> bool:
         inference = self.grid.suite.evaluation.inference
         timed = [
@@ -89,43 +88,6 @@ class Runner:
             return True
         # Records copied without their weights keep the timing that came with them.
         return not steps.has_weights(run, state.record) and (bool(timed) or not run.settings.recipe)
-
-    def _check(self, pending: list[Run]) -> None:
-        """Find bad input now, not after the first run's hours."""
-        split = self.grid.suite.evaluation.split
-        datasets = {run.card.digest: run.card for run in pending}
-        prepared = {digest: _prepared(card) for digest, card in datasets.items()}
-        tried = set()
-        for run in pending:
-            record = self.grid.state(run).record
-            is_trained = record is not None and record.state == "done"
-            if record and is_trained and not steps.has_weights(run, record):
-                raise InputError(
-                    f"{run.title} has to be scored, but its weights are not at "
-                    f"{steps.weights_file(run, record)}. Put them there, or delete {run.store.folder} to do "
-                    "the run again"
-                )
-            needed = steps.TRAINING_SPLITS if run.settings.recipe and not is_trained else ()
-            summaries = prepared[run.card.digest].manifest.splits
-            for name in (*needed, split):
-                if name not in summaries or not summaries[name].boxes:
-                    raise InputError(f"{run.card.name} has no {name} split with labelled objects")
-            if not is_trained and (run.variant.name, run.card.digest) not in tried:
-                tried.add((run.variant.name, run.card.digest))
-                self._try_building(run)
-
-    def _try_building(self, run: Run) -> None:
-        try:
-            with Factory(run.settings.model, self.grid.suite.folder) as factory:
-                steps.initial_model(run, factory)
-        except InputError as error:
-            raise InputError(
-                self.grid.suite.file.fault(("variants", run.variant.name), str(error))
-            ) from error
-        except Exception as error:
-            fault = self.grid.suite.file.fault(("variants", run.variant.name), "the model cannot be built")
-            last = traceback.extract_tb(error.__traceback__)[-1]
-            raise InputError(f"{fault}: {error!r} at {last.filename}:{last.lineno}") from error
 
     def _train_and_score(self, run: Run, position: str) -> None:
         self.grid.forget_digests()
@@ -158,8 +120,3 @@ class Runner:
                 run.store.save_record(record)
             problems[run.store.key] = f"{run.title} failed: {message} (see {run.store.error_log})"
             say(f"  failed: {message}", "red")
-
-
-def _prepared(card: Card) -> Dataset:
-    with bar(f"Preparing {card.name}") as advance:
-        return ensure_prepared(card, advance)

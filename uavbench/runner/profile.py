@@ -8,23 +8,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from uavbench.catalog import checkpoint_of, missing_extra
 from uavbench.data.dataset import open_dataset
 from uavbench.data.images import IMAGE_SUFFIXES, Image, read_image
 from uavbench.data.sources import entries
 from uavbench.data.synthetic import scene
-from uavbench.detector import Detector
 from uavbench.engine.count import count
 from uavbench.engine.latency import MEASURE, measure
-from uavbench.engine.predict import Predictor
 from uavbench.engine.weights import Weights
-from uavbench.errors import InputError
-from uavbench.files import file_digest
+from uavbench.errors import InputError, raise_faults
+from uavbench.files import file_digest, value_digest
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
 from uavbench.records import Profiled, ProfileRecord
-from uavbench.runner.steps import final_model, has_weights, initial_model
-from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, ModelSpec
+from uavbench.runner.steps import Loaded, as_trained, final_model, has_weights, initial_model
+from uavbench.schema import Inference, ModelSpec
 
 DEFAULT_CLASSES = 10
 SYNTHETIC_FRAME = (1280, 720)
@@ -71,17 +70,19 @@ def profile_model(
     say(f"Profiling {name}")
     weights = Weights.read(weights_path) if weights_path else None
     trained_as = weights.trained_as if weights else None
-    classes = classes or (len(trained_as.classes) if trained_as else DEFAULT_CLASSES)
-    image_size = image_size or (trained_as.image_size if trained_as else DEFAULT_IMAGE_SIZE)
+    if not classes and (trained_as or not checkpoint_of(spec)):
+        classes = len(trained_as.classes) if trained_as else DEFAULT_CLASSES
     with Factory(spec) as factory:
         torch.manual_seed(0)
         model = factory.build(classes)
         if weights:
             weights.load_exactly(model, spec)
         digest = file_digest(weights.path) if weights else None
-        return Profiled(
-            name, classes, _profile(model, factory, image_size, digest, inference, device, frames)
-        )
+        if model.checkpoint and classes in (None, len(model.checkpoint.classes)):
+            classes, digest = len(model.checkpoint.classes), digest or value_digest(factory.sources())
+        assert classes is not None
+        loaded = as_trained(model, weights, image_size)
+        return Profiled(name, classes, _profile(loaded, factory, digest, inference, device, frames))
 
 
 def profile_suite(grid: Grid, device: torch.device, frames: Frames | None, *, timed: bool) -> list[Profiled]:
@@ -89,6 +90,7 @@ def profile_suite(grid: Grid, device: torch.device, frames: Frames | None, *, ti
     cells: dict[tuple[str, str], list[Run]] = {}
     for run in grid.runs():
         cells.setdefault((run.variant.name, run.card.digest), []).append(run)
+    raise_faults(list({missing_extra(runs[0].settings.model) or "" for runs in cells.values()} - {""}))
     found = []
     for runs in cells.values():
         for run in [run for run in runs if has_weights(run, grid.state(run).record)] or runs[:1]:
@@ -116,30 +118,29 @@ def profile_run(
         )
     with Factory(run.settings.model, grid.suite.folder) as factory:
         if record and has_weights(run, record):
-            model, image_size, digest = final_model(run, record, factory), record.image_size, record.weights
+            loaded, digest = final_model(run, record, factory), record.weights
         else:
-            model, image_size, _ = initial_model(run, factory)
+            loaded = initial_model(run, factory)
             digest = None if run.settings.recipe else run.settings.weights
-        profile = _profile(model, factory, image_size, digest, evaluation.inference, device, frames)
+        profile = _profile(loaded, factory, digest, evaluation.inference, device, frames)
     run.store.save_profile(profile)
     return profile
 
 
 def _profile(
-    model: Detector,
+    loaded: Loaded,
     factory: Factory,
-    image_size: int,
     weights: str | None,
     inference: Inference,
     device: torch.device,
     frames: Frames | None,
 ) -> ProfileRecord:
-    counts, timing = count(model, image_size), None
+    counts, timing = count(loaded.model, loaded.image_size), None
     if frames:
-        timing = measure(Predictor(model, image_size, inference, device), frames.images, frames.description)
+        timing = measure(loaded.predictor(inference, device), frames.images, frames.description)
     return ProfileRecord(
         measured=datetime.now(UTC),
-        image_size=image_size,
+        image_size=loaded.image_size,
         weights=weights,
         sources=factory.sources(),
         counts=counts,

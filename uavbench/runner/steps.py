@@ -1,7 +1,9 @@
 """The steps of one run: train (or take given weights), then predict and score."""
 
 import statistics
+import time
 import uuid
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,36 +15,58 @@ from uavbench.detector import Detector
 from uavbench.engine.devices import environment
 from uavbench.engine.predict import Predictor, score
 from uavbench.engine.train import Diverged, Trainer
-from uavbench.engine.weights import TrainedAs, Weights, save_weights
+from uavbench.engine.weights import TrainedAs, Weights, require_same_classes, save_weights
 from uavbench.errors import InputError
 from uavbench.files import file_digest, relative_name
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, duration, say
 from uavbench.records import Epoch, EvaluationRecord, RunRecord, Scores
-from uavbench.schema import DEFAULT_IMAGE_SIZE, Evaluation, Inference, Split
+from uavbench.schema import DEFAULT_IMAGE_SIZE, Evaluation, Inference, Resize, Split
 
 TRAINING_SPLITS: tuple[Split, ...] = ("train", "val")
 # Fixed, so that the suite's evaluation settings play no part in which weights a run keeps.
 VALIDATION = Inference()
+CHECKPOINT_SECONDS = 60
 
 
-def initial_model(run: Run, factory: Factory) -> tuple[Detector, int, float | None]:
-    """The model before training, its input size, and the share of it that the variant's weights filled."""
+@dataclass(frozen=True)
+class Loaded:
+    """A model, and how images are to be resized for it."""
+
+    model: Detector
+    image_size: int
+    resize: Resize
+    share: float | None = None  # of the parameters, that a weights file filled
+
+    def predictor(self, settings: Inference, device: torch.device) -> Predictor:
+        return Predictor(self.model, self.image_size, settings, device, self.resize)
+
+
+def as_trained(model: Detector, weights: Weights | None, image_size: int | None) -> Loaded:
+    """Resize as the weights were trained, as far as that is known, unless a size is given."""
+    known = weights.trained_as if weights and weights.trained_as else model.checkpoint
+    size = image_size or (known and known.image_size) or DEFAULT_IMAGE_SIZE
+    return Loaded(model, size, known.resize if known else "letterbox", 1.0 if weights else None)
+
+
+def initial_model(run: Run, factory: Factory) -> Loaded:
+    """The model before any training."""
     recipe, classes = run.settings.recipe, run.card.facts.classes
     torch.manual_seed(run.settings.seed or 0)
     model = factory.build(len(classes))
-    if not run.variant.weights:
-        assert recipe is not None
-        return model, recipe.image_size, None
-    weights = Weights.read(run.variant.weights)
-    if file_digest(weights.path) != run.settings.weights:
+    weights = Weights.read(run.variant.weights) if run.variant.weights else None
+    if weights and file_digest(weights.path) != run.settings.weights:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
     if recipe:
-        return model, recipe.image_size, weights.load_matching(model)
-    weights.load_exactly(model, run.settings.model, classes)
-    trained_size = weights.trained_as.image_size if weights.trained_as else DEFAULT_IMAGE_SIZE
-    return model, run.settings.image_size or trained_size, 1.0
+        return Loaded(
+            model, recipe.image_size, recipe.resize, weights.load_matching(model) if weights else None
+        )
+    if weights:
+        weights.load_exactly(model, run.settings.model, classes)
+    elif model.checkpoint:
+        require_same_classes("the checkpoint", model.checkpoint.classes, classes)
+    return as_trained(model, weights, run.settings.image_size)
 
 
 def weights_file(run: Run, record: RunRecord) -> Path:
@@ -61,10 +85,10 @@ def has_weights(run: Run, record: RunRecord | None) -> bool:
     return path.is_file() and file_digest(path) == record.weights
 
 
-def final_model(run: Run, record: RunRecord, factory: Factory) -> Detector:
+def final_model(run: Run, record: RunRecord, factory: Factory) -> Loaded:
     model = factory.build(len(run.card.facts.classes))
     Weights.read(weights_file(run, record)).load_exactly(model, run.settings.model)
-    return model
+    return Loaded(model, record.image_size, record.resize)
 
 
 def obtain_weights(
@@ -76,19 +100,20 @@ def obtain_weights(
     workers: int,
 ) -> RunRecord:
     """Train, going on from `earlier` where its checkpoint is here. Returns the finished record."""
-    model, image_size, share = initial_model(run, factory)
+    start = initial_model(run, factory)
     now = datetime.now(UTC).replace(microsecond=0)
     record = RunRecord(
         settings=run.settings,
         state="training",
         started=now,
         attempt=f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
-        image_size=image_size,
+        image_size=start.image_size,
+        resize=start.resize,
         data={split: dataset.digest(split) for split in TRAINING_SPLITS if run.settings.recipe},
         partial_data=dataset.manifest.partial if run.settings.recipe else None,
         sources=factory.sources(),
         initial_weights=relative_name(run.variant.weights, factory.folder) if run.variant.weights else None,
-        initial_share=share,
+        initial_share=start.share,
         environment=environment(device),
     )
     if earlier and run.store.checkpoint(earlier).is_file():
@@ -98,14 +123,25 @@ def obtain_weights(
         run.store.set_aside(superseded)
 
     if run.settings.recipe:
-        if share is not None:
-            say(f"  {record.initial_weights} gives {share:.1%} of the parameters; the rest start at random")
-        _train(run, record, model, dataset, factory, device, workers)
+        if start.share is not None and start.share < 1:
+            say(
+                f"  {record.initial_weights} gives {start.share:.1%} of the parameters; the rest start at random"
+            )
+        _train(run, record, start.model, dataset, factory, device, workers)
     else:
-        record.state, record.weights = "done", run.settings.weights
+        if not run.variant.weights:  # an adapter's checkpoint
+            save_weights(start.model, _trained_as(run, record), run.store.best_weights(record))
+        record.state, record.weights = "done", file_digest(weights_file(run, record))
     run.store.save_record(record)
     run.store.checkpoint(record).unlink(missing_ok=True)
     return record
+
+
+def _trained_as(run: Run, record: RunRecord) -> TrainedAs:
+    classes = run.card.facts.classes
+    return TrainedAs(
+        model=run.settings.model, classes=classes, image_size=record.image_size, resize=record.resize
+    )
 
 
 def _train(
@@ -126,18 +162,16 @@ def _train(
     trainer = Trainer(
         model, TrainingSet(dataset.samples("train"), recipe, run.settings.seed), device, workers
     )
-    trained_as = TrainedAs(model=run.settings.model, classes=classes, image_size=recipe.image_size)
     checkpoint, best = run.store.checkpoint(record), run.store.best_weights(record)
 
     def validate(average: Detector) -> Scores:
-        return score(
-            Predictor(average, recipe.image_size, VALIDATION, device).detect(validation), validation, classes
-        )
+        predictor = Predictor(average, recipe.image_size, VALIDATION, device, recipe.resize)
+        return score(predictor.detect(validation), validation, classes)
 
     def note_epoch() -> None:
         """Write what follows from the checkpoint. Repeated on resuming, in case a stop came in between."""
         if trainer.best_epoch() == len(trainer.history):
-            save_weights(trainer.average, trained_as, best)
+            save_weights(trainer.average, _trained_as(run, record), best)
         record.history, record.best_epoch = trainer.history, trainer.best_epoch()
         record.sources |= factory.sources()
         run.store.save_record(record)
@@ -146,12 +180,15 @@ def _train(
         trainer.resume(checkpoint)
         say(f"  resuming after epoch {len(trainer.history)}")
     note_epoch()
-    batches = recipe.epochs * trainer.loader.batches_per_epoch
+    batches, saved = recipe.epochs * trainer.loader.batches_per_epoch, time.monotonic()
     try:
         with bar("  batches", trainer.optimisation.batches) as advance:
             while len(trainer.history) < recipe.epochs:
-                trainer.train_epoch(validate, lambda done: advance(done, batches))
-                trainer.save(checkpoint)
+                epoch = trainer.train_epoch(validate, lambda done: advance(done, batches))
+                # Writing a checkpoint can take longer than a very short epoch.
+                if epoch.val_ap is not None or time.monotonic() > saved + CHECKPOINT_SECONDS:
+                    trainer.save(checkpoint)
+                    saved = time.monotonic()
                 note_epoch()
                 say(_epoch_line(trainer.history, recipe.epochs))
         record.state = "done"
@@ -183,7 +220,7 @@ def evaluate(
     assert record.weights is not None
     dataset.verify(settings.split)
     samples = dataset.samples(settings.split)
-    predictor = Predictor(final_model(run, record, factory), record.image_size, settings.inference, device)
+    predictor = final_model(run, record, factory).predictor(settings.inference, device)
     with bar(f"  {settings.split} images") as advance:
         detections = predictor.detect(samples, lambda done: advance(done, len(samples)))
     if (sources := factory.sources() | record.sources) != record.sources:

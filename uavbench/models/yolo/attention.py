@@ -16,10 +16,10 @@ class AreaAttention(nn.Module):
         super().__init__()
         self.areas = areas
         self.heads = channels // HEAD_CHANNELS
-        self.query_key = ConvNorm(channels, 2 * channels, activate=False)
-        self.value = ConvNorm(channels, channels, activate=False)
-        self.position = ConvNorm(channels, channels, 5, groups=channels, activate=False)
-        self.output = ConvNorm(channels, channels, activate=False)
+        self.query_key = ConvNorm(channels, 2 * channels, activation=None)
+        self.value = ConvNorm(channels, channels, activation=None)
+        self.position = ConvNorm(channels, channels, 5, groups=channels, activation=None)
+        self.output = ConvNorm(channels, channels, activation=None)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
@@ -40,7 +40,7 @@ class AttentionBlock(nn.Module):
         super().__init__()
         self.attention = AreaAttention(channels, areas)
         self.mlp = nn.Sequential(
-            ConvNorm(channels, 2 * channels), ConvNorm(2 * channels, channels, activate=False)
+            ConvNorm(channels, 2 * channels), ConvNorm(2 * channels, channels, activation=None)
         )
         for module in self.modules():
             if isinstance(module, nn.Conv2d):

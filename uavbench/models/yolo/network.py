@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from uavbench.catalog import YoloArgs
 from uavbench.detector import Boxes, Detector, Target
 from uavbench.models.boxes import multi_label_nms
-from uavbench.models.layers import ConvNorm, SeparableConv, upsample
+from uavbench.models.layers import ConvNorm, SeparableConv, fold_layers, upsample
 from uavbench.models.yolo.attention import AttentionStage
 from uavbench.models.yolo.blocks import Concat, DSBottleneck, SplitStage, Tunnel, dsc3k
 from uavbench.models.yolo.head import AnchorOutput, Head, Levels
@@ -127,10 +127,7 @@ class YOLOv13(Detector):
         ]
 
     def deploy(self) -> None:
-        self.eval()
-        for module in list(self.modules()):
-            if isinstance(module, ConvNorm):
-                module.fold()
+        fold_layers(self)
 
     def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         return from_official_names(self, tensors)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from uavbench.catalog import FfmNorm, Wavelet
 from uavbench.models.layers import ConvNorm
-from uavbench.models.wavelets import HighBands
+from uavbench.models.wavelets import FilterBank
 
 
 class WHFD(nn.Module):
@@ -15,7 +15,7 @@ class WHFD(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, wavelet: Wavelet, *, pointwise: bool) -> None:
         super().__init__()
         self.downsample = ConvNorm(in_channels, out_channels, 3, stride=2)
-        self.high_bands = HighBands(wavelet, in_channels)
+        self.wavelet = FilterBank(wavelet, in_channels)
         self.project = ConvNorm(3 * in_channels, out_channels)
         self.gate = nn.Sequential(
             nn.Conv2d(out_channels, out_channels, 3, padding=1, groups=out_channels, bias=not pointwise)
@@ -26,7 +26,7 @@ class WHFD(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(B, C_in, H, W) -> (B, C_out, H/2, W/2)."""
         spatial = self.downsample(x)  # Eq. 2
-        edges = self.project(self.high_bands(x))  # Eq. 3
+        edges = self.project(self.wavelet.high_bands(x))  # Eq. 3
         mask = self.gate(edges).sigmoid()  # Eq. 4
         return F.silu(spatial + spatial * mask + edges)  # Eq. 5
 

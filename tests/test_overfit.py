@@ -1,0 +1,58 @@
+"""Each family can learn real images: it fits a few of NWPU VHR-10's, through `uavbench run`."""
+
+import json
+import zipfile
+
+import pytest
+
+IMAGES = ["008", "100", "510", "560"]  # 14 airplanes, 2 baseball diamonds and a bridge
+MODELS = {
+    "waveuav-yolo": {"epochs": 150, "optimizer": {"kind": "adamw", "lr": 1e-3}},
+    "ultralytics:yolo11n": {"epochs": 200, "optimizer": {"kind": "adamw", "lr": 2e-3}},
+    "cgwt-detr": {"epochs": 200, "optimizer": {"lr": 3e-4}},
+    "transformers:dfine-s": {"epochs": 200, "optimizer": {"lr": 5e-4}},
+}
+NO_AUGMENTATION = dict.fromkeys(
+    ["mosaic", "scale", "translate", "hue", "saturation", "brightness", "flip_horizontal"], 0
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+def test_overfits_a_few_real_images(shared, project, cli, model):
+    # A split may not share names with another, so val holds copies of the training images.
+    with zipfile.ZipFile(shared / "data/nwpu-vhr10.zip") as source, zipfile.ZipFile("few.zip", "w") as few:
+        for split in ("train", "val"):
+            (project / f"{split}.txt").write_text("\n".join(f"{split}{name}" for name in IMAGES))
+            for folder, suffix in [("positive image set", "jpg"), ("ground truth", "txt")]:
+                for name in IMAGES:
+                    content = source.read(f"NWPU VHR-10 dataset/{folder}/{name}.{suffix}")
+                    few.writestr(f"{folder}/{split}{name}.{suffix}", content)
+    card = {
+        "format": "nwpu",
+        "classes": list("abcdefghij"),
+        "split_lists": {"train": "train.txt", "val": "val.txt"},
+    }
+    (project / "few.yaml").write_text(json.dumps(card))
+    recipe = {
+        "image_size": 160,
+        "resize": "stretch",
+        "batch_size": 4,
+        "effective_batch_size": 4,
+        "warmup_batches": 10,
+    }
+    recipe |= {"final_lr_fraction": 0.1, "validate_every": 25, "augment": NO_AUGMENTATION, **MODELS[model]}
+    suite = {
+        "evaluation": {"split": "train"},
+        "recipes": {"r": recipe},
+        "variants": {model: {"model": model, "recipe": "r"}},
+        "tables": {"overfit": {"datasets": ["few.yaml"], "columns": ["ap50", "ap"]}},
+    }
+    (project / "suite.yaml").write_text(json.dumps(suite))
+    counts = json.loads(cli("data", "prepare", "few.yaml", "--from", "few.zip", "--json").out)["splits"][
+        "train"
+    ]
+    shown = cli("run", "suite.yaml")
+    print("", *(line for line in shown.err.splitlines() if "val AP50" in line), sep="\n")
+    print(f"{counts['images']} images, {counts['boxes']} boxes: AP50 and AP of", *shown.row(model))
+    assert float(shown.row(model)[1]) >= 80

@@ -1,0 +1,1 @@
+"""Other projects' detectors behind the `Detector` interface. Each needs its own extra."""

@@ -1,0 +1,191 @@
+"""D-FINE and Deformable DETR from Hugging Face's transformers, under uavbench's harness."""
+
+import functools
+import importlib
+import math
+import os
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from uavbench.detector import Boxes, Checkpoint, Detector, Target
+from uavbench.errors import InputError, unknown
+from uavbench.models.boxes import best_boxes, extent, to_centred, to_corners
+from uavbench.models.rtdetr.attention import at_least_float32
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "dfine-s": {
+        "model_type": "d_fine",
+        "backbone_config": {  # HGNetv2-B0
+            "model_type": "hgnet_v2",
+            "stem_channels": [3, 16, 16],
+            "stage_in_channels": [16, 64, 256, 512],
+            "stage_mid_channels": [16, 32, 64, 128],
+            "stage_out_channels": [64, 256, 512, 1024],
+            "hidden_sizes": [64, 256, 512, 1024],
+            "stage_num_blocks": [1, 1, 2, 1],
+            "stage_numb_of_layers": [3, 3, 3, 3],
+            "use_learnable_affine_block": True,
+            "out_indices": [2, 3, 4],
+        },
+        "encoder_in_channels": [256, 512, 1024],
+        "depth_mult": 0.34,
+        "hidden_expansion": 0.5,
+        "decoder_layers": 3,
+        "decoder_n_points": [3, 6, 3],
+        "initializer_bias_prior_prob": 0.01,
+    },
+    "deformable-detr": {
+        "model_type": "deformable_detr",
+        "backbone_config": {"model_type": "resnet", "out_indices": [2, 3, 4]},
+        "auxiliary_loss": True,
+    },
+}
+# The mean and deviation that each type's image processor applies by default.
+NORMALISATION = {
+    "d_fine": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
+    "deformable_detr": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+}
+
+
+@functools.cache
+def _library() -> ModuleType:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    library = importlib.import_module("transformers")
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library
+
+
+class TransformersDetector(Detector):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: Any, processor: dict[str, Any]) -> None:
+        super().__init__()
+        self.network = network
+        self.max_detections = network.config.num_queries
+        mean, deviation = NORMALISATION[network.config.model_type]
+        if processor.get("do_normalize") and "image_mean" in processor:
+            mean, deviation = processor["image_mean"], processor["image_std"]
+        elif processor.get("do_normalize") is False:
+            mean, deviation = NORMALISATION["d_fine"]
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        output = self._run(images)
+        return to_corners(at_least_float32(output.pred_boxes)) * extent(images), output.logits
+
+    def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
+        size = extent(images)
+        labels = [
+            {"class_labels": target.labels, "boxes": to_centred(target.xyxy / size)} for target in targets
+        ]
+        return {"total": self._run(images, labels=labels).loss}
+
+    def _run(self, images: Tensor, **options: Any) -> Any:
+        config, (height, width) = self.network.config, images.shape[-2:]
+        cells = sum(height * width // stride**2 for stride in getattr(config, "feat_strides", ()))
+        if 0 < cells < config.num_queries:
+            raise InputError(
+                f"at {width} x {height}, D-FINE has {cells} positions to choose from, fewer than its "
+                f"{config.num_queries} queries; raise image_size"
+            )
+        return self.network((images - self.mean) / self.deviation, **options)
+
+    def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
+        """The best (query, class) pairs, as both models define. There is no NMS."""
+        boxes, logits = raw
+        _, queries, classes = logits.shape
+        labels = torch.arange(classes, device=logits.device).repeat(queries)
+        return [
+            best_boxes(
+                xyxy.repeat_interleave(classes, 0), labels, scores.flatten(), conf=conf, max_det=max_det
+            )
+            for xyxy, scores in zip(boxes, logits.float().sigmoid(), strict=True)
+        ]
+
+    def deploy(self) -> None:
+        """Fold the batch norms, as is done for every other model."""
+        _thaw_norms(self)
+        for module in list(self.eval().modules()):
+            for conv_name, norm_name in [("conv", "norm"), ("convolution", "normalization")]:
+                conv, norm = getattr(module, conv_name, None), getattr(module, norm_name, None)
+                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                    setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+                    setattr(module, norm_name, nn.Identity())
+
+
+def _thaw_norms(model: nn.Module) -> None:
+    """Turn the library's frozen batch norms into ordinary ones with the same values."""
+    for name, module in list(model.named_modules()):
+        if type(module).__name__.endswith("FrozenBatchNorm2d"):
+            state = module.state_dict()
+            norm = nn.BatchNorm2d(len(state["weight"])).to(state["weight"].device)
+            norm.load_state_dict(state, strict=False)
+            model.set_submodule(name, norm)
+
+
+def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None = None) -> Detector:
+    """From a preset's name or a `config.json`, untrained; or from a checkpoint's folder or Hub name."""
+    library = _library()
+    is_untrained = source in PRESETS or source.endswith(".json")
+    try:
+        settings = library.AutoConfig.for_model(**PRESETS[source]) if source in PRESETS else None
+        settings = settings or library.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"transformers:{source}: not one of {', '.join(PRESETS)}, a config.json, a checkpoint's "
+            "folder, or a Hub model that can be reached"
+        ) from error
+    if settings.model_type not in NORMALISATION:
+        raise InputError(
+            f"{source}: is a {settings.model_type}; only D-FINE and Deformable DETR are supported"
+        )
+    for key, value in (config or {}).items():
+        if key not in settings.to_dict():
+            raise InputError(f"args.config: {unknown('key', key, settings.to_dict())}")
+        setattr(settings, key, value)
+    classes = [settings.id2label[index] for index in range(settings.num_labels)]
+    settings.num_labels = num_classes or len(classes)
+    if is_untrained:
+        return TransformersDetector(_untrained(settings), {})
+
+    try:
+        network, report = library.AutoModelForObjectDetection.from_pretrained(
+            source,
+            config=settings,
+            ignore_mismatched_sizes=settings.num_labels != len(classes),
+            output_loading_info=True,
+            dtype=torch.float32,
+        )
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{source}: its weights cannot be loaded: {error}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{source}: has no weights for {missing[0]} and {len(missing) - 1} more")
+    try:
+        processor, _ = library.ImageProcessingMixin.get_image_processor_dict(source)
+    except OSError:  # saved without its image processor
+        processor = {}
+    model = TransformersDetector(network.train(), processor)
+    height, width = (processor.get("size", {}).get(side) for side in ("height", "width"))
+    is_stretched = settings.model_type == "d_fine"
+    model.checkpoint = Checkpoint(
+        classes, height if height == width else None, "stretch" if is_stretched else "letterbox"
+    )
+    return model
+
+
+def _untrained(settings: Any) -> Any:
+    network = _library().AutoModelForObjectDetection.from_config(settings, dtype=torch.float32)
+    # The library expects a pretrained backbone and freezes parts of it, which would then stay random.
+    _thaw_norms(network)
+    network.model.backbone.requires_grad_(True)
+    if settings.model_type == "deformable_detr":
+        for head in network.class_embed:  # the paper's prior of 1%, which the library leaves out
+            nn.init.constant_(head.bias, -math.log(99))
+    return network.train()

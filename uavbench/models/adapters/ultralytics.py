@@ -1,0 +1,146 @@
+"""Ultralytics' YOLO networks and losses, under uavbench's data, trainer, scorer and stopwatch.
+
+Ultralytics is AGPL-3.0. It is only called here, and only when a user asks for one of its models.
+"""
+
+import functools
+import importlib
+import os
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from uavbench.detector import Boxes, Checkpoint, Detector, Target
+from uavbench.errors import InputError
+from uavbench.models.boxes import best_boxes, extent, multi_label_nms, to_centred, to_corners
+from uavbench.store import library_folder
+
+NMS_FREE_CANDIDATES = 1000  # its NMS-free heads pick their best boxes inside the network
+
+
+@functools.cache
+def _tasks() -> ModuleType:
+    """Import Ultralytics offline, and undo what its import changes for every other model."""
+    settings = library_folder("ultralytics")  # the user's own Ultralytics settings stay untouched
+    settings.mkdir(parents=True, exist_ok=True)
+    os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+    os.environ["YOLO_CONFIG_DIR"] = str(settings)
+    environment, save, threads = dict(os.environ), torch.save, (torch.get_num_threads(), cv2.getNumThreads())
+    with np.printoptions():
+        tasks = importlib.import_module("ultralytics.nn.tasks")
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    torch.save = save
+    torch.set_num_threads(threads[0])
+    cv2.setNumThreads(threads[1])
+    return tasks
+
+
+class UltralyticsDetector(Detector):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        head = network.model[-1]
+        self.is_nms_free = getattr(head, "one2one_cv2", None) is not None  # YOLOv10 and YOLO26
+        if self.is_nms_free:
+            network.end2end = True
+            head.max_det = self.max_detections = NMS_FREE_CANDIDATES
+        self._criterion: Any = None
+        self.start_epoch(0, 1)
+
+    def start_epoch(self, epoch: int, epochs: int) -> None:
+        # A two-headed model's loss shifts its weight from one head to the other as training goes on.
+        self.network.args = importlib.import_module("ultralytics.cfg").get_cfg(overrides={"epochs": epochs})
+        self._epoch, self._criterion = epoch, None
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)[0]
+
+    def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
+        if self._criterion is None:  # made now, when the network is on its device
+            self._criterion = self.network.init_criterion()
+            for _ in range(self._epoch if self.is_nms_free else 0):
+                self._criterion.update()
+        batch = {
+            "batch_idx": torch.cat(
+                [torch.full_like(t.labels, image) for image, t in enumerate(targets)]
+            ).float(),
+            "cls": torch.cat([target.labels for target in targets]).float(),
+            "bboxes": to_centred(torch.cat([target.xyxy for target in targets]) / extent(images)),
+        }
+        terms, names = self._criterion(self.network(images), batch)
+        # Ultralytics multiplies by the batch size, which here is the trainer's job.
+        return {
+            name.removesuffix("_loss"): term / len(images) for name, term in zip(names, terms, strict=True)
+        }
+
+    def decode(self, raw: Tensor, *, conf: float, iou: float, max_det: int) -> list[Boxes]:
+        if self.is_nms_free:  # (B, K, 6): corners, score and class
+            return [
+                best_boxes(x[:, :4], x[:, 5].long(), x[:, 4], conf=conf, max_det=max_det) for x in raw.float()
+            ]
+        return [  # (B, 4 + C, A): centred boxes, then scores
+            multi_label_nms(to_corners(x[:, :4]), x[:, 4:], conf=conf, iou=iou, max_det=max_det)
+            for x in raw.float().transpose(1, 2)
+        ]
+
+    def deploy(self) -> None:
+        self.network.eval().fuse(verbose=False)
+
+
+def build(*, num_classes: int | None, source: str) -> Detector:
+    """From a name such as `yolo11s`, a model YAML, or a `.pt` checkpoint."""
+    if source.endswith(".pt"):
+        return _from_checkpoint(Path(source), num_classes)
+    config = (
+        source if source.endswith((".yaml", ".yml")) else re.sub(r"^(yolov[35].*)u$", r"\1", source) + ".yaml"
+    )
+    try:
+        description = _tasks().yaml_model_load(config)
+    except FileNotFoundError as error:
+        raise InputError(
+            f"Ultralytics has no model '{source}'; names look like yolov8s or yolo11n"
+        ) from error
+    # Ultralytics would only warn, and build the first scale.
+    if (scales := description.get("scales")) and description["scale"] not in scales:
+        raise InputError(
+            f"{source}: the name must carry one of the scales {', '.join(scales)}, as yolo11s does"
+        )
+    return UltralyticsDetector(_network(description, num_classes, source))
+
+
+def _network(description: dict[str, Any], num_classes: int | None, source: str) -> Any:
+    if description["head"][-1][2] not in ("Detect", "v10Detect"):
+        raise InputError(
+            f"{source}: ends in {description['head'][-1][2]}; only YOLO detection models are supported"
+        )
+    return _tasks().DetectionModel(dict(description), nc=num_classes, verbose=False)
+
+
+def _from_checkpoint(path: Path, num_classes: int | None) -> Detector:
+    try:
+        # safe_only is torch.load's weights_only, with Ultralytics' own layer classes allowed.
+        content, _ = _tasks().torch_safe_load(str(path), safe_only=True)
+        saved = (content.get("ema") or content["model"]).float()
+        classes = [saved.names[index] for index in range(len(saved.names))]
+    except (TypeError, KeyError, AttributeError, ModuleNotFoundError) as error:
+        raise InputError(
+            f"{path}: not an Ultralytics checkpoint that can be opened without running its code"
+        ) from error
+    network = _network(saved.yaml, num_classes or len(classes), str(path))
+    given, wanted = saved.state_dict(), network.state_dict()
+    if given.keys() != wanted.keys():
+        raise InputError(
+            f"{path}: its layers are not those of its own description; was it saved after fusing?"
+        )
+    network.load_state_dict({k: v for k, v in given.items() if v.shape == wanted[k].shape}, strict=False)
+    model = UltralyticsDetector(network)
+    size = (content.get("train_args") or {}).get("imgsz")
+    model.checkpoint = Checkpoint(classes, size if isinstance(size, int) else None)
+    return model

@@ -1,0 +1,1 @@
+"""RT-DETR and CGWT-DETR."""

@@ -1,0 +1,55 @@
+"""RT-DETR, with each of CGWT-DETR's blocks as a switch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uavbench.catalog import DetrArgs
+from uavbench.detector import Boxes, Detector, Target
+from uavbench.models.boxes import best_boxes, extent, to_corners
+from uavbench.models.layers import fold_layers
+from uavbench.models.rtdetr.backbones import hgnet_l, resnet18, resnet50
+from uavbench.models.rtdetr.decoder import Decoder
+from uavbench.models.rtdetr.denoising import Denoising
+from uavbench.models.rtdetr.encoder import Encoder
+from uavbench.models.rtdetr.loss import detection_loss
+
+
+class RTDETR(Detector):
+    def __init__(self, num_classes: int, args: DetrArgs) -> None:
+        super().__init__()
+        self.num_classes, self.max_detections = num_classes, args.queries
+        resnets = {"r18": resnet18, "r50": resnet50}
+        self.backbone = resnets[args.backbone](args.width // 4) if args.backbone in resnets else hgnet_l()
+        self.encoder = Encoder(self.backbone.out_channels, args)
+        self.decoder = Decoder(num_classes, args)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, Q, 4) corners in pixels, and (B, Q, C) class logits."""
+        _, layers = self.decoder(self.encoder(self.backbone(images)))
+        return to_corners(layers[-1].boxes) * extent(images), layers[-1].logits
+
+    def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
+        size = extent(images)
+        targets = [Target(target.xyxy / size, target.labels) for target in targets]
+        denoising = Denoising.of(targets, self.num_classes)
+        selection, layers = self.decoder(self.encoder(self.backbone(images)), denoising)
+        with torch.autocast(images.device.type, enabled=False):
+            return detection_loss(selection, layers, targets, denoising)
+
+    def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
+        """Each query gives one detection, of its best class. There is no NMS, so `iou` plays no part."""
+        boxes, logits = raw
+        scores, labels = logits.float().sigmoid().max(dim=-1)
+        return [
+            best_boxes(*image, conf=conf, max_det=max_det)
+            for image in zip(boxes, labels, scores, strict=True)
+        ]
+
+    def deploy(self) -> None:
+        fold_layers(self)
+
+
+def build(*, num_classes: int, **args: Any) -> RTDETR:
+    return RTDETR(num_classes, DetrArgs(**args))

@@ -1,0 +1,17 @@
+"""How figures from publications are marked as not ours."""
+
+from uavbench.suite import Quote, TableSpec
+
+
+def _sources(spec: TableSpec) -> list[str]:
+    return list(dict.fromkeys(quote.source for quote in spec.reported))
+
+
+def quoted_label(label: str, quote: Quote, spec: TableSpec) -> str:
+    return f"{label} (quoted, {_sources(spec).index(quote.source) + 1})"
+
+
+def source_notes(spec: TableSpec) -> list[str]:
+    return [
+        f"Quoted, {number}: {source}. Not measured here." for number, source in enumerate(_sources(spec), 1)
+    ]

@@ -1,0 +1,91 @@
+"""What can be found out before the first run, so that it is not found out after hours of training."""
+
+import traceback
+
+import numpy as np
+
+from uavbench.catalog import missing_extra
+from uavbench.data.cards import Card
+from uavbench.data.dataset import Dataset, not_prepared, open_dataset
+from uavbench.data.prepare import ensure_prepared
+from uavbench.detector import Detector
+from uavbench.errors import InputError, raise_faults
+from uavbench.grid import Grid, Run
+from uavbench.metrics.detections import Array
+from uavbench.models.factory import Factory
+from uavbench.progress import bar, say
+from uavbench.runner import steps
+
+
+def obstacles(pending: list[Run]) -> list[str]:
+    """What users must fetch or install before these runs can start."""
+    cards = {run.card.digest: run.card for run in pending}.values()
+    found = [not_prepared(card) for card in cards if not card.facts.scenes and not open_dataset(card)]
+    for variant in {run.variant.name: run.variant for run in pending}.values():
+        if message := missing_extra(variant.model):
+            found.append(message)
+        if variant.weights and not variant.weights.is_file():
+            found.append(f"{variant.weights}: no such weights file")
+    return list(dict.fromkeys(found))
+
+
+def check(grid: Grid, pending: list[Run]) -> None:
+    """Raise for bad input, and say where a limit on detections will cost recall."""
+    raise_faults(obstacles(pending))
+    for digest, card in {run.card.digest: run.card for run in pending}.items():
+        dataset, runs = _prepared(card), [run for run in pending if run.card.digest == digest]
+        for run in runs:
+            _check_inputs(grid, run, dataset)
+        limits: dict[tuple[int, str], list[str]] = {}
+        for name, run in {run.variant.name: run for run in runs}.items():
+            own, cap = _built(grid, run).max_detections, grid.suite.evaluation.max_det
+            limit = (own, f"{own} queries") if own and own <= cap else (cap, f"max_det {cap}")
+            limits.setdefault(limit, []).append(name)
+        split = grid.suite.evaluation.split
+        objects = np.array([(~sample.ignored).sum() for sample in dataset.samples(split)])
+        for (most, cause), names in limits.items():
+            if objects.max() > most:
+                say(
+                    f"{', '.join(names)} on {card.name} {split}: {_recall_limit(objects, most, cause)}",
+                    "yellow",
+                )
+
+
+def _recall_limit(objects: Array, most: int, cause: str) -> str:
+    ceiling = np.floor(1000 * objects.clip(max=most).sum() / objects.sum()) / 10
+    crowded = f"{(objects > most).sum()} of {len(objects)} images hold more objects (up to {objects.max()})"
+    return f"with {cause}, recall cannot pass {ceiling:.1f}%; {crowded}"
+
+
+def _prepared(card: Card) -> Dataset:
+    with bar(f"Preparing {card.name}") as advance:
+        return ensure_prepared(card, advance)
+
+
+def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
+    record = grid.state(run).record
+    is_trained = record is not None and record.state == "done"
+    if record and is_trained and not steps.has_weights(run, record):
+        raise InputError(
+            f"{run.title} has to be scored, but its weights are not at {steps.weights_file(run, record)}. "
+            f"Put them there, or delete {run.store.folder} to do the run again"
+        )
+    needed = steps.TRAINING_SPLITS if run.settings.recipe and not is_trained else ()
+    for split in (*needed, grid.suite.evaluation.split):
+        if split not in dataset.manifest.splits or not dataset.manifest.splits[split].boxes:
+            raise InputError(f"{run.card.name} has no {split} split with labelled objects")
+
+
+def _built(grid: Grid, run: Run) -> Detector:
+    place, record = ("variants", run.variant.name), grid.state(run).record
+    try:
+        with Factory(run.settings.model, grid.suite.folder) as factory:
+            if record and record.state == "done":
+                return steps.final_model(run, record, factory).model
+            return steps.initial_model(run, factory).model
+    except InputError as error:
+        raise InputError(grid.suite.file.fault(place, str(error))) from error
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"the model cannot be built: {error!r} at {last.filename}:{last.lineno}"
+        raise InputError(grid.suite.file.fault(place, message)) from error
