@@ -61,25 +61,25 @@ tables:
         The paper's GFLOPs leave out attention products, so they are set beside our convolution-and-linear figure.
       - &gpu The paper's FPS are from an RTX 4090.
     reported:
-      - {label: YOLOv8s [7], source: &table1 "WaveUAV-YOLO, Table 1; FPS from section 4.3",
+      - {variant: yolov8s, source: &table1 "WaveUAV-YOLO, Table 1; FPS from section 4.3",
          values: {params_fused_m: 11.20, gflops_conv_linear: 28.70, precision: 43.50, recall: 34.30, ap50: 32.00,
                   ap: 18.10}}
-      - {label: YOLOv10s [7], source: *table1,
+      - {variant: yolov10s, source: *table1,
          values: {params_fused_m: 8.00, gflops_conv_linear: 24.80, precision: 43.50, recall: 33.60, ap50: 31.60,
                   ap: 18.00}}
-      - {label: YOLOv11s [7], source: *table1,
+      - {variant: yolo11s, source: *table1,
          values: {params_fused_m: 9.40, gflops_conv_linear: 23.50, precision: 44.40, recall: 34.50, ap50: 32.30,
                   ap: 18.20}}
-      - {label: YOLOv12s [7], source: *table1,
+      - {variant: yolo12s, source: *table1,
          values: {params_fused_m: 9.23, gflops_conv_linear: 21.20, precision: 45.10, recall: 33.40, ap50: 31.80,
                   ap: 18.50}}
-      - {label: RT-DETR-R18 [10], source: *table1,
+      - {variant: rtdetr-r18, source: *table1,
          values: {params_fused_m: 19.90, gflops_conv_linear: 57.00, precision: 47.90, recall: 32.40, ap50: 32.70,
                   ap: 18.30}}
-      - {label: MBD-YOLO [10], source: *table1,
+      - {label: MBD-YOLO, source: *table1,
          values: {params_fused_m: 12.10, gflops_conv_linear: 24.30, precision: 51.80, recall: 31.30, ap50: 33.20,
                   ap: 21.90}}
-      - {label: ST-YOLO [9], source: *table1,
+      - {label: ST-YOLO, source: *table1,
          values: {params_fused_m: 8.96, gflops_conv_linear: 20.07, precision: 44.80, recall: 33.10, ap50: 33.20,
                   ap: 18.20}}
       - {variant: yolov13s, source: *table1,
@@ -118,11 +118,10 @@ tables:
     columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, fps]
     notes: [*protocol, *flops, *gpu]
     reported:
-      - {label: YOLO11 [40], source: &table3 "WaveUAV-YOLO, Table 3; FPS from section 4.4",
+      - {variant: yolo11s, label: YOLO11, source: &table3 "WaveUAV-YOLO, Table 3; FPS from section 4.4",
          values: {params_fused_m: 9.40, gflops_conv_linear: 21.5, ap50: 77.70, ap: 56.50}}
-      - {label: YOLO-PKFF [40], source: *table3, values: {ap50: 80.10}}
-      - {label: GLFE-YOLOX [41], source: *table3,
-         values: {params_fused_m: 42.45, gflops_conv_linear: 84.2, ap50: 78.90}}
+      - {label: YOLO-PKFF, source: *table3, values: {ap50: 80.10}}
+      - {label: GLFE-YOLOX, source: *table3, values: {params_fused_m: 42.45, gflops_conv_linear: 84.2, ap50: 78.90}}
       - {variant: yolov13s, source: *table3,
          values: {params_fused_m: 9.04, gflops_conv_linear: 20.8, ap50: 80.65, ap: 59.70, fps: 53.93}}
       - {variant: waveuav, source: *table3,

@@ -97,7 +97,7 @@ def test_users_text_stays_text_on_a_terminal():
     assert "[red]a :smile:  [2J" in console.file.getvalue()
 
 
-@pytest.mark.parametrize("suite", ["nwpu-quick"])
+@pytest.mark.parametrize("suite", ["nwpu-quick", "waveuav", "cgwt"])
 def test_committed_tables_are_those_of_the_committed_records(cli, tmp_path, suite):
     cli("report", suite, "--results", ROOT / "results", "--out", tmp_path / "out")
     rebuilt, committed = tmp_path / "out", ROOT / "results/tables" / suite

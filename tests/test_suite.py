@@ -95,7 +95,8 @@ recipes:
   b: {<<: *shared, epochs: 5}
 variants:
   off: {label: 1.10, model: yolov13n, args: {whfd: yes}, recipe: a}
-  on: {label: no, model: "net.py:build", args: {rate: 1e-4, n: 3, flag: false, text: "3", list: [1, x]}, recipe: b}
+  on: {label: no, model: "net.py:build", recipe: b,
+       args: {rate: 1e-4, n: 3, flag: false, text: "3", list: [1, x]}}
 tables: {2024: {variants: [off, on], datasets: synthetic}}
 """)
     off, on = load_suite("suite.yaml").variants.values()

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import platform
+import sys
 from importlib.metadata import version
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ from uavbench.records import Environment
 from uavbench.schema import Precision
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+ADAPTED_LIBRARIES = ("ultralytics", "transformers")
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -72,6 +75,7 @@ def environment(device: torch.device) -> Environment:
     on_cuda = device.type == "cuda"
     versions = {name: version(name) for name in ("uavbench", "torch", "torchvision", "numpy")}
     versions |= {"opencv": cv2.__version__, "python": platform.python_version()}
+    versions |= {name: sys.modules[name].__version__ for name in ADAPTED_LIBRARIES if name in sys.modules}
     return Environment(
         device=device.type,
         hardware=torch.cuda.get_device_name(device) if on_cuda else _processor(),

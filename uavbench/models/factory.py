@@ -115,16 +115,26 @@ class Factory:
         """New Python modules that are not libraries, and the factory's own package wherever it lies."""
         libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
         roots = [Path(root).resolve() for root in (*libraries, *uavbench.__path__)]
+
+        def is_library(name: str) -> bool:
+            path = _source_file(name)
+            return path is not None and any(path.resolve().is_relative_to(root) for root in roots)
+
         package = self.spec.family.replace(":", ".").partition(".")[0]
         is_file = self.spec.family.rpartition(":")[0].endswith(".py")
         found = {}
         for name in sys.modules.keys() - self._modules_before:
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            if isinstance(file, str) and file.endswith(".py") and Path(file).is_file():
-                is_own = not is_file and name.partition(".")[0] == package
-                if is_own or not any(Path(file).resolve().is_relative_to(root) for root in roots):
-                    found[name] = Path(file)
+            # By its top package too: torch, for one, imports code that it generates in a temporary folder.
+            top, path = name.partition(".")[0], _source_file(name)
+            if path and ((top == package and not is_file) or not (is_library(name) or is_library(top))):
+                found[name] = path
         return found
+
+
+def _source_file(module_name: str) -> Path | None:
+    # Through __dict__, since lazy modules import things when asked for an attribute.
+    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
+    return Path(file) if isinstance(file, str) and file.endswith(".py") and Path(file).is_file() else None
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -124,9 +124,7 @@ def obtain_weights(
 
     if run.settings.recipe:
         if start.share is not None and start.share < 1:
-            say(
-                f"  {record.initial_weights} gives {start.share:.1%} of the parameters; the rest start at random"
-            )
+            say(f"  {record.initial_weights} gives {start.share:.1%} of the parameters")
         _train(run, record, start.model, dataset, factory, device, workers)
     else:
         if not run.variant.weights:  # an adapter's checkpoint
