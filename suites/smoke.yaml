@@ -2,7 +2,7 @@
 recipes:
   brief: &brief
     image_size: 128
-    epochs: 8
+    epochs: 6
     batch_size: 8
     effective_batch_size: 8
     optimizer: {kind: adamw, lr: 0.003}
@@ -13,7 +13,7 @@ recipes:
     augment: {close_mosaic: 2, scale: 0.2}
   brief-detr:
     <<: *brief
-    epochs: 10
+    epochs: 8
     optimizer: {kind: adamw, lr: 0.001}
 variants:
   yolov13n: {label: YOLOv13n, model: yolov13n, recipe: brief}

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -77,6 +78,10 @@ def test_an_ultralytics_checkpoint_is_scored_fine_tuned_and_watched(project, cli
     write_suite(
         project, kept={"model": "ultralytics:best.pt"}, tuned={"model": "ultralytics:best.pt", "recipe": "r"}
     )
+    assert [item["trained"] for item in json.loads(cli("profile", "suite.yaml", "--json").out)] == [
+        True,
+        False,
+    ]
     shown = cli("run", "suite.yaml").out
     assert "kept: not trained here; weights from best.pt, at 96 px" in shown
     assert "tuned: trained from best.pt" in shown
@@ -164,3 +169,13 @@ def test_dfine_names_the_size_that_its_queries_need(project, cli):
         "fewer than its 300 queries"
         in cli("profile", "transformers:dfine-s", "--image-size", 96, status=2).err
     )
+
+
+def test_a_stock_name_ignores_the_current_folder_and_a_users_file_is_named_by_its_path(project, cli):
+    stock = Path(importlib.util.find_spec("ultralytics").origin).parent / "cfg/models/11/yolo11.yaml"
+    for name in ("yolo11.yaml", "yolo11n.yaml"):
+        (project / name).write_text(stock.read_text().replace("n: [0.50, 0.25,", "n: [0.50, 0.125,"))
+    names = ["ultralytics:yolo11n", "ultralytics:./yolo11n.yaml"]
+    found = json.loads(cli("profile", *names, "--counts-only", "--image-size", 64, "--json").out)
+    assert found[0]["params"] == 2_591_790 > 2 * found[1]["params"]
+    assert "describes no model" in cli("profile", "ultralytics:./tiny.yaml", status=2).err

@@ -1,12 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from conftest import ROOT, edit
 
-from uavbench.catalog import MODELS, resolve_model
+from uavbench.catalog import FAMILIES, MODELS, resolve_model
 from uavbench.contract import ContractError, check_detector
 from uavbench.detector import Target
 from uavbench.engine.predict import Predictor
@@ -109,12 +110,15 @@ def test_a_models_output_is_tied_to_its_revision(name):
     assert fingerprint(name) == pytest.approx(json.loads(REVISIONS.read_text())[name], rel=2e-3)
 
 
-def test_the_documented_suite_runs(project, cli):
+def test_the_documented_suite_runs_and_swapped_models_follow_their_family(project, cli, monkeypatch):
     shutil.copytree(ROOT / "docs/examples", project, dirs_exist_ok=True)
     edit("suite.yaml", "[synthetic]", "[tiny.yaml]")
     shown = cli("run", "suite.yaml", "--set", "epochs=1", "--set", "image_size=64")
     assert "missing" not in shown.out
     assert shown.row("With my block")[3] == "2.47 (+0.01)"
+    monkeypatch.setitem(FAMILIES, "yolov13", replace(FAMILIES["yolov13"], revision=99))
+    revised = cli("report", "suite.yaml", "--set", "epochs=1", "--set", "image_size=64")
+    assert [revised.row(label)[1] == "stale" for label in ("With my block", "My network")] == [True, False]
 
 
 def test_a_factory_in_a_package_is_found_beside_the_suite(project):

@@ -5,12 +5,13 @@ import zipfile
 
 import pytest
 
-IMAGES = ["008", "100", "510", "560"]  # 14 airplanes, 2 baseball diamonds and a bridge
+IMAGES = ["018", "135", "177", "236"]  # five classes, with objects large enough for a 128-pixel input
+# One step an epoch. Batch-norm statistics need about 250 steps to forget their starting values.
 MODELS = {
-    "waveuav-yolo": {"epochs": 150, "optimizer": {"kind": "adamw", "lr": 1e-3}},
-    "ultralytics:yolo11n": {"epochs": 200, "optimizer": {"kind": "adamw", "lr": 2e-3}},
-    "cgwt-detr": {"epochs": 200, "optimizer": {"lr": 3e-4}},
-    "transformers:dfine-s": {"epochs": 200, "optimizer": {"lr": 5e-4}},
+    "waveuav-yolo": {"epochs": 300, "optimizer": {"kind": "adamw", "lr": 1e-3}},
+    "ultralytics:yolo11n": {"epochs": 300, "optimizer": {"kind": "adamw", "lr": 2e-3}},
+    "cgwt-detr": {"epochs": 250, "optimizer": {"lr": 3e-4}},
+    "transformers:dfine-s": {"epochs": 250, "optimizer": {"lr": 5e-4}},
 }
 NO_AUGMENTATION = dict.fromkeys(
     ["mosaic", "scale", "translate", "hue", "saturation", "brightness", "flip_horizontal"], 0
@@ -35,13 +36,13 @@ def test_overfits_a_few_real_images(shared, project, cli, model):
     }
     (project / "few.yaml").write_text(json.dumps(card))
     recipe = {
-        "image_size": 160,
+        "image_size": 128,
         "resize": "stretch",
         "batch_size": 4,
         "effective_batch_size": 4,
         "warmup_batches": 10,
     }
-    recipe |= {"final_lr_fraction": 0.1, "validate_every": 25, "augment": NO_AUGMENTATION, **MODELS[model]}
+    recipe |= {"final_lr_fraction": 0.01, "validate_every": 50, "augment": NO_AUGMENTATION, **MODELS[model]}
     suite = {
         "evaluation": {"split": "train"},
         "recipes": {"r": recipe},

@@ -207,3 +207,14 @@ def test_sources_that_are_not_the_dataset(nwpu, prepare, project, cli):
     assert "no such file or folder" in prepare("absent.zip", status=2).err
     assert "holds no 'positive image set' folder" in prepare(nwpu / "ground truth", status=2).err
     assert "uavbench data prepare hit-uav --from" in cli("data", "prepare", "hit-uav", status=2).err
+
+
+def test_cards_that_read_the_same_keep_their_own_data_and_runs(voc, prepare, project, cli):
+    prepare(voc)
+    write(project / "night/card.yaml", (project / "card.yaml").read_text())
+    assert open_dataset(load_card("night/card.yaml")) is None
+    edit(voc / "Annotations/train-1.xml", ">10<", ">11<")
+    cli("data", "prepare", "night/card.yaml", "--from", voc)
+    assert first_sample().xyxy.tolist() == BOXES
+    edit("suite.yaml", "[tiny.yaml]", "[card.yaml, night/card.yaml]")
+    assert "would share their runs; rename one" in cli("run", "suite.yaml", status=2).err

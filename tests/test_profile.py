@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from conftest import edit
 from torch import nn
 
 from uavbench.detector import Detector
@@ -127,3 +128,10 @@ def test_profiling_a_suite_fills_its_cost_columns_until_trained_weights_are_time
 )
 def test_bad_input(project, cli, arguments, message):
     assert message in cli("profile", *arguments, status=2).err
+
+
+def test_each_dataset_of_a_suite_is_profiled(project, cli):
+    (project / "twin.yaml").write_text((project / "tiny.yaml").read_text())
+    edit("suite.yaml", "[tiny.yaml]", "[tiny.yaml, twin.yaml]")
+    found = json.loads(cli("profile", "suite.yaml", "--counts-only", "--json").out)
+    assert [item["dataset"] for item in found] == ["tiny", "tiny", "twin", "twin"]

@@ -1,7 +1,10 @@
 import io
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 from conftest import ROOT, edit
@@ -95,6 +98,14 @@ def test_users_text_stays_text_on_a_terminal():
     console = Console(file=io.StringIO(), force_terminal=True, color_system=None, width=80)
     show(Table("T", ["[/x]"], [Row(["[red]a :smile: \x1b[2J"])]), console)
     assert "[red]a :smile:  [2J" in console.file.getvalue()
+
+
+def test_tables_print_whatever_the_locale(project):
+    edit("suite.yaml", "Wide one", "Zo\N{LATIN SMALL LETTER E WITH DIAERESIS}")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "uavbench", "report", "suite.yaml"]
+    printed = subprocess.run(command, env=ascii_only, capture_output=True, check=True).stdout
+    assert "Zo\N{LATIN SMALL LETTER E WITH DIAERESIS}" in printed.decode()
 
 
 @pytest.mark.parametrize("suite", ["nwpu-quick", "waveuav", "cgwt"])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import pywt
 import torch
+from conftest import edit
 from test_yolo import torch_gflops
 from transformers import RTDetrConfig, RTDetrForObjectDetection
 from transformers.loss.loss_rt_detr import RTDetrForObjectDetectionLoss
@@ -211,4 +212,7 @@ def test_a_detr_gets_its_own_optimiser_unless_the_recipe_names_one(project, cli)
 
     assert optimisers() == [("adamw", 1e-4), ("sgd", 0.01)]
     assert optimisers("optimizer.kind=sgd") == [("sgd", 0.01)] * 2
-    assert "at 640 px for 5 epochs, batch 16, adamw" in cli("report", "suite.yaml").out
+    edit("suite.yaml", '"epochs": 5', '"epochs": 5, "optimizer": {"kind": "adamw"}')
+    assert optimisers() == [("adamw", 1e-4), ("adamw", 1e-3)]
+    assert optimisers("optimizer.kind=sgd") == [("sgd", 0.01)] * 2
+    assert "at 640 px for 5 epochs, batch 16, adamw at 0.0001" in cli("report", "suite.yaml").out

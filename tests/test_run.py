@@ -110,9 +110,7 @@ def test_a_changed_image_is_not_trained_on(project, cli):
     cli("data", "prepare", "tiny.yaml")
     first, second, *_ = open_dataset(load_card("tiny.yaml")).samples("train")
     shutil.copy(first.path, second.path)
-    assert (
-        "missing or changed; run `uavbench data prepare tiny.yaml`" in cli("run", "suite.yaml", status=2).err
-    )
+    assert "missing or changed; run `uavbench data prepare " in cli("run", "suite.yaml", status=2).err
     cli("data", "prepare", "tiny.yaml")
     cli("run", "suite.yaml")
 
@@ -163,6 +161,7 @@ def test_divergence_is_a_finding_and_is_not_trained_again(project, cli):
     [
         ("args: {width: 16}", "args: {widht: 16}", "unexpected keyword argument 'widht'"),
         ("args: {width: 16}", "args: {width: -1}", "the model cannot be built"),
+        ('"./net.py:build", args: {width: 16}', '"transformers:dfine-s"', "fewer than its 300 queries"),
         ('one, model: "./net.py:build', 'one, model: "./net.py:make', "has no function 'make'"),
         ('one, model: "./net.py', 'one, model: "./absent.py', "absent.py: no such file"),
         ("args: {width: 16}", "args: {width: 16}, weights: absent.safetensors", "no such weights file"),
@@ -172,6 +171,7 @@ def test_divergence_is_a_finding_and_is_not_trained_again(project, cli):
 )
 def test_a_later_runs_bad_input_stops_the_suite_before_the_first_trains(project, cli, old, new, message):
     edit("suite.yaml", old, new)
+    edit("suite.yaml", "args.width, ", "")
     assert message in cli("run", "suite.yaml", status=2).err
     assert not records(project)
 
@@ -209,3 +209,31 @@ def test_own_weights_score_as_they_did_and_can_be_fine_tuned(project, cli, home)
     assert "kept: not trained here; weights from mine.safetensors, at 96 px" in again.out
     (project / "mine.safetensors").unlink()
     assert cli("report", "again.yaml").out == again.out
+
+
+def test_undoing_an_edit_brings_the_finished_runs_back(project, cli):
+    table = cli("run", "suite.yaml").out
+    edit("net.py", '"box": 2 *', '"box": 3 *')
+    assert cli("run", "suite.yaml").out != table
+    edit("net.py", '"box": 3 *', '"box": 2 *')
+    again = cli("run", "suite.yaml")
+    assert again.out == table
+    assert "epoch" not in again.err
+
+
+def test_a_relinked_or_missing_source_is_stale(project, cli):
+    (project / "net.py").rename("first.py")
+    (project / "net.py").symlink_to("first.py")
+    cli("run", "suite.yaml", "--set", "epochs=1")
+    (project / "second.py").write_text((project / "first.py").read_text() + "# another")
+    (project / "net.py").unlink()
+    assert "net.py is no longer there" in cli("report", "suite.yaml", "--set", "epochs=1").out
+    (project / "net.py").symlink_to("second.py")
+    assert "net.py has changed" in cli("report", "suite.yaml", "--set", "epochs=1").out
+
+
+def test_nan_output_is_a_failure_and_not_a_score_of_0(project, cli):
+    edit("net.py", "[..., 4:] - 4", "[..., 4:] - (4 if images.dtype == torch.float32 else torch.nan)")
+    shown = cli("run", "suite.yaml", "--set", "epochs=1", "--set", "evaluation.precision=bf16", status=1)
+    assert shown.row("narrow")[2] == "failed"
+    assert "output is NaN in bf16" in shown.out

@@ -60,6 +60,7 @@ def test_bundled_suites_list_each_run_once(project, name):
             "no effect without 'whfd: true'",
         ),
         ("  narrow:", "\tnarrow:", "suite.yaml:5: not valid YAML"),
+        ("  narrow: ", "  narrow:\N{NO-BREAK SPACE}", "suite.yaml:5: has a no-break space"),
         (TINY_SUITE, "", "the file is empty"),
         (TINY_SUITE, "[a, b]", "should be a mapping"),
         (TINY_SUITE, "a: " + "[" * 5000 + "]" * 5000, "nested deeper than the limit"),

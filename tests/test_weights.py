@@ -68,3 +68,13 @@ def test_nan_weights_are_refused(tmp_path):
     save_file({"a": torch.tensor([torch.nan])}, tmp_path / "nan.safetensors")
     with pytest.raises(InputError, match="has NaN or infinite values in a"):
         Weights.read(tmp_path / "nan.safetensors")
+
+
+def test_another_factorys_weights_are_refused_but_a_moved_files_are_not(project):
+    spec = resolve_model("net.py:build", {})
+    model = build_model(spec, 2)
+    save_weights(model, TrainedAs(model=spec, classes=["a", "b"], image_size=96), project / "w.safetensors")
+    weights = Weights.read(project / "w.safetensors")
+    weights.load_exactly(model, resolve_model("../elsewhere/net.py:build", {}))
+    with pytest.raises(InputError, match="was trained as"):
+        weights.load_exactly(model, resolve_model("net.py:build_with_tanh", {}))

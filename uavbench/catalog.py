@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -162,17 +162,35 @@ def resolve_model(name: str, args: Mapping[str, Any]) -> ModelSpec:
 
 
 def all_args(model: ModelSpec) -> dict[str, Any]:
-    """The model's arguments with their defaults filled in."""
+    """The model's arguments with their defaults filled in. The options of a block that is off are None."""
     if model.family not in FAMILIES:
         return model.args
-    return FAMILIES[model.family].args.model_validate(model.args).model_dump()
+    args = FAMILIES[model.family].args.model_validate(model.args)
+    idle = [
+        option
+        for switch, options in args.OPTIONS_OF.items()
+        if not getattr(args, switch)
+        for option in options
+    ]
+    return args.model_dump() | dict.fromkeys(idle)
 
 
 def architecture(model: ModelSpec) -> dict[str, Any]:
     """What must be equal for one model's weights to mean the same in another."""
     loss_only = FAMILIES[model.family].args.LOSS_ONLY if model.family in FAMILIES else frozenset()
     args = {name: value for name, value in model.args.items() if name not in loss_only}
-    return {"family": model.family, "revision": model.revision, **args}
+    # A user's file may have moved since.
+    return {"family": model.family.rpartition("/")[2], "revision": model.revision, **args}
+
+
+def revision_marks(modules: Iterable[str] | None = None) -> dict[str, str]:
+    """The families' revisions as entries among a run's sources: all, or those whose code `modules` are."""
+    packages = None if modules is None else {module.rpartition(".")[0] for module in modules}
+    return {
+        f"uavbench's {name}": f"revision {family.revision}"
+        for name, family in FAMILIES.items()
+        if packages is None or family.factory.rpartition(".")[0] in packages
+    }
 
 
 def adapter_args(model: ModelSpec) -> AdapterArgs | None:

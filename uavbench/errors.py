@@ -1,7 +1,9 @@
 """The error that users can mend themselves."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 MAX_LISTED_FAULTS = 50
 
@@ -27,3 +29,17 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {kind} '{name}'; " + (
         f"choose from {', '.join(choices)}" if choices else "there are none"
     )
+
+
+@contextmanager
+def explaining(what: str) -> Iterator[None]:
+    """Report a crash in code that users wrote or configured as bad input, with the line that raised."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"{what}: {type(error).__name__}: {error} ({last.filename}:{last.lineno})"
+        ) from error

@@ -88,5 +88,5 @@ def locate(kind: Literal["suite", "dataset"], name: str, relative_to: Path = Pat
 
 
 def relative_name(path: Path, folder: Path) -> str:
-    """`path` as seen from `folder`, so that records hold no machine's own paths."""
-    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    """`path` as seen from `folder`, so that records hold no machine's own paths. Links stay links."""
+    return Path(os.path.relpath(path, folder)).as_posix()

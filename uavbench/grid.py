@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from uavbench.catalog import adapter_args, revision_marks
 from uavbench.columns import measured_column
 from uavbench.data.cards import Card, load_card
 from uavbench.data.dataset import open_dataset
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import file_digest, relative_name
-from uavbench.records import EvaluationRecord, ProfileRecord, RunRecord
+from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunRecord
 from uavbench.schema import RunSettings, Split
 from uavbench.store import RunStore, dataset_records
 from uavbench.suite import Entry, Suite
@@ -48,7 +49,7 @@ class Grid:
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results = suite, results
         self._file_digest = functools.cache(lambda path: file_digest(path) if path.is_file() else None)
-        self._data_digests: dict[tuple[str, str, Split], str] = {}
+        self._data_digests: dict[tuple[Path, Split], str] = {}
         self.cards: dict[str, Card] = {}
         for table_name, table in suite.tables.items():
             for name in table.datasets:
@@ -60,6 +61,13 @@ class Grid:
                     ) from error
 
             self._check_classes(table_name)
+        by_key: dict[tuple[str, str], Card] = {}
+        for card in self.cards.values():
+            twin = by_key.setdefault((card.name, card.digest), card)
+            if twin.folder != card.folder:
+                raise InputError(
+                    f"{twin.path} and {card.path} would share their runs; rename one of the files"
+                )
 
     def _check_classes(self, name: str) -> None:
         """The class names in a table's columns and quoted counts, which only the cards can confirm."""
@@ -113,11 +121,11 @@ class Grid:
         stale = self._why_stale(run, record) if record else None
         record = None if stale else record
         finished = record.weights if record and record.state == "done" else None
-        trained = finished if run.settings.recipe else run.settings.weights or finished
+        trained = {finished} if run.settings.recipe else {finished, run.settings.weights or OWN_CHECKPOINT}
         profiles = [
             profile
             for profile in run.store.profiles()
-            if profile.weights in (None, trained) and not self._changed_source(profile.sources)
+            if profile.weights in {None, *trained} and not self._changed_source(run, profile.sources)
         ]
         if record is None:
             return RunState("stale" if stale else "missing", stale, None, None, profiles)
@@ -127,10 +135,25 @@ class Grid:
 
         evaluation = run.store.evaluation(self.suite.evaluation)
         if not evaluation or evaluation.weights != record.weights:
-            return RunState("unscored", None, record, None, profiles)
+            crash = (
+                run.store.error_log.read_bytes().decode().splitlines()
+                if run.store.error_log.is_file()
+                else []
+            )
+            return RunState(
+                "failed" if crash else "unscored", crash[-1] if crash else None, record, None, profiles
+            )
         if stale := self._changed_data(run.card, {evaluation.settings.split: evaluation.data}):
             return RunState("stale", stale, record, None, profiles)
         return RunState("done", None, record, evaluation, profiles)
+
+    def valid_again(self, run: Run) -> RunRecord | None:
+        """A superseded attempt that can stand in for a stale one, as after undoing an edit."""
+        current = run.store.record()
+        if current and not self._why_stale(run, current):
+            return None
+        valid = [record for record in run.store.superseded() if not self._why_stale(run, record)]
+        return max(valid, key=lambda record: record.state == "done", default=None)
 
     def forget_digests(self) -> None:
         """Look at the disk anew: users edit files while a suite runs."""
@@ -140,18 +163,22 @@ class Grid:
     def _why_stale(self, run: Run, record: RunRecord) -> str | None:
         if record.settings != run.settings:
             return "a default setting has changed since it ran"
-        return self._changed_source(record.sources) or self._changed_data(run.card, record.data)
+        return self._changed_source(run, record.sources) or self._changed_data(run.card, record.data)
 
-    def _changed_source(self, sources: dict[str, str]) -> str | None:
-        """Where none of the files is on this machine, nothing speaks against the record."""
-        current = {name: self._file_digest(self.suite.folder / name) for name in sources}
-        changed = [name for name in sources if current[name] != sources[name]]
-        return f"{changed[0]} has changed" if changed and any(current.values()) else None
+    def _changed_source(self, run: Run, sources: dict[str, str]) -> str | None:
+        marks = revision_marks()
+        current = {name: marks.get(name) or self._file_digest(self.suite.folder / name) for name in sources}
+        if adapter_args(run.settings.model) and not any(current.values()):
+            return None  # as with data, a checkpoint need not be on the machine that draws the tables
+        for name, digest in current.items():
+            if digest != sources[name]:
+                return f"{name} has changed" if digest else f"{name} is no longer there"
+        return None
 
     def _changed_data(self, card: Card, digests: dict[Split, str]) -> str | None:
         """Where the data is not on this machine, nothing speaks against the record."""
         for split, digest in digests.items():
-            key = (card.name, card.digest, split)
+            key = (card.folder, split)
             if key not in self._data_digests:
                 if not (dataset := open_dataset(card)):
                     return None

@@ -13,6 +13,7 @@ from uavbench.files import write_text
 from uavbench.schema import Evaluation, Inference, Protocol, Resize, RunSettings, Split
 
 FORMAT = 1
+OWN_CHECKPOINT = "checkpoint"  # in place of a digest, for the weights that an adapter's model comes with
 
 
 class StoredPart(BaseModel):

@@ -23,8 +23,8 @@ def home() -> Path:
     return Path(os.environ.get("UAVBENCH_HOME") or platformdirs.user_cache_dir("uavbench")).expanduser()
 
 
-def dataset_folder(name: str, card_digest: str) -> Path:
-    return home() / "datasets" / f"{name}-{card_digest}"
+def dataset_folder(name: str, identity: str) -> Path:
+    return home() / "datasets" / f"{name}-{identity}"
 
 
 def library_folder(name: str) -> Path:
@@ -73,11 +73,22 @@ class RunStore:
 
     def set_aside(self, record: RunRecord) -> None:
         """Keep a stale attempt's files, out of the way of the next."""
-        target = self.folder / "superseded" / record.attempt
-        target.mkdir(parents=True, exist_ok=True)
-        files = [path for path in self.folder.iterdir() if path.is_file() and path.name != ".lock"]
-        for path in sorted(files, key=lambda path: path.name == "record.json"):
-            path.replace(target / path.name)
+        _move_files(self.folder, self.folder / "superseded" / record.attempt)
+
+    def superseded(self) -> list[RunRecord]:
+        """Newest first."""
+        return [
+            RunRecord.read(path)
+            for path in sorted(self.folder.glob("superseded/*/record.json"), reverse=True)
+        ]
+
+    def restore(self, record: RunRecord) -> None:
+        """Undo `set_aside`."""
+        if current := self.record():
+            self.set_aside(current)
+        source = self.folder / "superseded" / record.attempt
+        _move_files(source, self.folder)
+        source.rmdir()
 
     def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
         path = self._evaluation_path(settings)
@@ -112,6 +123,14 @@ class RunStore:
 
     def _evaluation_path(self, settings: Evaluation) -> Path:
         return self.folder / f"evaluation-{_evaluation_name(settings)}.json"
+
+
+def _move_files(source: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    files = [path for path in source.iterdir() if path.is_file() and path.name != ".lock"]
+    # The record goes last, so that a move that is cut short is taken up again.
+    for path in sorted(files, key=lambda path: path.name == "record.json"):
+        path.replace(target / path.name)
 
 
 def _evaluation_name(settings: Evaluation) -> str:

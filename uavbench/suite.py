@@ -104,7 +104,7 @@ class Suite:
 
     @property
     def folder(self) -> Path:
-        return self.file.path.parent
+        return self.file.path.parent.resolve()
 
 
 def load_suite(
@@ -137,7 +137,7 @@ def load_suite(
         evaluation = Evaluation.model_validate(
             _merged(written.evaluation.changed(), changes.pop("evaluation", {}))
         )
-    variants = {key: _entry(key, written, models[key], changes, file.path.parent) for key in written.variants}
+    variants = {key: _entry(key, written, models[key], changes, file) for key in written.variants}
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
 
@@ -153,17 +153,17 @@ def load_suite(
     )
 
 
-def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], folder: Path) -> Entry:
+def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], file: YamlFile) -> Entry:
     variant = written.variants[name]
     recipe = None
     if _is_trained(variant, model):
-        given = _merged(
-            written.recipes.get(variant.recipe or "", Recipe()).model_dump(exclude_unset=True), changes
-        )
+        # From the text, since only that tells what the user set from what a default filled in.
+        assert isinstance(file.content, dict)
+        given = _merged(file.content["recipes"][variant.recipe] if variant.recipe else {}, changes)
         kind = flatten(given).get("optimizer.kind")
         with blaming("--set"):
             recipe = Recipe.model_validate(_merged(recipe_defaults(model, kind), given))
-    weights = folder / Path(variant.weights).expanduser() if variant.weights else None
+    weights = file.path.parent.resolve() / Path(variant.weights).expanduser() if variant.weights else None
     return Entry(name, variant.label or name, model, recipe, weights, variant.image_size)
 
 

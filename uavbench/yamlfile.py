@@ -58,8 +58,13 @@ class YamlFile:
         self.path = path
         self._lines: dict[Place, int] = {}
         self._values_left = MAX_VALUES
+        text = read_small_file(path, MAX_BYTES)
+        # Pasted from a web page, these look like spaces but are part of the key to YAML.
+        if pasted := re.search(rb"(^[ -]*|^ *[\w.-]+:)\xc2\xa0", text, re.MULTILINE):
+            line = text.count(b"\n", 0, pasted.start()) + 1
+            raise InputError(f"{path}:{line}: has a no-break space where YAML needs an ordinary one")
         try:
-            root = yaml.compose(read_small_file(path, MAX_BYTES), Loader=yaml.SafeLoader)
+            root = yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             hint = "; indent with spaces, not tabs" if r"'\t'" in str(error.problem) else ""

@@ -1,5 +1,6 @@
 """The `uavbench` command. Commands import what they need when called, so that only some pay for torch."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -33,6 +34,8 @@ def _top_level(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # tables hold ticks and users' text, whatever the locale
     try:
         app(arguments, prog_name="uavbench")
     except InputError as error:

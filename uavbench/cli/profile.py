@@ -51,12 +51,16 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Parameters, GFLOPs and end-to-end batch-1 latency."""
-    from uavbench.catalog import resolve_model
+    from uavbench.catalog import FAMILIES, resolve_model
     from uavbench.files import bundled
     from uavbench.schema import Inference, Recipe
     from uavbench.yamlfile import blaming, parse_assignments
 
-    is_suite = [name in bundled("suite") or name.lower().endswith((".yaml", ".yml")) for name in names]
+    is_suite = [
+        name in bundled("suite")
+        or (name.lower().endswith((".yaml", ".yml")) and name.split(":")[0] not in FAMILIES)
+        for name in names
+    ]
     if any(is_suite) and len(names) > 1:
         raise InputError("profile takes either models or one suite")
     if counts_only:

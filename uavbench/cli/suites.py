@@ -103,6 +103,6 @@ def _show_plan(runner: "Runner") -> None:
             )
         )
         pending += [item] * bool(left)
-    notes = [f"{len(pending)} of {len(rows)} runs have work left.", *obstacles(runner.pending())]
+    notes = [f"{len(pending)} of {len(rows)} runs have work left.", *obstacles(runner.grid, runner.pending())]
     headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
     show(Table(f"Plan for {runner.grid.suite.name}", headers, rows, len(headers), notes))

@@ -1,14 +1,16 @@
 """Dataset cards: a dataset's classes, format, splits and credit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from uavbench.errors import InputError
-from uavbench.files import locate, read_lines, value_digest
+from uavbench.files import bundled, locate, read_lines, value_digest
 from uavbench.schema import Seed, Settings, Split
+from uavbench.store import dataset_folder
 from uavbench.yamlfile import YamlFile
 
 
@@ -62,6 +64,18 @@ class Card:
     facts: CardFile
     splits: dict[Split, list[str]]  # from the card's own split lists
     digest: str  # of what decides the data; prose stays out
+
+    @cached_property
+    def is_users_data(self) -> bool:
+        return self.path not in bundled("dataset").values() and not self.facts.scenes
+
+    @property
+    def folder(self) -> Path:
+        """Of the prepared copy. Two users' cards can read the same and yet stand for other images."""
+        identity = (
+            value_digest([self.digest, str(self.path.resolve())]) if self.is_users_data else self.digest
+        )
+        return dataset_folder(self.name, identity)
 
     @property
     def title(self) -> str:

@@ -13,7 +13,6 @@ from uavbench.errors import InputError
 from uavbench.files import file_digest
 from uavbench.records import Stored, StoredPart
 from uavbench.schema import Split
-from uavbench.store import dataset_folder
 
 MANIFEST = "dataset.json"
 # Labels that are no class of the dataset.
@@ -112,7 +111,7 @@ class Dataset:
 
 def open_dataset(card: Card) -> Dataset | None:
     """The prepared copy of a card's dataset, if there is one."""
-    folder = dataset_folder(card.name, card.digest)
+    folder = card.folder
     if not (folder / MANIFEST).is_file():
         return None
     return Dataset(card, folder, Manifest.read(folder / MANIFEST))

@@ -35,7 +35,6 @@ from uavbench.data.voc import VocReader
 from uavbench.errors import InputError, raise_faults
 from uavbench.files import atomic_write, file_digest, value_digest, write_text
 from uavbench.schema import Split
-from uavbench.store import dataset_folder
 
 OnImage = Callable[[int, int], None]  # images done, and in all
 
@@ -71,7 +70,7 @@ def prepare(card: Card, source: Path | None, on_image: OnImage = lambda done, to
         raise InputError(f"{card.name} is generated, so --from has no effect")
     if not card.facts.scenes and not source:
         raise InputError(not_prepared(card))
-    folder = dataset_folder(card.name, card.digest)
+    folder = card.folder
     folder.mkdir(parents=True, exist_ok=True)
     with (
         FileLock(folder / ".lock"),

@@ -25,9 +25,9 @@ MODULE_DEPTH = 2
 _FREE_OPERATORS = """
     abs add all amax amin any argmax avg_pool2d cartesian_prod clamp_min clone cos cumsum div elu exp
     expand_as fill flip gelu hardsigmoid hardswish hardtanh leaky_relu linspace log log_softmax logit lt
-    max_pool2d maximum mean meshgrid min minimum mish mul ne neg ones_like pad pixel_shuffle pixel_unshuffle
-    pow prelu reciprocal relu6 repeat repeat_interleave rsqrt rsub sigmoid silu sin softmax softplus sqrt
-    sub sum tanh tile topk unflatten where
+    max_pool2d maximum mean meshgrid min minimum mish mul ne neg ones_like outer pad pixel_shuffle
+    pixel_unshuffle pow prelu reciprocal relu6 repeat repeat_interleave rsqrt rsub sigmoid silu sin softmax
+    softplus sqrt sub sum tanh tile topk unflatten where
 """
 
 

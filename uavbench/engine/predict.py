@@ -1,7 +1,7 @@
 """From decoded images to boxes in their own pixels. Scoring and timing share these three stages."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -79,12 +79,26 @@ class Predictor:
         found: list[ImageBoxes] = []
         with ThreadPoolExecutor() as pool:
             for start in range(0, len(samples), size):
-                found += self(list(pool.map(Sample.read, samples[start : start + size])))
+                batch, placements = self.preprocess(
+                    list(pool.map(Sample.read, samples[start : start + size]))
+                )
+                raw = self.network(batch)
+                # Decoding would drop a NaN score as too low, and the run would seem to have found nothing.
+                if _has_nan(raw):
+                    raise FloatingPointError(f"the network's output is NaN in {self.settings.precision}")
+                found += self.postprocess(raw, placements)
                 on_images(len(found))
         xyxy, labels, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
         if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
             raise FloatingPointError(f"the model gave NaN or infinite boxes in {self.settings.precision}")
         return Detections(image_indices([len(boxes) for boxes, _, _ in found]), xyxy, labels, scores)
+
+
+def _has_nan(raw: Any) -> bool:
+    if isinstance(raw, Tensor):
+        return bool(raw.isnan().any())
+    parts = raw.values() if isinstance(raw, Mapping) else raw if isinstance(raw, list | tuple) else ()
+    return any(map(_has_nan, parts))
 
 
 def score(detections: Detections, samples: Sequence[Sample], classes: Sequence[str]) -> Scores:

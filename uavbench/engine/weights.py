@@ -62,9 +62,6 @@ class Weights:
         """For scoring or timing: every tensor must fit, and mean what it meant in training."""
         if self.trained_as:
             theirs, ours = architecture(self.trained_as.model), architecture(spec)
-            # A user's factory may be named by another path; its tensors still have to fit.
-            if spec.revision == self.trained_as.model.revision == 0:
-                theirs["family"] = ours["family"]
             if theirs != ours:
                 raise InputError(f"{self.path}: was trained as {_describe(theirs)}, not as {_describe(ours)}")
             if classes is not None:

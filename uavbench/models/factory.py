@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Self
 
 import uavbench
-from uavbench.catalog import FAMILIES, adapter_args, missing_extra
+from uavbench.catalog import FAMILIES, adapter_args, missing_extra, revision_marks
 from uavbench.detector import Detector
-from uavbench.errors import InputError
+from uavbench.errors import InputError, explaining
 from uavbench.files import file_digest, relative_name, value_digest
 from uavbench.schema import ModelSpec
 
@@ -27,7 +27,7 @@ class Factory:
     """
 
     def __init__(self, spec: ModelSpec, folder: Path = Path()) -> None:
-        self.spec, self.folder = spec, folder
+        self.spec, self.folder = spec, folder.resolve()
         self._is_built_in = spec.family in FAMILIES
         self._sources: dict[str, str] = {}
 
@@ -48,17 +48,23 @@ class Factory:
         if self._is_built_in:
             function = pkgutil.resolve_name(FAMILIES[self.spec.family].factory)
         else:
-            function = self._user_function()
+            with explaining(f"{self.spec.family}: cannot be imported"):
+                function = self._user_function()
         try:
             inspect.signature(function).bind(num_classes=num_classes, **args)
         except TypeError as error:
             raise InputError(
                 f"{self.spec.family}: cannot be called with num_classes and these args: {error}"
             ) from error
-        model = function(num_classes=num_classes, **args)
+        with explaining("the model cannot be built"):
+            model = function(num_classes=num_classes, **args)
         if not isinstance(model, Detector):
             raise InputError(
                 f"{self.spec.family}: returned {type(model).__name__}, not a uavbench.detector.Detector"
+            )
+        if not self._is_built_in:  # it may be a built-in network with a block swapped
+            self._sources |= revision_marks(
+                kind.__module__ for part in model.modules() for kind in type(part).__mro__
             )
         self.sources()
         return model
@@ -90,7 +96,7 @@ class Factory:
         )
         for file in files:
             self._sources.setdefault(relative_name(file, self.folder), file_digest(file))
-        return {"source": str(path.resolve())}
+        return {"source": str(path)}
 
     def _user_function(self) -> Callable[..., object]:
         # Cached bytecode is matched by size and whole seconds, so it can outlive an edit.
@@ -101,7 +107,7 @@ class Factory:
             if location.endswith(".py"):
                 module = _import_file(self.folder / Path(location).expanduser())
             else:
-                sys.path.insert(0, str(self.folder.resolve()))
+                sys.path.insert(0, str(self.folder))
                 module = importlib.import_module(location)
         except ModuleNotFoundError as error:
             raise InputError(f"{self.spec.family}: {error}; install it or mend the import") from error
@@ -140,10 +146,10 @@ def _source_file(module_name: str) -> Path | None:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    sys.path.insert(0, str(path.resolve().parent))  # as for a script, its neighbours can be imported
-    name = f"uavbench_user_{value_digest(str(path.resolve()))}"
+    sys.path.insert(0, str(path.parent))  # as for a script, its neighbours can be imported
+    name = f"uavbench_user_{value_digest(str(path))}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path.resolve())
+        spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         assert spec.loader is not None
         sys.modules[name] = importlib.util.module_from_spec(spec)

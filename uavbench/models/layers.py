@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
@@ -62,6 +63,15 @@ class SeparableConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(self.norm(self.pointwise(self.depthwise(x))))
+
+
+@torch.no_grad()
+def merge_point_branch(square: nn.Conv2d, point: nn.Conv2d) -> None:
+    """Add a folded 1x1 convolution into the folded 3x3 one that runs beside it."""
+    assert square.bias is not None
+    assert point.bias is not None
+    square.weight.add_(F.pad(point.weight, (1, 1, 1, 1)))
+    square.bias.add_(point.bias)
 
 
 def fold_layers(model: nn.Module) -> None:

@@ -80,7 +80,8 @@ def _training(measured: Measurements) -> Iterator[str]:
             recipe = entry.recipe
             text = (
                 f"trained {start} at {recipe.image_size} px for {_plural(recipe.epochs, 'epoch')}, "
-                f"batch {recipe.batch_size}, {recipe.optimizer.kind}, {recipe.precision}"
+                f"batch {recipe.batch_size}, {recipe.optimizer.kind} at {recipe.optimizer.lr:g}, "
+                f"{recipe.precision}"
                 + "".join(f", {key} {value}" for key, value in _other_differences(recipe, first).items())
             )
         else:
@@ -95,7 +96,7 @@ def _training(measured: Measurements) -> Iterator[str]:
 
 
 def _other_differences(recipe: Recipe, first: Recipe) -> dict[str, Any]:
-    always_shown = {"image_size", "epochs", "batch_size", "optimizer.kind", "precision"}
+    always_shown = {"image_size", "epochs", "batch_size", "optimizer.kind", "optimizer.lr", "precision"}
     others = flatten(first.model_dump())
     return {k: v for k, v in flatten(recipe.model_dump()).items() if v != others[k] and k not in always_shown}
 

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
@@ -46,6 +47,7 @@ class Runner:
 
     def run(self) -> list[str]:
         """Do all that is left. Returns a line for each run that failed or diverged."""
+        self._restore_earlier_attempts()
         runs, pending = self.grid.runs(), self.pending()
         preflight.check(self.grid, pending)
         self._store_dataset_counts()
@@ -70,6 +72,13 @@ class Runner:
             elif (state := self.grid.state(run)).status == "diverged":
                 problems[run.store.key] = f"{run.title} diverged: {state.reason}"
         return list(problems.values())
+
+    def _restore_earlier_attempts(self) -> None:
+        for run in self.grid.runs():
+            if earlier := self.grid.valid_again(run):
+                with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+                    run.store.restore(earlier)
+                    say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
 
     def _store_dataset_counts(self) -> None:
         """So that `report` can draw a table of statistics on a machine without the data."""

@@ -1,25 +1,28 @@
 """What can be found out before the first run, so that it is not found out after hours of training."""
 
-import traceback
-
 import numpy as np
+import torch
 
 from uavbench.catalog import missing_extra
 from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset, not_prepared, open_dataset
+from uavbench.data.images import GREY
 from uavbench.data.prepare import ensure_prepared
 from uavbench.detector import Detector
-from uavbench.errors import InputError, raise_faults
+from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.metrics.detections import Array
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, say
 from uavbench.runner import steps
+from uavbench.schema import Inference
 
 
-def obstacles(pending: list[Run]) -> list[str]:
+def obstacles(grid: Grid, pending: list[Run]) -> list[str]:
     """What users must fetch or install before these runs can start."""
-    cards = {run.card.digest: run.card for run in pending}.values()
+    # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
+    needed = {run.card.folder for run in pending}
+    cards = [card for card in grid.cards.values() if card.folder in needed or card.is_users_data]
     found = [not_prepared(card) for card in cards if not card.facts.scenes and not open_dataset(card)]
     for variant in {run.variant.name: run.variant for run in pending}.values():
         if message := missing_extra(variant.model):
@@ -31,14 +34,14 @@ def obstacles(pending: list[Run]) -> list[str]:
 
 def check(grid: Grid, pending: list[Run]) -> None:
     """Raise for bad input, and say where a limit on detections will cost recall."""
-    raise_faults(obstacles(pending))
-    for digest, card in {run.card.digest: run.card for run in pending}.items():
-        dataset, runs = _prepared(card), [run for run in pending if run.card.digest == digest]
+    raise_faults(obstacles(grid, pending))
+    for folder, card in {run.card.folder: run.card for run in pending}.items():
+        dataset, runs = _prepared(card), [run for run in pending if run.card.folder == folder]
         for run in runs:
             _check_inputs(grid, run, dataset)
         limits: dict[tuple[int, str], list[str]] = {}
         for name, run in {run.variant.name: run for run in runs}.items():
-            own, cap = _built(grid, run).max_detections, grid.suite.evaluation.max_det
+            own, cap = _tried(grid, run).max_detections, grid.suite.evaluation.max_det
             limit = (own, f"{own} queries") if own and own <= cap else (cap, f"max_det {cap}")
             limits.setdefault(limit, []).append(name)
         split = grid.suite.evaluation.split
@@ -76,16 +79,19 @@ def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
             raise InputError(f"{run.card.name} has no {split} split with labelled objects")
 
 
-def _built(grid: Grid, run: Run) -> Detector:
-    place, record = ("variants", run.variant.name), grid.state(run).record
+def _tried(grid: Grid, run: Run) -> Detector:
+    """Build the run's model and pass one image through it."""
+    record = grid.state(run).record
     try:
         with Factory(run.settings.model, grid.suite.folder) as factory:
-            if record and record.state == "done":
-                return steps.final_model(run, record, factory).model
-            return steps.initial_model(run, factory).model
+            is_trained = record and record.state == "done"
+            loaded = (
+                steps.final_model(run, record, factory)
+                if record and is_trained
+                else steps.initial_model(run, factory)
+            )
+            with explaining(f"the model cannot run at {loaded.image_size} px"):
+                loaded.predictor(Inference(), torch.device("cpu"))([np.full((8, 8, 3), GREY, np.uint8)])
+            return loaded.model
     except InputError as error:
-        raise InputError(grid.suite.file.fault(place, str(error))) from error
-    except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        message = f"the model cannot be built: {error!r} at {last.filename}:{last.lineno}"
-        raise InputError(grid.suite.file.fault(place, message)) from error
+        raise InputError(grid.suite.file.fault(("variants", run.variant.name), str(error))) from error

@@ -17,11 +17,11 @@ from uavbench.engine.count import count
 from uavbench.engine.latency import MEASURE, measure
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError, raise_faults
-from uavbench.files import file_digest, value_digest
+from uavbench.files import file_digest
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.records import Profiled, ProfileRecord
+from uavbench.records import OWN_CHECKPOINT, Profiled, ProfileRecord
 from uavbench.runner.steps import Loaded, as_trained, final_model, has_weights, initial_model
 from uavbench.schema import Inference, ModelSpec
 
@@ -79,7 +79,7 @@ def profile_model(
             weights.load_exactly(model, spec)
         digest = file_digest(weights.path) if weights else None
         if model.checkpoint and classes in (None, len(model.checkpoint.classes)):
-            classes, digest = len(model.checkpoint.classes), digest or value_digest(factory.sources())
+            classes, digest = len(model.checkpoint.classes), digest or OWN_CHECKPOINT
         assert classes is not None
         loaded = as_trained(model, weights, image_size)
         return Profiled(name, classes, _profile(loaded, factory, digest, inference, device, frames))
@@ -87,9 +87,9 @@ def profile_model(
 
 def profile_suite(grid: Grid, device: torch.device, frames: Frames | None, *, timed: bool) -> list[Profiled]:
     """Profile and store each variant on each dataset: every trained seed, or else one untrained model."""
-    cells: dict[tuple[str, str], list[Run]] = {}
+    cells: dict[tuple[str, Path], list[Run]] = {}
     for run in grid.runs():
-        cells.setdefault((run.variant.name, run.card.digest), []).append(run)
+        cells.setdefault((run.variant.name, run.card.folder), []).append(run)
     raise_faults(list({missing_extra(runs[0].settings.model) or "" for runs in cells.values()} - {""}))
     found = []
     for runs in cells.values():
@@ -121,7 +121,7 @@ def profile_run(
             loaded, digest = final_model(run, record, factory), record.weights
         else:
             loaded = initial_model(run, factory)
-            digest = None if run.settings.recipe else run.settings.weights
+            digest = None if run.settings.recipe else run.settings.weights or OWN_CHECKPOINT
         profile = _profile(loaded, factory, digest, evaluation.inference, device, frames)
     run.store.save_profile(profile)
     return profile

@@ -4,6 +4,7 @@ import functools
 import importlib
 import math
 import os
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from uavbench.detector import Boxes, Checkpoint, Detector, Target
 from uavbench.errors import InputError, unknown
 from uavbench.models.boxes import best_boxes, extent, to_centred, to_corners
+from uavbench.models.layers import merge_point_branch
 from uavbench.models.rtdetr.attention import at_least_float32
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -95,7 +97,10 @@ class TransformersDetector(Detector):
                 f"at {width} x {height}, D-FINE has {cells} positions to choose from, fewer than its "
                 f"{config.num_queries} queries; raise image_size"
             )
-        return self.network((images - self.mean) / self.deviation, **options)
+        # In pure 16 bits its deformable sampling gives NaN. Autocast runs that step in float32.
+        is_half = images.dtype in (torch.float16, torch.bfloat16)
+        with torch.autocast(images.device.type, images.dtype) if is_half else nullcontext():
+            return self.network((images - self.mean) / self.deviation, **options)
 
     def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
         """The best (query, class) pairs, as both models define. There is no NMS."""
@@ -110,7 +115,7 @@ class TransformersDetector(Detector):
         ]
 
     def deploy(self) -> None:
-        """Fold the batch norms, as is done for every other model."""
+        """Fold batch norms and parallel branches, as is done for every other model."""
         _thaw_norms(self)
         for module in list(self.eval().modules()):
             for conv_name, norm_name in [("conv", "norm"), ("convolution", "normalization")]:
@@ -118,6 +123,10 @@ class TransformersDetector(Detector):
                 if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                     setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
                     setattr(module, norm_name, nn.Identity())
+        for name, block in list(self.network.named_modules()):
+            if type(block).__name__ == "DFineRepVggBlock":
+                merge_point_branch(block.conv1.conv, block.conv2.conv)
+                self.network.set_submodule(name, nn.Sequential(block.conv1, block.activation))
 
 
 def _thaw_norms(model: nn.Module) -> None:

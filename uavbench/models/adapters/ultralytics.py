@@ -98,21 +98,25 @@ def build(*, num_classes: int | None, source: str) -> Detector:
     """From a name such as `yolo11s`, a model YAML, or a `.pt` checkpoint."""
     if source.endswith(".pt"):
         return _from_checkpoint(Path(source), num_classes)
-    config = (
-        source if source.endswith((".yaml", ".yml")) else re.sub(r"^(yolov[35].*)u$", r"\1", source) + ".yaml"
-    )
-    try:
-        description = _tasks().yaml_model_load(config)
-    except FileNotFoundError as error:
-        raise InputError(
-            f"Ultralytics has no model '{source}'; names look like yolov8s or yolo11n"
-        ) from error
+    description = _tasks().yaml_model_load(source if Path(source).is_absolute() else _stock_config(source))
+    if "head" not in description:
+        raise InputError(f"{source}: describes no model; it has no 'head'")
     # Ultralytics would only warn, and build the first scale.
     if (scales := description.get("scales")) and description["scale"] not in scales:
         raise InputError(
             f"{source}: the name must carry one of the scales {', '.join(scales)}, as yolo11s does"
         )
     return UltralyticsDetector(_network(description, num_classes, source))
+
+
+def _stock_config(name: str) -> Path:
+    """A path inside the package. Given a bare name, Ultralytics prefers a file in the current folder."""
+    stem = re.sub(r"^(yolov[35].*)u$", r"\1", name.removesuffix(".yaml"))
+    unscaled = re.sub(r"(?<=\d)[nsmlx]", "", stem, count=1)
+    for path in sorted(Path(str(_tasks().__file__)).parents[1].glob("cfg/models/*/*.yaml")):
+        if path.stem in (stem, unscaled):
+            return path.with_stem(stem)  # it takes the scale from the name, and then finds the shared file
+    raise InputError(f"Ultralytics has no model '{name}'; names look like yolov8s or yolo11n")
 
 
 def _network(description: dict[str, Any], num_classes: int | None, source: str) -> Any:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavbench.catalog import DetrArgs
-from uavbench.models.layers import ConvNorm, upsample
+from uavbench.models.layers import ConvNorm, merge_point_branch, upsample
 from uavbench.models.rtdetr.attention import SelfAttention, at_least_float32, mlp
 from uavbench.models.rtdetr.backbones import Pyramid
 from uavbench.models.rtdetr.cgwt import CGD, WaveletUnit
@@ -50,16 +50,11 @@ class RepConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(self.square(x) + self.point(x) if self.point else self.square(x))
 
-    @torch.no_grad()
     def fold(self) -> None:
         if self.point:
             self.square.fold()
             self.point.fold()
-            square, point = self.square.conv, self.point.conv
-            assert square.bias is not None
-            assert point.bias is not None
-            square.weight.add_(F.pad(point.weight, (1, 1, 1, 1)))
-            square.bias.add_(point.bias)
+            merge_point_branch(self.square.conv, self.point.conv)
             self.point = None
 
 
