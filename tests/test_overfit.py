@@ -5,11 +5,13 @@ import zipfile
 
 import pytest
 
-IMAGES = ["018", "135", "177", "236"]  # five classes, with objects large enough for a 128-pixel input
+# Basketball courts, bridges and harbours. The objects must be large at 128 pixels: YOLO's assigner gives one
+# of 15 pixels almost no weight until larger ones have taught the network to predict small boxes.
+IMAGES = ["135", "177", "276"]
 # One step an epoch. Batch-norm statistics need about 250 steps to forget their starting values.
 MODELS = {
-    "waveuav-yolo": {"epochs": 300, "optimizer": {"kind": "adamw", "lr": 1e-3}},
-    "ultralytics:yolo11n": {"epochs": 300, "optimizer": {"kind": "adamw", "lr": 2e-3}},
+    "waveuav-yolo": {"epochs": 250, "optimizer": {"kind": "adamw", "lr": 1e-3}},
+    "ultralytics:yolo11n": {"epochs": 250, "optimizer": {"kind": "adamw", "lr": 2e-3}},
     "cgwt-detr": {"epochs": 250, "optimizer": {"lr": 3e-4}},
     "transformers:dfine-s": {"epochs": 250, "optimizer": {"lr": 5e-4}},
 }
@@ -38,8 +40,8 @@ def test_overfits_a_few_real_images(shared, project, cli, model):
     recipe = {
         "image_size": 128,
         "resize": "stretch",
-        "batch_size": 4,
-        "effective_batch_size": 4,
+        "batch_size": 3,
+        "effective_batch_size": 3,
         "warmup_batches": 10,
     }
     recipe |= {"final_lr_fraction": 0.01, "validate_every": 50, "augment": NO_AUGMENTATION, **MODELS[model]}

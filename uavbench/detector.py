@@ -39,6 +39,7 @@ class Detector(nn.Module, ABC):
     """A network with its loss and decoding. Resizing, mapping back, scoring and timing are the harness's."""
 
     max_detections: int | None = None  # the most objects that it can find in one image, such as its queries
+    needs_autocast = False  # for 16-bit inference, keep the weights in float32 and use autocast
     checkpoint: Checkpoint | None = None
 
     @abstractmethod

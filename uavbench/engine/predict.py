@@ -41,7 +41,9 @@ class Predictor:
         resize: Resize = "letterbox",
     ) -> None:
         self.image_size, self.settings, self.device = image_size, settings, device
-        self.resize, self.dtype = resize, DTYPES[settings.precision]
+        self.resize = resize
+        self.uses_autocast = model.needs_autocast and settings.precision != "fp32"
+        self.dtype = torch.float32 if self.uses_autocast else DTYPES[settings.precision]
         self.model = place(deployed(model), device, self.dtype)
 
     def preprocess(self, images: Sequence[Image]) -> tuple[Tensor, Sequence[Placement]]:
@@ -52,7 +54,8 @@ class Predictor:
 
     @torch.inference_mode()
     def network(self, batch: Tensor) -> Any:
-        return self.model(batch)
+        with torch.autocast(self.device.type, DTYPES[self.settings.precision], enabled=self.uses_autocast):
+            return self.model(batch)
 
     @torch.inference_mode()
     def postprocess(self, raw: Any, placements: Sequence[Placement]) -> list[ImageBoxes]:

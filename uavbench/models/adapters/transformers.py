@@ -4,7 +4,6 @@ import functools
 import importlib
 import math
 import os
-from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -63,6 +62,7 @@ def _library() -> ModuleType:
 
 
 class TransformersDetector(Detector):
+    needs_autocast = True  # with 16-bit weights, D-FINE's deformable sampling gives NaN
     mean: Tensor
     deviation: Tensor
 
@@ -97,10 +97,7 @@ class TransformersDetector(Detector):
                 f"at {width} x {height}, D-FINE has {cells} positions to choose from, fewer than its "
                 f"{config.num_queries} queries; raise image_size"
             )
-        # In pure 16 bits its deformable sampling gives NaN. Autocast runs that step in float32.
-        is_half = images.dtype in (torch.float16, torch.bfloat16)
-        with torch.autocast(images.device.type, images.dtype) if is_half else nullcontext():
-            return self.network((images - self.mean) / self.deviation, **options)
+        return self.network((images - self.mean) / self.deviation, **options)
 
     def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
         """The best (query, class) pairs, as both models define. There is no NMS."""
