@@ -5,19 +5,24 @@ import zipfile
 
 import pytest
 
-# Basketball courts, bridges and harbours. The objects must be large at 128 pixels: YOLO's assigner gives one
-# of 15 pixels almost no weight until larger ones have taught the network to predict small boxes.
-IMAGES = ["135", "177", "276"]
+IMAGES = ["135", "177", "276"]  # basketball courts, bridges and harbours
+NO_AUGMENTATION = dict.fromkeys(
+    ["mosaic", "scale", "translate", "hue", "saturation", "brightness", "flip_horizontal"], 0
+)
 # One step an epoch. Batch-norm statistics need about 250 steps to forget their starting values.
 MODELS = {
-    "waveuav-yolo": {"epochs": 250, "optimizer": {"kind": "adamw", "lr": 1e-3}},
+    # YOLOv13's assigner gives a small object almost no weight until larger ones have taught the network to
+    # predict small boxes. Zooming supplies the sizes in between.
+    "waveuav-yolo": {
+        "epochs": 250,
+        "optimizer": {"kind": "adamw", "lr": 2e-3},
+        "image_size": 192,
+        "augment": NO_AUGMENTATION | {"scale": 0.3},
+    },
     "ultralytics:yolo11n": {"epochs": 250, "optimizer": {"kind": "adamw", "lr": 2e-3}},
     "cgwt-detr": {"epochs": 250, "optimizer": {"lr": 3e-4}},
     "transformers:dfine-s": {"epochs": 250, "optimizer": {"lr": 5e-4}},
 }
-NO_AUGMENTATION = dict.fromkeys(
-    ["mosaic", "scale", "translate", "hue", "saturation", "brightness", "flip_horizontal"], 0
-)
 
 
 @pytest.mark.slow
