@@ -1,17 +1,23 @@
 import io
+import json
 import os
 import shutil
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 from uavbench.cli.main import main
+from uavbench.data.cards import load_card
+from uavbench.data.prepare import ensure_prepared
 
-os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}  # tests reach no host
+# Tests reach no host. Those of downloading allow it again, for a server of their own.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "UAVBENCH_OFFLINE": "1"}
 
 ROOT = Path(__file__).parents[1]
 
@@ -81,6 +87,10 @@ class Outcome:
     out: str
     err: str
 
+    @property
+    def json(self):
+        return json.loads(self.out)
+
     def row(self, label):
         """The cells of the printed Markdown row that starts with `label`."""
         rows = [[cell.strip() for cell in line.strip("|").split(" | ")] for line in self.out.splitlines()]
@@ -97,6 +107,19 @@ def cli():
         return Outcome(status, out.getvalue(), err.getvalue())
 
     return call
+
+
+def write(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def jpeg(shade, width=100, height=80):
+    return cv2.imencode(".jpg", np.full((height, width, 3), shade, np.uint8))[1].tobytes()
+
+
+def samples_of(dataset, split="train"):
+    return ensure_prepared(load_card(str(dataset))).samples(split)
 
 
 def edit(path, old, new):

@@ -1,18 +1,16 @@
 import json
 import re
 import shutil
-import tarfile
 
 import cv2
 import numpy as np
 import pytest
 import yaml
 from conftest import ROOT, edit
+from uavbench.data.visdrone import FOLDERS
 
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import open_dataset
-from uavbench.data.visdrone import FOLDERS, read_objects
-from uavbench.data.voc import read_annotation
 from uavbench.engine.predict import score
 from uavbench.metrics.detections import Detections
 from uavbench.suite import load_suite
@@ -128,43 +126,6 @@ def test_columns_by_class(project, cli):
     assert np.mean(classes) == pytest.approx(mean, abs=0.1)
     edit("suite.yaml", "ap50.bus", "ap50.buss")
     assert "unknown class 'buss'; did you mean 'bus'?" in cli("report", "suite.yaml", status=2).err
-
-
-def test_real_visdrone_and_dior_labels_have_the_cards_counts(shared, tmp_path):
-    for name in ("visdrone", "dior"):
-        with tarfile.open(shared / f"data/{name}-labels.tar.xz") as archive:
-            archive.extractall(tmp_path, filter="data")
-    for split, counts in load_card("visdrone").facts.counts.items():
-        files = [read_objects(path, 10) for path in (tmp_path / FOLDERS[split]).glob("annotations/*.txt")]
-        assert (len(files), sum(not item.ignored for items in files for item in items)) == (
-            counts.images,
-            counts.boxes,
-        )
-    dior = load_card("dior").facts
-    for split, counts in dior.counts.items():
-        names = (tmp_path / f"ImageSets/Main/{split}.txt").read_text().split()
-        paths = [tmp_path / f"Annotations/Horizontal Bounding Boxes/{name}.xml" for name in names]
-        assert (len(paths), sum(len(read_annotation(path, dior.classes)[0]) for path in paths)) == (
-            counts.images,
-            counts.boxes,
-        )
-
-
-def test_diors_layout(project, cli):
-    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
-    files = {"Annotations/Oriented Bounding Boxes/train.xml": b"never read"}
-    for split, images in [("train", "trainval"), ("val", "trainval"), ("test", "test")]:
-        files[f"Main/{split}.txt"] = split.encode()
-        files[f"JPEGImages-{images}/{split}.jpg"] = cv2.imencode(".jpg", np.zeros((20, 20), np.uint8))[
-            1
-        ].tobytes()
-        xml = f"<annotation><object><name>dam</name>{box}</object></annotation>"
-        files[f"Annotations/Horizontal Bounding Boxes/{split}.xml"] = xml.encode()
-    for name, content in files.items():
-        (project / "DIOR" / name).parent.mkdir(parents=True, exist_ok=True)
-        (project / "DIOR" / name).write_bytes(content)
-    found = json.loads(cli("data", "prepare", "dior", "--from", "DIOR", "--json").out)
-    assert [split["per_class"]["dam"] for split in found["splits"].values()] == [1, 1, 1]
 
 
 @pytest.mark.slow

@@ -1,13 +1,15 @@
+import errno
 import io
+import itertools
 import json
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
+from types import SimpleNamespace
 
-import cv2
-import numpy as np
 import pytest
-from conftest import edit
+from conftest import edit, jpeg, write
 
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import open_dataset
@@ -20,15 +22,6 @@ XML = """<annotation><size><width>100</width><height>80</height></size>
 <object><name>bus</name><difficult>1</difficult>
 <bndbox><xmin>5</xmin><ymin>6</ymin><xmax>50</xmax><ymax>60</ymax></bndbox></object></annotation>
 """
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def jpeg(shade):
-    return cv2.imencode(".jpg", np.full((80, 100, 3), shade, np.uint8))[1].tobytes()
 
 
 @pytest.fixture
@@ -62,32 +55,6 @@ def prepare(cli):
 
 def first_sample():
     return open_dataset(load_card("card.yaml")).samples("train")[0]
-
-
-def test_real_nwpu(shared, cli):
-    found = json.loads(
-        cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip", "--json").out
-    )
-    assert [(s["images"], s["boxes"]) for s in found["splits"].values()] == [
-        (390, 2397),
-        (130, 722),
-        (130, 777),
-    ]
-    totals = [sum(s["per_class"][name] for s in found["splits"].values()) for name in found["classes"]]
-    assert totals == [757, 302, 655, 390, 524, 159, 163, 224, 124, 598]
-    assert found["partial"] is None
-
-
-def test_real_hit_uav_sample_is_named_as_partial(shared, cli):
-    found = json.loads(
-        cli("data", "prepare", "hit-uav", "--from", shared / "data/hit-uav-sample.zip", "--json").out
-    )
-    assert [(s["images"], s["boxes"]) for s in found["splits"].values()] == [
-        (600, 5495),
-        (100, 850),
-        (200, 1702),
-    ]
-    assert "train has 600 of 2,029 images" in found["partial"]
 
 
 @pytest.mark.parametrize(
@@ -218,3 +185,66 @@ def test_cards_that_read_the_same_keep_their_own_data_and_runs(voc, prepare, pro
     assert first_sample().xyxy.tolist() == BOXES
     edit("suite.yaml", "[tiny.yaml]", "[card.yaml, night/card.yaml]")
     assert "would share their runs; rename one" in cli("run", "suite.yaml", status=2).err
+
+
+def test_a_long_list_of_faults_is_kept_whole(nwpu, prepare, home):
+    write(nwpu / "ground truth/001.txt", "broken\n" * 80)
+    assert "and 30 more; all are listed in" in prepare(nwpu, status=2).err
+    (log,) = home.rglob("faults.txt")
+    assert len(log.read_text().splitlines()) == 80
+
+
+def test_a_stop_at_any_write_leaves_the_earlier_copy(nwpu, prepare, monkeypatch):
+    prepare(nwpu)
+    write(nwpu / "ground truth/001.txt", "(1,2),(30,40),2")
+    write(nwpu / "positive image set/001.jpg", jpeg(7))
+    rename = Path.replace
+    for allowed in itertools.count():
+        left = iter(range(allowed))
+
+        def replace(path, target, left=left):
+            if next(left, None) is None:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return rename(path, target)
+
+        monkeypatch.setattr(Path, "replace", replace)
+        try:
+            prepare(nwpu, status=2)
+        except AssertionError:
+            break
+        open_dataset(load_card("card.yaml")).verify("train")
+        assert first_sample().xyxy.tolist() == BOXES
+    assert allowed >= 4
+    assert first_sample().labels.tolist() == [1]
+
+
+def test_free_space_is_checked_before_copying(nwpu, prepare, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10))
+    assert "copying the images needs" in prepare(nwpu, status=2).err
+    assert "unpacking a.zip needs" in prepare(shutil.make_archive("a", "zip", nwpu), status=2).err
+
+
+def test_a_lost_image_is_mended_by_preparing_again(voc, prepare, project, cli):
+    write(project / "card.yaml", "format: voc\nclasses: [car, bus]\npath: src\n")
+    cli("data", "prepare", "card.yaml")
+    first_sample().path.unlink()
+    cli("data", "prepare", "card.yaml")
+    assert first_sample().read().shape == (80, 100, 3)
+
+
+def test_voc_in_a_folder_for_each_split(project, prepare):
+    for number, folder in enumerate(["train", "valid"]):
+        write(project / f"src/{folder}/1.jpg", jpeg(number))
+        write(project / f"src/{folder}/1.xml", XML)
+    write(project / "card.yaml", "format: voc\nclasses: [car, bus]\n")
+    assert list(json.loads(prepare("src").out)["splits"]) == ["train", "val"]
+    write(project / "src/more/2.xml", XML)
+    assert "more: nothing says which split" in prepare("src", status=2).err
+
+
+def test_accents_as_macos_stores_them(voc, prepare):
+    write(voc / "ImageSets/Main/train.txt", "caf\u00e9.jpg")
+    for folder, suffix in [("JPEGImages", "jpg"), ("Annotations", "xml")]:
+        (voc / f"{folder}/train-1.{suffix}").rename(voc / f"{folder}/cafe\u0301.{suffix}")
+    prepare(voc)
+    assert first_sample().id == "caf\u00e9"

@@ -11,14 +11,19 @@ MAX_LISTED_FAULTS = 50
 class InputError(Exception):
     """Bad input. The message names the file, the place and the mend; the command exits with status 2."""
 
+    def __init__(self, *faults: str) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        more = len(self.faults) - MAX_LISTED_FAULTS
+        return "\n".join([*self.faults[:MAX_LISTED_FAULTS], *[f"... and {more:,} more"] * (more > 0)])
+
 
 def raise_faults(faults: Sequence[str]) -> None:
     """Report all faults at once, so that users mend them in one pass."""
     if faults:
-        lines = list(faults[:MAX_LISTED_FAULTS])
-        if len(faults) > len(lines):
-            lines.append(f"... and {len(faults) - len(lines)} more")
-        raise InputError("\n".join(lines))
+        raise InputError(*faults)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -2,8 +2,10 @@
 
 import hashlib
 import importlib
+import itertools
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,11 +38,27 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def unused_path(wanted: Path) -> Path:
+    """`wanted`, numbered if it is taken."""
+    numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+    return next(path for path in itertools.chain([wanted], numbered) if not path.exists())
+
+
+def require_room(folder: Path, size: int, purpose: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise InputError(
+            f"{folder}: {purpose} needs {size / 1e9:.2f} GB, but {free / 1e9:.2f} GB are free. "
+            "Make room or use another disk; UAVBENCH_HOME says where datasets are kept"
+        )
+
+
 def read_small_file(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     """Read a settings or label file, refusing one too large to be that."""
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            # Asking for `limit` bytes at once would allocate that many for every small file.
+            content = file.read(min(limit, os.fstat(file.fileno()).st_size or limit) + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     if len(content) > limit:
@@ -71,7 +89,7 @@ def bundled(kind: Literal["suite", "dataset"]) -> dict[str, Path]:
     """The YAML files that ship with the package, by name."""
     # importlib.resources cannot read a namespace package from an editable install.
     folder = Path(importlib.import_module(f"uavbench_{kind}s").__path__[0])
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"), key=lambda path: path.stem)}
 
 
 def locate(kind: Literal["suite", "dataset"], name: str, relative_to: Path = Path()) -> Path:
@@ -80,7 +98,7 @@ def locate(kind: Literal["suite", "dataset"], name: str, relative_to: Path = Pat
     if name in known:
         return known[name]
     path = relative_to / Path(name).expanduser()
-    if path.is_file():
+    if path.is_file() or (kind == "dataset" and path.is_dir()):
         return path
     if path.suffix or len(Path(name).parts) > 1:
         raise InputError(f"{path}: no such {kind} file")

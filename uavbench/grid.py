@@ -8,7 +8,7 @@ from typing import Literal
 from uavbench.catalog import adapter_args, revision_marks
 from uavbench.columns import measured_column
 from uavbench.data.cards import Card, load_card
-from uavbench.data.dataset import open_dataset
+from uavbench.data.prepare import current_dataset
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import file_digest, relative_name
 from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunRecord
@@ -49,7 +49,7 @@ class Grid:
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results = suite, results
         self._file_digest = functools.cache(lambda path: file_digest(path) if path.is_file() else None)
-        self._data_digests: dict[tuple[Path, Split], str] = {}
+        self._data_digests: dict[Path, dict[Split, str] | None] = {}
         self.cards: dict[str, Card] = {}
         for table_name, table in suite.tables.items():
             for name in table.datasets:
@@ -177,13 +177,14 @@ class Grid:
 
     def _changed_data(self, card: Card, digests: dict[Split, str]) -> str | None:
         """Where the data is not on this machine, nothing speaks against the record."""
+        if card.folder not in self._data_digests:
+            dataset = current_dataset(card)
+            self._data_digests[card.folder] = (
+                {split: dataset.digest(split) for split in dataset.manifest.splits} if dataset else None
+            )
+        current = self._data_digests[card.folder]
         for split, digest in digests.items():
-            key = (card.folder, split)
-            if key not in self._data_digests:
-                if not (dataset := open_dataset(card)):
-                    return None
-                self._data_digests[key] = dataset.digest(split) if split in dataset.manifest.splits else ""
-            if self._data_digests[key] != digest:
+            if current is not None and current.get(split) != digest:
                 return f"the {split} split of {card.name} has changed"
         return None
 

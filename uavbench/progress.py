@@ -1,12 +1,19 @@
 """Progress on stderr: bars with the time left on a terminal, and plain lines in a log."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # part of many scripts and emoji
+_CHUNK = 1024
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -38,6 +45,16 @@ def bar(description: str, done: int = 0) -> Iterator[Callable[[int, int], None]]
     with progress:
         task = progress.add_task(printable(description), total=None, completed=done)
         yield lambda completed, total: progress.update(task, completed=completed, total=total)
+
+
+def in_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """In order, with a progress bar. Decoding and hashing release the interpreter's lock."""
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool, bar(description) as advance:
+        # In chunks, since a future for each of 200,000 images would take more memory than their labels.
+        for start in range(0, len(items), _CHUNK):
+            for done, result in enumerate(pool.map(work, items[start : start + _CHUNK]), start + 1):
+                advance(done, len(items))
+                yield result
 
 
 def duration(seconds: float) -> str:

@@ -98,6 +98,7 @@ class EvaluationRecord(Stored):
     weights: str
     data: str
     partial_data: str | None = None
+    data_caveats: list[str] = []
     images: int
     environment: Environment
     scores: dict[Protocol, Scores]

@@ -93,6 +93,7 @@ class Recipe(Settings):
     clip_norm: float = Field(default=10.0, gt=0)
     ema_decay: float = Field(default=0.9999, ge=0, lt=1)
     validate_every: int = Field(default=1, ge=1)
+    ignored_regions: Literal["background", "mask"] = "background"  # "mask" paints them grey
     augment: Augmentation = Augmentation()
 
     @model_validator(mode="after")

@@ -4,6 +4,7 @@ RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, p
 RESULTS/datasets/           counts of the datasets that a table of statistics shows
 RESULTS/tables/SUITE/       TABLE.md
 HOME/datasets/NAME-DIGEST/  a prepared dataset
+HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
 HOME/weights/KEY/ATTEMPT/   best.safetensors, and checkpoint.pt while training
 """
 
@@ -25,6 +26,10 @@ def home() -> Path:
 
 def dataset_folder(name: str, identity: str) -> Path:
     return home() / "datasets" / f"{name}-{identity}"
+
+
+def download_folder(identity: str) -> Path:
+    return home() / "downloads" / identity
 
 
 def library_folder(name: str) -> Path:

@@ -1,42 +1,147 @@
-"""`data prepare`."""
+"""`data list`, `prepare`, `check`, `show` and `export`."""
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from uavbench.cli.options import Json
-from uavbench.progress import bar
+from uavbench.cli.options import DatasetName, Json
+from uavbench.errors import InputError, raise_faults, unknown
+from uavbench.progress import say
 
-app = typer.Typer(help="Prepare datasets.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from uavbench.data.dataset import Dataset
+
+app = typer.Typer(help="Download, convert, audit, draw and hand on datasets.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_datasets(as_json: Json = False) -> None:
+    """The built-in datasets, and which of them are ready."""
+    from uavbench.report.datasets import catalogue, catalogue_table
+    from uavbench.report.terminal import show
+
+    if as_json:
+        print(json.dumps(catalogue(), indent=2))
+    else:
+        show(catalogue_table())
 
 
 @app.command()
 def prepare(
-    name: Annotated[
-        str, typer.Argument(metavar="DATASET", help="A bundled card's name, or a card's YAML file.")
-    ],
-    source: Annotated[
-        Path | None,
-        typer.Option("--from", metavar="ARCHIVE_OR_FOLDER", help="The download. It is only read."),
+    name: DatasetName,
+    sources: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--from", metavar="ARCHIVE_OR_FOLDER", help="In place of downloading. Only read. Repeatable."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check a dataset and copy it into the form that runs read."""
+    """Download a dataset, check it, and copy it into the form that runs read."""
     from uavbench.data import prepare as preparing
     from uavbench.data.cards import load_card
     from uavbench.report.datasets import dataset_table
     from uavbench.report.terminal import show
 
     card = load_card(name)
-    with bar(f"Preparing {card.name}") as advance:
-        if source or card.facts.scenes:
-            dataset = preparing.prepare(card, source, advance)
-        else:
-            dataset = preparing.ensure_prepared(card, advance)
+    dataset = preparing.prepare(card, sources) if sources else preparing.mend(card)
     if as_json:
-        summary = dataset.manifest.model_dump(exclude={"format", "label_files"})
+        summary = dataset.manifest.model_dump(exclude={"format", "label_files", "origin"})
         print(json.dumps(summary | {"folder": str(dataset.folder)}, indent=2))
     else:
         show(dataset_table(dataset))
+
+
+@app.command()
+def check(name: DatasetName, as_json: Json = False) -> None:
+    """Counts, object sizes, crowding, rare classes, and near-duplicate images across splits."""
+    from uavbench.data.audit import audit
+    from uavbench.report.audit import audit_tables
+    from uavbench.report.datasets import dataset_table
+    from uavbench.report.terminal import show
+
+    dataset = _prepared(name)
+    found = audit(dataset)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+    else:
+        for table in (dataset_table(dataset), *audit_tables(found)):
+            show(table)
+
+
+@app.command("show")
+def show_images(
+    name: DatasetName,
+    split: Annotated[Literal["train", "val", "test"] | None, typer.Option(help="Default: the first.")] = None,
+    count: Annotated[int, typer.Option(min=1, max=400, help="Images on the sheet.")] = 16,
+    images: Annotated[
+        list[str] | None,
+        typer.Option("--image", metavar="NAME", help="This image, from any split. Repeatable."),
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME", help="Only images with this class. Repeatable."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed picks other images.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .jpg or .png. Default: a new file here.")
+    ] = None,
+) -> None:
+    """Draw a contact sheet of images with their boxes."""
+    from uavbench.data.draw import contact_sheet, representative
+    from uavbench.data.images import encode
+    from uavbench.data.names import without_image_suffix
+    from uavbench.files import atomic_write, unused_path
+
+    if out and out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise InputError(f"--out {out}: should end in .jpg or .png")
+    dataset = _prepared(name)
+    known = dataset.manifest.classes
+    raise_faults(
+        [f"--class: {unknown('class', given, known)}" for given in classes or () if given not in known]
+    )
+    splits = [split] if split else list(dataset.manifest.splits)[: None if images else 1]
+    samples = [sample for part in splits for sample in dataset.samples(part)]
+    if images:
+        wanted = dict.fromkeys(map(without_image_suffix, images))
+        samples = [sample for sample in samples if sample.id in wanted]
+        found = {sample.id for sample in samples}
+        raise_faults([f"--image: no image is called '{given}'" for given in wanted if given not in found])
+    if classes:
+        labels = {known.index(given) for given in classes}
+        samples = [sample for sample in samples if not labels.isdisjoint(sample.labels.tolist())]
+    if not samples:
+        raise InputError(f"--class: no {' or '.join(splits)} image holds {' or '.join(classes or ())}")
+    sheet = contact_sheet(samples if images else representative(samples, count, seed), known)
+    out = out or unused_path(Path(f"{dataset.card.name}-{'-'.join(splits)}.jpg"))
+    with atomic_write(out) as file:
+        file.write(encode(sheet, out.suffix.lower()))
+    print(out)
+
+
+@app.command("export")
+def export_dataset(
+    name: DatasetName,
+    kind: Annotated[Literal["coco", "yolo"], typer.Option("--format")] = "coco",
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new folder. Default: DATASET-FORMAT.")
+    ] = None,
+) -> None:
+    """Write the splits as COCO or YOLO files, for other frameworks to train on."""
+    from uavbench.data.export import export
+
+    dataset = _prepared(name)
+    print(export(dataset, kind, out or Path(f"{dataset.card.name}-{kind}")))
+    if dataset.manifest.partial:
+        say(f"This is a partial or altered copy: {dataset.manifest.partial}.", "yellow")
+    if kind == "yolo" and (ignored := sum(split.ignored_boxes for split in dataset.manifest.splits.values())):
+        say(f"YOLO's labels cannot mark ignored boxes. All {ignored:,} are in ignored/, for uavbench alone.")
+
+
+def _prepared(name: str) -> "Dataset":
+    from uavbench.data.cards import load_card
+    from uavbench.data.prepare import ensure_prepared
+
+    return ensure_prepared(load_card(name))

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 DEFAULT_RESULTS = Path("results")
 
 SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A bundled suite's name, or a YAML file.")]
+DatasetName = Annotated[
+    str,
+    typer.Argument(metavar="DATASET", help="A built-in name, a card, a YOLO data.yaml or a COCO JSON file."),
+]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="Folder of records and tables.")]
 Tables = Annotated[
     list[str] | None, typer.Option("--table", metavar="NAME", help="Only this table. Repeatable.")

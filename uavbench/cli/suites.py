@@ -81,9 +81,10 @@ def _write_and_show(grid: "Grid", out: Path | None) -> None:
 
 
 def _show_plan(runner: "Runner") -> None:
+    from uavbench.data.download import can_download
     from uavbench.report.table import Row, Table
     from uavbench.report.terminal import show
-    from uavbench.runner.preflight import obstacles
+    from uavbench.runner.preflight import obstacles, unprepared
 
     rows, pending = [], []
     for item in runner.grid.runs():
@@ -104,5 +105,10 @@ def _show_plan(runner: "Runner") -> None:
         )
         pending += [item] * bool(left)
     notes = [f"{len(pending)} of {len(rows)} runs have work left.", *obstacles(runner.grid, runner.pending())]
+    notes += [
+        f"{card.title} will be downloaded."
+        for card in unprepared(runner.grid, runner.pending())
+        if can_download(card)
+    ]
     headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
     show(Table(f"Plan for {runner.grid.suite.name}", headers, rows, len(headers), notes))

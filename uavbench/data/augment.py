@@ -29,6 +29,16 @@ def centred(example: Example, size: int) -> Example:
     return Example(image, example.xyxy + np.tile(placement.offset, 2), example.labels)
 
 
+def mask(image: Image, regions: Floats, objects: Floats) -> Image:
+    """Paint regions grey, but not the objects that reach into them."""
+    painted = image.copy()
+    for x1, y1, x2, y2 in regions.round().astype(int):
+        painted[y1:y2, x1:x2] = GREY
+    for x1, y1, x2, y2 in np.column_stack([np.floor(objects[:, :2]), np.ceil(objects[:, 2:])]).astype(int):
+        painted[y1:y2, x1:x2] = image[y1:y2, x1:x2]
+    return painted
+
+
 def mosaic(tiles: Sequence[Example], size: int, rng: Generator) -> Example:
     """Four images around a random point of a canvas twice `size`, clipped by its edges."""
     side = 2 * size

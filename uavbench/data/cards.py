@@ -1,22 +1,30 @@
-"""Dataset cards: a dataset's classes, format, splits and credit."""
+"""Dataset cards: classes, format, splits and credit. A data.yaml or a COCO file stands for one."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from uavbench.data.coco_file import CocoFile
+from uavbench.data.data_yaml import DataYaml, is_data_yaml
+from uavbench.data.names import without_image_suffix
 from uavbench.errors import InputError
 from uavbench.files import bundled, locate, read_lines, value_digest
 from uavbench.schema import Seed, Settings, Split
 from uavbench.store import dataset_folder
-from uavbench.yamlfile import YamlFile
+from uavbench.yamlfile import YamlFile, explain
+
+Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
 
 
 class Counts(Settings):
     images: int = Field(ge=1, le=1_000_000)
-    boxes: int | None = Field(default=None, ge=0)  # scored boxes
+    per_class: list[int] | None = None  # scored boxes, in the order of the classes
+    ignored: int | None = None
+    area: int | None = None  # of the scored boxes together, which shows a resized copy
 
 
 class Scenes(Settings):
@@ -25,34 +33,58 @@ class Scenes(Settings):
     height: int = Field(ge=96, le=4096)
 
 
+class Download(Settings):
+    file: str = Field(pattern=r"^\w[\w .+-]{0,99}$")
+    urls: list[Annotated[str, Field(pattern=r"^https?://\S+$")]] = Field(min_length=1)  # mirrors, in order
+    sha256: str | None = Field(default=None, pattern=r"^[0-9a-fA-F]{64}$")
+    size: int | None = Field(default=None, ge=1)
+
+
 class CardFile(Settings):
     title: str | None = None
-    format: Literal["nwpu", "visdrone", "voc", "synthetic"]
-    classes: list[str] = Field(min_length=1, max_length=10_000)
-    folder: str | None = None  # voc: the folder to read, where a download holds several
-    split_lists: dict[Split, str] = {}  # files of image names, for datasets that ship none
+    format: Format
+    classes: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=10_000)
+    class_ids: list[int] | None = None  # the numbers that the dataset's own files give the classes
+    path: str | None = None  # where the data is
+    downloads: list[Download] = []
+    folder: str | None = None  # the folder to read, where a download holds several
+    annotations: dict[Split, str] = {}  # coco: each split's file
+    images: dict[Split, str] = {}  # coco: each split's folder
+    split_lists: dict[Split, str] = {}  # files of image names, in place of the source's own splits
+    name_fields: list[str] = []  # what the leading parts of a name like 1_60_30_0_00587 are
     scenes: Scenes | None = None  # synthetic
     counts: dict[Split, Counts] = {}  # of the complete dataset
-    source: str | None = None  # where to get it
+    source: str | None = None  # where to get it by hand
     credit: str | None = None
     caveat: str | None = None  # printed under every table made from it
 
     @field_validator("classes")
     @classmethod
     def _classes_differ(cls, classes: list[str]) -> list[str]:
-        if len({name.casefold() for name in classes}) < len(classes):
-            raise ValueError("a class name is repeated")
+        seen: dict[str, int] = {}
+        for index, name in enumerate(classes):
+            if seen.setdefault(name.casefold(), index) != index:
+                raise ValueError(f"the class name '{name}' is repeated")
         return classes
 
     @model_validator(mode="after")
-    def _keys_suit_the_format(self) -> Self:
-        needed = {"nwpu": {"split_lists"}, "synthetic": {"scenes", "counts"}}.get(self.format, set())
-        allowed = needed | ({"folder", "split_lists"} if self.format == "voc" else set())
+    def _keys_suit_each_other(self) -> Self:
         given = set(self.changed())
+        needed = {"nwpu": {"split_lists"}, "synthetic": {"scenes", "counts"}}.get(self.format, set())
         if missing := needed - given:
             raise ValueError(f"format '{self.format}' needs {' and '.join(sorted(missing))}")
-        if idle := given & {"folder", "split_lists", "scenes"} - allowed:
+        unused = {"scenes"} if self.format == "coco" else {"scenes", "annotations", "images"}
+        if self.format == "synthetic":
+            unused = {"path", "downloads", "folder", "annotations", "images", "split_lists", "name_fields"}
+        if idle := given & unused:
             raise ValueError(f"{' and '.join(sorted(idle))} has no effect with format '{self.format}'")
+        if self.path and self.downloads:
+            raise ValueError("downloads has no effect beside path; remove one")
+        lists = [self.class_ids, *(counts.per_class for counts in self.counts.values())]
+        if any(numbers is not None and len(numbers) != len(self.classes) for numbers in lists):
+            raise ValueError("class_ids and per_class need one number for each class")
+        if self.class_ids and len(set(self.class_ids)) < len(self.class_ids):
+            raise ValueError("a class id is repeated")
         return self
 
 
@@ -70,32 +102,68 @@ class Card:
         return self.path not in bundled("dataset").values() and not self.facts.scenes
 
     @property
+    def data_path(self) -> Path | None:
+        return self.path.parent / Path(self.facts.path).expanduser() if self.facts.path else None
+
+    @property
     def folder(self) -> Path:
         """Of the prepared copy. Two users' cards can read the same and yet stand for other images."""
-        identity = (
-            value_digest([self.digest, str(self.path.resolve())]) if self.is_users_data else self.digest
-        )
-        return dataset_folder(self.name, identity)
+        places = [str(path.resolve()) for path in (self.path, self.data_path) if path]
+        identity = value_digest([self.digest, *places]) if self.is_users_data else self.digest
+        return dataset_folder(self.path.stem, identity)
 
     @property
     def title(self) -> str:
         return self.facts.title or self.name
 
+    @property
+    def class_ids(self) -> list[int]:
+        first = self.facts.format in ("nwpu", "visdrone")
+        return self.facts.class_ids or list(range(first, len(self.facts.classes) + first))
+
 
 def load_card(name: str, relative_to: Path = Path()) -> Card:
     path = locate("dataset", name, relative_to)
-    facts = YamlFile(path).parse(CardFile)
-    splits = {split: read_split_list(path.parent / file) for split, file in facts.split_lists.items()}
-    deciding = {"format", "classes", "folder", "scenes"} | ({"counts"} if facts.scenes else set())
-    content = {key: value for key, value in facts.changed().items() if key in deciding}
+    if path.is_dir():
+        raise InputError(
+            f"{path}: is a folder. Name its data.yaml or its COCO JSON file or, for VOC XML, a card such as:",
+            f"  format: voc\n  path: {name}\n  classes: [first, second]",
+        )
     reference = name if name == path.stem else str(path)
-    return Card(path.stem, path, reference, facts, splits, value_digest(content | {"splits": splits}))
+    if path.suffix.lower() == ".json":
+        ids = CocoFile(path).categories
+        return _implied_card(name, path, format="coco", classes=list(ids.values()), class_ids=list(ids))
+    file = YamlFile(path)
+    if is_data_yaml(file):
+        return _implied_card(name, path, format="yolo", classes=file.parse(DataYaml).classes)
+    facts = file.parse(CardFile)
+    splits = {split: read_split_list(path.parent / file) for split, file in facts.split_lists.items()}
+    return Card(path.stem, path, reference, facts, splits, _digest(facts, splits))
+
+
+def _implied_card(written: str, path: Path, **given: Any) -> Card:
+    # Most such files are called data.yaml, so the folder is part of the name, as far as it was written.
+    parts = [part for part in Path(written).parts[-2:] if part not in ("..", "~", Path(written).anchor)]
+    try:
+        facts = CardFile(title="/".join(parts), path=path.name, **given)
+    except ValidationError as error:
+        raise InputError(*(f"{path}: {place[0]}: {text}" for place, text in explain(error))) from error
+    name = re.sub(r"[^\w.+-]", "-", "-".join([*parts[:-1], path.stem]))
+    return Card(name, path, str(path), facts, {}, _digest(facts, {}))
+
+
+def _digest(facts: CardFile, splits: dict[Split, list[str]]) -> str:
+    deciding = {"format", "classes", "folder", "annotations", "images", "name_fields", "scenes"}
+    deciding |= {"counts"} if facts.scenes else set()
+    content = {key: value for key, value in facts.changed().items() if key in deciding}
+    return value_digest(content | {"splits": splits})
 
 
 def read_split_list(path: Path) -> list[str]:
     """Sorted image names, one to a line in the file."""
     names: dict[str, int] = {}
-    for number, name in read_lines(path):
+    for number, line in read_lines(path):
+        name = without_image_suffix(line)
         if names.setdefault(name, number) != number:
             raise InputError(f"{path}:{number}: '{name}' is already listed on line {names[name]}")
     return sorted(names)

@@ -1,7 +1,7 @@
 """A prepared dataset: the one form that training and scoring read, whatever the source's format."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,9 @@ class LabelledImage(StoredPart):
     labels: list[int]
     ignored: list[bool]
     attributes: dict[str, list[int]] | None = None  # such as occlusion, for each box
+    tags: dict[str, str] | None = None  # such as altitude, for the whole image
+    group: str | None = None  # images of one group show the same place
+    source_id: int | str | None = None  # in the COCO file that it came from
 
 
 class SplitLabels(Stored):
@@ -46,6 +49,14 @@ class SplitSummary(StoredPart):
     ignored_boxes: int
     clipped_boxes: int  # overhung the image's edge
     empty_boxes: int  # have no area: scored, as the official evaluators do, but never learnt
+    area: int = 0  # of the scored boxes together
+
+
+class Origin(StoredPart):
+    """Where a user's data came from, so that an edit there is noticed."""
+
+    sources: list[Path]
+    stamps: dict[Path, str]
 
 
 class Manifest(Stored):
@@ -54,6 +65,9 @@ class Manifest(Stored):
     splits: dict[Split, SplitSummary]
     label_files: dict[Split, str]
     partial: str | None = None  # how this copy differs from the complete dataset
+    caveats: list[str] = []  # for every table made from this copy
+    notes: list[str] = []  # what preparing it assumed or left out
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,10 @@ class Sample:
     xyxy: Floats  # (N, 4) in the image's pixels
     labels: NDArray[np.int64]
     ignored: NDArray[np.bool_]  # neither learnt nor scored; always so for a negative label
+    attributes: dict[str, list[int]] = field(default_factory=dict)
+    tags: dict[str, str] = field(default_factory=dict)
+    group: str | None = None
+    coco_id: int | str = 0  # the source's own, or else the place in the split, from 1
 
     def read(self) -> Image:
         return read_image(self.path)
@@ -90,8 +108,12 @@ class Dataset:
                 np.array(image.xyxy, np.float64).reshape(-1, 4),
                 np.array(image.labels, np.int64),
                 np.array(image.ignored, np.bool_),
+                image.attributes or {},
+                image.tags or {},
+                image.group,
+                number if image.source_id is None else image.source_id,
             )
-            for image in SplitLabels.read(self._label_file(split)).images
+            for number, image in enumerate(SplitLabels.read(self._label_file(split)).images, 1)
         ]
 
     def verify(self, split: Split) -> None:
@@ -118,7 +140,7 @@ def open_dataset(card: Card) -> Dataset | None:
 
 
 def prepare_command(card: Card) -> str:
-    source = "" if card.facts.scenes else " --from ARCHIVE_OR_FOLDER"
+    source = "" if card.facts.scenes or card.data_path else " --from ARCHIVE_OR_FOLDER"
     return f"uavbench data prepare {shlex.quote(card.reference)}{source}"
 
 

@@ -1,184 +1,223 @@
-"""Turn a download into a prepared dataset.
+"""Turn a source into a prepared dataset.
 
 Images and label files are stored under their digests and the manifest is replaced last. So an interrupted
 or refused prepare leaves the previous copy whole, and a run under way keeps the files that it started with.
 """
 
+import os
 import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
 
 from filelock import FileLock
 
 from uavbench.data.cards import Card
+from uavbench.data.checking import Checked, Sizes, check_all
+from uavbench.data.completeness import difference_from_card, require_same_dataset
 from uavbench.data.dataset import (
     MANIFEST,
     Dataset,
-    LabelledImage,
     Manifest,
+    Origin,
     SplitLabels,
     SplitSummary,
     not_prepared,
     open_dataset,
 )
-from uavbench.data.images import read_image
-from uavbench.data.nwpu import NwpuReader
-from uavbench.data.sources import SourceImage, opened
-from uavbench.data.synthetic import SyntheticReader
-from uavbench.data.visdrone import VisDroneReader
-from uavbench.data.voc import VocReader
-from uavbench.errors import InputError, raise_faults
-from uavbench.files import atomic_write, file_digest, value_digest, write_text
-from uavbench.schema import Split
-
-OnImage = Callable[[int, int], None]  # images done, and in all
+from uavbench.data.download import can_download, fetch_all
+from uavbench.data.formats.choose import open_reader
+from uavbench.data.names import roboflow_original
+from uavbench.data.sources import Source, opened, stamp
+from uavbench.errors import MAX_LISTED_FAULTS, InputError
+from uavbench.files import file_digest, require_room, value_digest, write_text
+from uavbench.progress import in_parallel, say
+from uavbench.schema import SPLITS, Split
 
 
-class Reader(Protocol):
-    splits: dict[Split, list[str]]
-
-    def read(self, name: str) -> SourceImage: ...
-
-
-READERS: dict[str, Callable[[Path, Card], Reader]] = {
-    "nwpu": NwpuReader,
-    "visdrone": VisDroneReader,
-    "voc": VocReader,
-    "synthetic": SyntheticReader,
-}
+def can_prepare(card: Card) -> bool:
+    """Without being told where the data is."""
+    return bool(card.facts.scenes or card.data_path) or can_download(card)
 
 
-@dataclass(frozen=True)
-class _Checked:
-    source: Path
-    image: LabelledImage
-    clipped: int
-    empty: int
+def ensure_prepared(card: Card) -> Dataset:
+    return current_dataset(card) or prepare(card)
 
 
-def ensure_prepared(card: Card, on_image: OnImage = lambda done, total: None) -> Dataset:
-    return open_dataset(card) or prepare(card, None, on_image)
+def mend(card: Card) -> Dataset:
+    """The prepared copy if it is whole, or else a new one."""
+    if not _previous(card):
+        return prepare(card)
+    dataset = ensure_prepared(card)
+    try:
+        for split in dataset.manifest.splits:
+            dataset.verify(split)
+    except InputError:
+        if not can_prepare(card):
+            raise
+        return prepare(card)
+    return dataset
 
 
-def prepare(card: Card, source: Path | None, on_image: OnImage = lambda done, total: None) -> Dataset:
-    if card.facts.scenes and source:
-        raise InputError(f"{card.name} is generated, so --from has no effect")
-    if not card.facts.scenes and not source:
+def current_dataset(card: Card) -> Dataset | None:
+    """The prepared copy, if there is one, made again first if the user has edited its source."""
+    dataset = open_dataset(card)
+    origin = dataset.manifest.origin if dataset else None
+    if not origin or not all(path.exists() for path in origin.sources):
+        return dataset
+    if all(stamp(path) == known for path, known in origin.stamps.items()):
+        return dataset
+    say(f"The files of {card.title} have changed; preparing it again")
+    return prepare(card, [] if card.data_path else origin.sources)
+
+
+def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
+    if given and (card.facts.scenes or card.data_path):
+        reason = "is generated" if card.facts.scenes else "says where its data is"
+        raise InputError(f"{card.reference} {reason}, so --from has no effect")
+    if not given and not can_prepare(card):
         raise InputError(not_prepared(card))
-    folder = card.folder
-    folder.mkdir(parents=True, exist_ok=True)
+    paths = list(given) or ([card.data_path] if card.data_path else fetch_all(card))
     with (
-        FileLock(folder / ".lock"),
-        tempfile.TemporaryDirectory(dir=folder, prefix=".scratch-") as scratch,
-        opened(source or Path(scratch), Path(scratch)) as root,
+        _workspace(card.folder) as scratch,
+        opened(paths, scratch, [d.file for d in card.facts.downloads]) as source,
     ):
-        splits = _check_all(READERS[card.facts.format](root, card), on_image)
-        summaries = {split: _summary(images, card.facts.classes) for split, images in splits.items()}
+        previous = _previous(card)
+        reader = open_reader(source if paths else Source([scratch]), card)
+        require_same_dataset(reader)
+        splits = check_all(reader, _known_sizes(previous))
+        _store_images([item for items in splits.values() for item in items], card.folder / "images", scratch)
         manifest = Manifest(
             dataset=card.name,
             classes=card.facts.classes,
-            splits=summaries,
-            label_files={split: _store(split, images, folder) for split, images in splits.items()},
-            partial=_difference_from_card(summaries, card),
+            splits={split: _summary(items, card.facts.classes) for split, items in splits.items()},
+            label_files={split: _store_labels(split, items, card.folder) for split, items in splits.items()},
+            caveats=list(_caveats(splits)),
+            notes=[*reader.notes, *_remarks(splits)],
         )
-        manifest.write(folder / MANIFEST)
-    return Dataset(card, folder, manifest)
+        if card.is_users_data and (given or card.data_path):
+            stamps = {p.absolute(): s for p, s in source.stamps.items() if not p.is_relative_to(scratch)}
+            manifest.origin = Origin(sources=[path.absolute() for path in paths], stamps=stamps)
+        elif previous and card.facts.downloads and not card.splits and _are_whole(manifest, card):
+            _keep_other_splits(manifest, previous.manifest)
+        manifest.partial = difference_from_card(manifest.splits, card)
+        manifest.write(card.folder / MANIFEST)
+    return Dataset(card, card.folder, manifest)
 
 
-def _check_all(reader: Reader, on_image: OnImage) -> dict[Split, list[_Checked]]:
-    uses = Counter(name for names in reader.splits.values() for name in names)
-    faults = [
-        f"the image '{name}' is listed in more than one split" for name, count in uses.items() if count > 1
-    ]
-    faults += [f"the {split} split lists no images" for split, names in reader.splits.items() if not names]
-
-    def attempt(name: str) -> _Checked | InputError:
+@contextmanager
+def _workspace(folder: Path) -> Iterator[Path]:
+    """A scratch folder, held by this command alone. A long list of faults is also left in a file."""
+    scratch, log = folder.absolute() / ".scratch", folder / "faults.txt"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        shutil.rmtree(scratch, ignore_errors=True)  # of a command that was killed
+        scratch.mkdir()
+        log.unlink(missing_ok=True)
         try:
-            return _check(reader.read(name))
+            yield scratch
         except InputError as error:
-            return error
-
-    checked = {}
-    with ThreadPoolExecutor() as pool:
-        for done, (name, result) in enumerate(zip(uses, pool.map(attempt, uses), strict=True), 1):
-            if isinstance(result, InputError):
-                faults += str(result).splitlines()
-            else:
-                checked[name] = result
-            on_image(done, len(uses))
-    raise_faults(faults)
-    return {split: [checked[name] for name in names] for split, names in reader.splits.items()}
+            if len(error.faults) <= MAX_LISTED_FAULTS:
+                raise
+            log.write_text("\n".join(error.faults) + "\n", "utf-8", "backslashreplace")
+            raise InputError(f"{error}; all are listed in {log}") from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _check(source: SourceImage) -> _Checked:
-    height, width = read_image(source.path).shape[:2]
-    if source.stated_size and source.stated_size != (width, height):
-        stated = "{:g} x {:g}".format(*source.stated_size)
-        raise InputError(f"{source.path}: is {width} x {height}, but its labels were drawn on {stated}")
-    boxes, faults = [], []
-    clipped = empty = 0
-    for item in source.objects:
-        x1, y1, x2, y2 = item.xyxy
-        if x2 < x1 or y2 < y1:
-            faults.append(f"{item.place}: the far corner comes before the near one")
-        elif x1 > width or y1 > height or x2 < 0 or y2 < 0:
-            faults.append(f"{item.place}: the box lies outside the {width} x {height} image")
-        box = (max(x1, 0), max(y1, 0), min(x2, width), min(y2, height))
-        clipped += box != item.xyxy
-        empty += box[2] == box[0] or box[3] == box[1]
-        boxes.append(box)
-    raise_faults(faults)
-    keys = source.objects[0].attributes if source.objects else {}
-    image = LabelledImage(
-        id=source.id,
-        file=file_digest(source.path) + source.path.suffix.lower(),
-        width=width,
-        height=height,
-        xyxy=boxes,
-        labels=[item.label for item in source.objects],
-        ignored=[item.ignored for item in source.objects],
-        attributes={key: [item.attributes[key] for item in source.objects] for key in keys} or None,
-    )
-    return _Checked(source.path, image, clipped, empty)
+def _previous(card: Card) -> Dataset | None:
+    with suppress(InputError):  # a damaged copy is what preparing again mends
+        return open_dataset(card)
+    return None
 
 
-def _store(split: Split, images: Sequence[_Checked], folder: Path) -> str:
-    """Copy a split's images and write its labels. Returns the label file's name."""
-    for item in images:
-        copy = folder / "images" / item.image.file
+def _known_sizes(previous: Dataset | None) -> Sizes:
+    """So that mending one label does not decode every image again."""
+    sizes: Sizes = {}
+    if previous:
+        for split in previous.manifest.splits:
+            with suppress(InputError):
+                sizes |= {s.path.name: (s.width, s.height) for s in previous.samples(split)}
+    return sizes
+
+
+def _store_images(items: Sequence[Checked], folder: Path, scratch: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    sources = {item.image.file: item.source for item in items}
+    ours = f"{scratch}{os.sep}"
+    new = [
+        source
+        for file, source in sources.items()
+        if not source.startswith(ours) and not (folder / file).exists()
+    ]
+    require_room(folder, sum(Path(source).stat().st_size for source in new), "copying the images")
+
+    def store(file: str) -> None:
+        copy, source = folder / file, Path(sources[file])
         if not copy.is_file() or file_digest(copy) != copy.stem:
-            with item.source.open("rb") as original, atomic_write(copy) as file:
-                shutil.copyfileobj(original, file)
-    text = SplitLabels(images=[item.image for item in images]).text()
+            # Not flushed one by one: an image is checked against its name before every use.
+            whole = source if source.is_relative_to(scratch) else shutil.copyfile(source, scratch / file)
+            whole.replace(copy)
+
+    for _ in in_parallel("Storing images", store, list(sources)):
+        pass
+
+
+def _store_labels(split: Split, items: Sequence[Checked], folder: Path) -> str:
+    text = SplitLabels(images=[item.image for item in items]).text()
     name = f"{split}-{value_digest(text)}.json"
     write_text(folder / name, text)
     return name
 
 
-def _summary(images: Sequence[_Checked], classes: Sequence[str]) -> SplitSummary:
-    rows = [row for item in images for row in zip(item.image.labels, item.image.ignored, strict=True)]
-    scored = Counter(label for label, ignored in rows if not ignored)
+def _summary(items: Sequence[Checked], classes: Sequence[str]) -> SplitSummary:
+    scored: Counter[int] = Counter()
+    ignored, empty, area = 0, 0, 0.0
+    for image in (item.image for item in items):
+        for (x1, y1, x2, y2), label, is_ignored in zip(image.xyxy, image.labels, image.ignored, strict=True):
+            empty += x1 == x2 or y1 == y2
+            ignored += is_ignored
+            scored[label] += not is_ignored
+            area += 0 if is_ignored else (x2 - x1) * (y2 - y1)
     return SplitSummary(
-        images=len(images),
+        images=len(items),
         boxes=scored.total(),
         per_class={name: scored[label] for label, name in enumerate(classes)},
-        ignored_boxes=len(rows) - scored.total(),
-        clipped_boxes=sum(item.clipped for item in images),
-        empty_boxes=sum(item.empty for item in images),
+        ignored_boxes=ignored,
+        clipped_boxes=sum(item.clipped for item in items),
+        empty_boxes=empty,
+        area=round(area),
     )
 
 
-def _difference_from_card(summaries: dict[Split, SplitSummary], card: Card) -> str | None:
-    differences = []
-    for split, expected in card.facts.counts.items():
-        found = summaries.get(split)
-        if not found or found.images != expected.images:
-            differences.append(f"{split} has {found.images if found else 0:,} of {expected.images:,} images")
-        elif expected.boxes is not None and found.boxes != expected.boxes:
-            differences.append(f"{split} has {found.boxes:,} boxes in place of {expected.boxes:,}")
-    return ", ".join(differences) or None
+def _remarks(splits: dict[Split, list[Checked]]) -> list[str]:
+    counts = Counter(
+        (split, text) for split, items in splits.items() for item in items for text in item.remarks
+    )
+    return [f"{count:,} of the {split} images: {text}." for (split, text), count in sorted(counts.items())]
+
+
+def _caveats(splits: dict[Split, list[Checked]]) -> Iterator[str]:
+    if any(roboflow_original(item.image.id) for items in splits.values() for item in items):
+        yield "This is a Roboflow export, which may be resized, augmented or split anew."
+    trained_on = {Path(item.image.file).stem for item in splits.get("train", [])}
+    for split in (split for split in splits if split != "train"):
+        if copies := sum(Path(item.image.file).stem in trained_on for item in splits[split]):
+            yield f"{copies:,} of the {split} images are exact copies of training images."
+
+
+def _are_whole(manifest: Manifest, card: Card) -> bool:
+    """Only then can they not overlap the splits of another copy."""
+    sizes = {split: counts.images for split, counts in card.facts.counts.items()}
+    return all(summary.images == sizes.get(split) for split, summary in manifest.splits.items())
+
+
+def _keep_other_splits(manifest: Manifest, previous: Manifest) -> None:
+    """A dataset that comes as an archive for each split may be prepared one archive at a time."""
+    if kept := [split for split in previous.splits if split not in manifest.splits]:
+        summaries, files = previous.splits | manifest.splits, previous.label_files | manifest.label_files
+        manifest.splits = {split: summaries[split] for split in SPLITS if split in summaries}
+        manifest.label_files = {split: files[split] for split in manifest.splits}
+        manifest.caveats = list(dict.fromkeys([*previous.caveats, *manifest.caveats]))
+        manifest.notes.append(f"Kept from the earlier copy, since this source lacks them: {', '.join(kept)}.")

@@ -1,161 +1,174 @@
-"""A download as users have it: a folder or an archive, however it is nested. Never written to."""
+"""Data as users have it: folders and archives, however they are nested. Never written to."""
 
-import lzma
-import re
-import shutil
-import tarfile
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import IO
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 
+from uavbench.data.archives import ARCHIVE_SUFFIXES, MAX_DEPTH, unpack
+from uavbench.data.names import IMAGE_SUFFIXES, is_clutter, plain, split_named_by, stem_and_suffix
 from uavbench.errors import InputError
+from uavbench.files import DIGEST_LENGTH
+from uavbench.schema import Split
 
-MAX_MEMBERS = 2_000_000
-MAX_UNPACKED_BYTES = 200 * 2**30
-MAX_EXPANSION = 200  # unpacked over packed size; labels alone reach about 50
-MAX_DEPTH = 16
-
-Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # name, size and how to open it
+YAML_SUFFIXES = frozenset({".yaml", ".yml"})
+_DATA_SUFFIXES = IMAGE_SUFFIXES | {".txt", ".xml"}
 
 
-@dataclass(frozen=True)
-class SourceObject:
-    place: str  # file and line, for messages
-    xyxy: tuple[float, float, float, float]
-    label: int
-    ignored: bool = False
-    attributes: dict[str, int] = field(default_factory=dict)
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    return sorted((entry for entry in os.scandir(folder) if not is_clutter(entry.name)), key=lambda e: e.name)
 
 
-@dataclass(frozen=True)
-class SourceImage:
-    """What a reader found for one image, before the image is opened."""
-
-    id: str
-    path: Path
-    objects: list[SourceObject] = field(default_factory=list)
-    stated_size: tuple[float, float] | None = None  # the width and height that the labels were drawn on
-
-
-@contextmanager
-def opened(source: Path, scratch: Path) -> Iterator[Path]:
-    """`source` as a folder. An archive is unpacked under `scratch` for the time being."""
-    if source.is_dir():
-        yield source
-        return
-    if not source.is_file():
-        raise InputError(f"{source}: no such file or folder")
-    with tempfile.TemporaryDirectory(dir=scratch, prefix=".unpacked-") as folder:
-        try:
-            _unpack(source, Path(folder))
-        except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
-            raise InputError(f"{source}: the archive is damaged or incomplete; fetch it again") from error
-        except (RuntimeError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-            raise InputError(f"{source}: cannot be unpacked ({error}); pass the unpacked folder") from error
-        try:
-            yield Path(folder)
-        except InputError as error:
-            raise InputError(str(error).replace(folder, str(source))) from error
-
-
-def _members(archive: Path) -> Iterator[Member]:
-    """The plain files of an archive. Links and devices are left out."""
-    if zipfile.is_zipfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            for info in zipped.infolist():
-                if not info.is_dir():
-                    yield info.filename, info.file_size, partial(zipped.open, info)
-    elif tarfile.is_tarfile(archive):
-        with tarfile.open(archive) as tar:
-            for member in tar:
-                if member.isfile():
-                    yield member.name, member.size, partial(tar.extractfile, member)
-    else:
-        raise InputError(
-            f"{archive}: not a whole zip or tar archive. If the download broke off, fetch it again; "
-            "if it is a rar or 7z file, unpack it and pass the folder"
-        )
-
-
-def _unpack(archive: Path, folder: Path) -> None:
-    room = min(MAX_UNPACKED_BYTES, MAX_EXPANSION * archive.stat().st_size + 2**26)
-    for count, (name, size, open_member) in enumerate(_members(archive), 1):
-        room -= size
-        if room < 0 or count > MAX_MEMBERS:
-            raise InputError(
-                f"{archive}: unpacks past the limit of {MAX_MEMBERS:,} files, "
-                f"{MAX_UNPACKED_BYTES // 2**30} GiB or {MAX_EXPANSION} times its size"
-            )
-        relative = PurePosixPath(name.replace("\\", "/"))
-        if relative.is_absolute() or ".." in relative.parts or re.match(r"[A-Za-z]:", name):
-            raise InputError(f"{archive}: the member '{name}' points outside the archive")
-        if len(relative.parts) > MAX_DEPTH:
-            raise InputError(f"{archive}: folders are nested deeper than the limit of {MAX_DEPTH}")
-        if relative.parts and not any(map(_is_clutter, relative.parts)) and (member := open_member()):
-            (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-            with member, (folder / relative).open("wb") as file:
-                shutil.copyfileobj(member, file)
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not _is_clutter(path.name))
-
-
-def find_folders(root: Path, name: str) -> list[Path]:
-    """The shallowest folders called `name`, whatever their case, spaces and underscores."""
-    level, seen = [root], {root.resolve()}
-    for _ in range(MAX_DEPTH):
-        if found := [
-            folder
-            for folder in level
-            if _plain(folder.resolve().name) == _plain(name) or _plain(folder.name) == _plain(name)
-        ]:
-            return found
-        below = {path.resolve(): path for folder in level for path in entries(folder) if path.is_dir()}
-        level = [path for real, path in below.items() if real not in seen]
-        seen |= below.keys()
-    return []
-
-
-def find_folder(root: Path, name: str) -> Path:
-    found = find_folders(root, name)
-    if not found:
-        raise InputError(f"{root}: holds no '{name}' folder. Is it the right dataset, and complete?")
-    if len(found) > 1:
-        raise InputError(f"{root}: holds several '{name}' folders; pass one: {', '.join(map(str, found))}")
-    # Unpacking an archive into a folder of its own name doubles the folder.
-    doubled = found[0] / found[0].name
-    return doubled if doubled.is_dir() else found[0]
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+def stamp(path: Path) -> str:
+    """Changes when a file is written, or a folder's own images, labels or list of subfolders."""
+    digest = hashlib.sha256()
+    for item in entries(path) if path.is_dir() else [path]:
+        if item.is_dir():
+            digest.update(os.fsencode(item.name))
+        elif item.is_file() and (item is path or stem_and_suffix(item.name)[1] in _DATA_SUFFIXES):
+            status = item.stat()
+            digest.update(ascii((item.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    return digest.hexdigest()[:DIGEST_LENGTH]
 
 
 class Files:
     """Some folders' files of some kinds, by stem, whatever the case of their extension."""
 
-    def __init__(self, folders: list[Path], suffixes: frozenset[str] | set[str], kind: str) -> None:
-        self.folder, self.kind = " or ".join(map(str, folders)), kind
-        self.by_stem: dict[str, list[Path]] = {}
-        for path in (path for folder in folders for path in entries(folder)):
-            if path.suffix.lower() in suffixes:
-                self.by_stem.setdefault(path.stem, []).append(path)
+    def __init__(self, folders: Sequence[Path], suffixes: Collection[str], kind: str) -> None:
+        self.place, self.kind = " or ".join(map(str, folders[:3])), kind
+        self.by_stem: dict[str, list[str]] = {}
+        for entry in (entry for folder in folders if folder.is_dir() for entry in entries(folder)):
+            stem, suffix = stem_and_suffix(entry.name)
+            if suffix in suffixes:
+                self.by_stem.setdefault(stem, []).append(entry.path)
+
+    def __contains__(self, stem: str) -> bool:
+        return stem in self.by_stem
 
     def __getitem__(self, stem: str) -> Path:
         found = self.by_stem.get(stem, [])
         if not found:
-            raise InputError(f"{self.folder}: no {self.kind} for '{stem}'")
+            raise InputError(f"{self.place}: no {self.kind} for '{stem}'")
         if len(found) > 1:
-            raise InputError(f"{self.folder}: both {found[0].name} and {found[1].name} exist; keep one")
-        return found[0]
+            raise InputError(f"both {found[0]} and {found[1]} are the {self.kind} for '{stem}'; keep one")
+        return Path(found[0])
+
+
+@dataclass(frozen=True)
+class Source:
+    """The folders that a dataset is somewhere in, and the data.yaml or JSON file, if one was named."""
+
+    roots: list[Path]
+    named_file: Path | None = None
+    stamps: dict[Path, str] = field(default_factory=dict)  # of all that readers have looked at
+
+    def __str__(self) -> str:
+        return str(self.named_file or ", ".join(map(str, self.roots)))
+
+    @cached_property
+    def folders(self) -> dict[Path, set[str]]:
+        """Every folder, shallowest first, with the suffixes of its files."""
+        found: dict[Path, set[str]] = {}
+        level, seen = self.roots, {root.resolve() for root in self.roots}
+        for _ in range(MAX_DEPTH + 1):
+            below: dict[Path, Path] = {}
+            for folder in level:
+                listing = entries(folder)
+                found[folder] = {stem_and_suffix(entry.name)[1] for entry in listing if not entry.is_dir()}
+                below |= {Path(e.path).resolve(): Path(e.path) for e in listing if e.is_dir()}
+            level = [path for real, path in below.items() if real not in seen]
+            seen |= below.keys()
+        return found
+
+    def within(self, *folders: Path) -> "Source":
+        return replace(self, roots=list(folders))
+
+    def holding(self, suffixes: Collection[str]) -> list[Path]:
+        return [folder for folder, found in self.folders.items() if not found.isdisjoint(suffixes)]
+
+    def called(self, name: str) -> list[Path]:
+        """The outermost folders of that name, whatever their case, spaces and underscores."""
+        found = {f for f in self.folders if plain(f.absolute().name) == plain(name)}
+        return sorted(folder for folder in found if found.isdisjoint(folder.parents))
+
+    def folder(self, name: str) -> Path:
+        found = self.called(name)
+        if not found:
+            raise InputError(f"{self}: holds no '{name}' folder. Is it the right dataset, and complete?")
+        if len(found) > 1:
+            raise InputError(
+                f"{self}: holds several '{name}' folders; pass one: {', '.join(map(str, found))}"
+            )
+        # Unpacking an archive into a folder of its own name doubles the folder.
+        doubled = found[0] / found[0].name
+        return doubled if doubled.is_dir() else found[0]
+
+    def split_of(self, path: Path) -> Split | None:
+        """By name, from the roots down: the folders above them are no part of the dataset."""
+        root = next(root for root in self.roots if path.is_relative_to(root))
+        return split_named_by(root.name / path.relative_to(root))
+
+    def watch(self, path: Path) -> Path:
+        """Call before reading, so that a later edit shows."""
+        if path not in self.stamps:
+            self.stamps[path] = stamp(path)
+        return path
+
+    def files(self, folders: Iterable[Path], suffixes: Collection[str], kind: str) -> Files:
+        return Files([self.watch(folder) for folder in folders], suffixes, kind)
+
+    def find(self, suffixes: Collection[str]) -> list[Path]:
+        """Files anywhere, shallowest first."""
+        listed = (entry for folder in self.holding(suffixes) for entry in entries(folder))
+        return [Path(entry.path) for entry in listed if stem_and_suffix(entry.name)[1] in suffixes]
+
+
+@contextmanager
+def opened(paths: Sequence[Path], scratch: Path, download_names: Collection[str]) -> Iterator[Source]:
+    """Unpack what is packed under `scratch`. Messages go on naming the archives."""
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+    if len(paths) == 1 and paths[0].is_file() and paths[0].suffix.lower() in {*YAML_SUFFIXES, ".json"}:
+        yield Source([paths[0].parent], paths[0])
+        return
+    source = Source([])
+    origins: dict[Path, Path] = {}
+
+    def add(path: Path, room: int | None = None, *, is_given: bool) -> int | None:
+        folder = source.watch(path)
+        if not path.is_dir():
+            folder = scratch / str(len(origins)) / path.name
+            origins[folder] = path
+            room = unpack(path, folder, room)
+        source.roots.append(folder)
+        for archive in _archives_in(folder, download_names) if is_given else []:
+            left = add(archive, room, is_given=False)
+            room = None if room is None else left
+        return room
+
+    try:
+        for path in paths:
+            add(path, is_given=True)
+        yield source
+    except InputError as error:
+        faults = error.faults
+        for folder, archive in reversed(origins.items()):
+            faults = tuple(fault.replace(str(folder), str(archive)) for fault in faults)
+        raise InputError(*faults) from error
+
+
+def _archives_in(folder: Path, download_names: Collection[str]) -> list[Path]:
+    """The dataset's own downloads that are still packed or, in a folder of nothing but archives, them all."""
+    listing = [Path(entry.path) for entry in entries(folder)]
+    subfolders = [path for path in listing if path.is_dir()]
+    archives = [path for path in listing if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file()]
+    if len(subfolders) == 1 and not archives and len(listing) == 1:
+        return _archives_in(subfolders[0], download_names) if not subfolders[0].is_symlink() else []
+    own = [path for path in archives if path.name in download_names]
+    if own:
+        return [path for path in own if not path.with_suffix("").is_dir()]
+    return [] if subfolders else archives

@@ -8,10 +8,11 @@ from numpy.random import Generator
 
 from uavbench.data.augment import Example
 from uavbench.data.cards import Card
-from uavbench.data.images import Image
-from uavbench.data.sources import SourceImage, SourceObject
+from uavbench.data.formats.base import Labels, Reader, SourceObject
+from uavbench.data.images import Image, encode
+from uavbench.data.sources import Source
 from uavbench.errors import InputError
-from uavbench.schema import SPLITS
+from uavbench.schema import SPLITS, Split
 
 CLASSES = ["car", "bus", "boat"]
 CAR, BUS, BOAT = range(3)
@@ -141,23 +142,26 @@ def scene(width: int, height: int, rng: Generator) -> Example:
     )
 
 
-class SyntheticReader:
+class SyntheticReader(Reader):
     """Paints a card's scenes into a scratch folder, from which they are prepared like any other images."""
 
-    def __init__(self, root: Path, card: Card) -> None:
+    def __init__(self, source: Source, card: Card) -> None:
+        super().__init__(source, card)
         if card.facts.classes != CLASSES or card.facts.scenes is None:
             raise InputError(f"{card.path}: synthetic scenes have the classes [{', '.join(CLASSES)}]")
-        self.root, self.scenes = root, card.facts.scenes
+        self._scenes = card.facts.scenes
         self.splits = {
             split: [f"{split}-{index:06}" for index in range(counts.images)]
             for split, counts in card.facts.counts.items()
         }
 
-    def read(self, name: str) -> SourceImage:
-        split, index = name.split("-")
-        rng = np.random.default_rng((self.scenes.seed, SPLITS.index(split), int(index)))
-        example = scene(self.scenes.width, self.scenes.height, rng)
-        path = self.root / f"{name}.png"
-        cv2.imencode(".png", cv2.cvtColor(example.image, cv2.COLOR_RGB2BGR))[1].tofile(path)
+    def image(self, split: Split, name: str) -> Path:
+        """There once its labels have been read."""
+        return self.source.roots[0] / f"{name}.png"
+
+    def labels(self, split: Split, name: str) -> Labels:
+        rng = np.random.default_rng((self._scenes.seed, SPLITS.index(split), int(name.split("-")[1])))
+        example = scene(self._scenes.width, self._scenes.height, rng)
+        self.image(split, name).write_bytes(encode(example.image, ".png"))
         rows = zip(example.xyxy.tolist(), example.labels.tolist(), strict=True)
-        return SourceImage(name, path, [SourceObject(name, tuple(box), label) for box, label in rows])
+        return Labels([SourceObject(name, tuple(box), label) for box, label in rows])

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from uavbench.data import augment
 from uavbench.data.augment import Example
-from uavbench.data.dataset import Sample
+from uavbench.data.dataset import UNSCORED_OBJECT, Sample
 from uavbench.data.images import resize
 from uavbench.schema import Recipe
 
@@ -70,6 +70,9 @@ class TrainingSet:
     def _read(self, sample: Sample) -> Example:
         image = resize(sample.read(), self.recipe.image_size, self.recipe.resize)
         scale = np.tile((image.shape[1] / sample.width, image.shape[0] / sample.height), 2)
+        if self.recipe.ignored_regions == "mask":
+            regions = sample.ignored & (sample.labels != UNSCORED_OBJECT)
+            image = augment.mask(image, sample.xyxy[regions] * scale, sample.xyxy[~sample.ignored] * scale)
         # A repeated row would be two objects competing for the same anchors.
         rows = np.unique(np.column_stack([sample.xyxy, sample.labels])[~sample.ignored], axis=0)
         return Example(image, rows[:, :4] * scale, rows[:, 4].astype(np.int64))

@@ -1,11 +1,16 @@
 """Tables of a dataset's counts."""
 
+from typing import Any
+
+from uavbench.data.cards import load_card
 from uavbench.data.dataset import Dataset, Manifest, open_dataset
+from uavbench.data.prepare import current_dataset
+from uavbench.files import bundled
 from uavbench.grid import Grid
 from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import Row, Table
 from uavbench.schema import SPLITS
-from uavbench.store import dataset_counts_path
+from uavbench.store import dataset_counts_path, home
 
 _TOTALS = {
     "images": "Images",
@@ -14,6 +19,41 @@ _TOTALS = {
     "empty_boxes": "Without area",
     "clipped_boxes": "Clipped to the image",
 }
+
+
+def catalogue() -> list[dict[str, Any]]:
+    """The built-in datasets, as `data list` tells of them."""
+    found = []
+    for card in map(load_card, bundled("dataset")):
+        dataset, sizes = open_dataset(card), [download.size for download in card.facts.downloads]
+        found.append(
+            {
+                "name": card.name,
+                "title": card.title,
+                "classes": card.facts.classes,
+                "images": {split: counts.images for split, counts in card.facts.counts.items()},
+                "download_bytes": sum(filter(None, sizes)) if all(sizes) else None,
+                "state": "not prepared"
+                if not dataset
+                else "partial"
+                if dataset.manifest.partial
+                else "ready",
+                "credit": card.facts.credit,
+            }
+        )
+    return found
+
+
+def catalogue_table() -> Table:
+    datasets, rows = catalogue(), []
+    for item in datasets:
+        size = item["download_bytes"]
+        download = "not known" if size is None else f"{size / 1e9:.2f} GB" if size else "none"
+        images = " / ".join(f"{count:,}" for count in item["images"].values())
+        rows.append(Row([item["name"], item["state"], str(len(item["classes"])), images, download]))
+    credits = [f"{item['name']}: {item['credit']}." for item in datasets if item["credit"]]
+    headers = ["Name", "State", "Classes", "Train / val / test images", "Download"]
+    return Table("Datasets", headers, rows, 2, [*credits, f"Kept in {home()}"])
 
 
 def dataset_table(dataset: Dataset) -> Table:
@@ -26,6 +66,8 @@ def dataset_table(dataset: Dataset) -> Table:
     partial = manifest.partial and f"This is a partial or altered copy: {manifest.partial}."
     notes = [
         partial,
+        *manifest.caveats,
+        *manifest.notes,
         facts.caveat,
         facts.credit and f"Credit: {facts.credit}.",
         f"Prepared in {dataset.folder}",
@@ -46,7 +88,7 @@ def statistics_table(grid: Grid, name: str) -> Table:
     rows, notes = [], ["Images, and scored boxes of each class."]
     for dataset in spec.datasets:
         card = grid.cards[dataset]
-        prepared, stored = open_dataset(card), dataset_counts_path(grid.results, card.name, card.digest)
+        prepared, stored = current_dataset(card), dataset_counts_path(grid.results, card.name, card.digest)
         manifest = prepared.manifest if prepared else Manifest.read(stored) if stored.is_file() else None
         if manifest:
             counts: dict[str, dict[str, int]] = {

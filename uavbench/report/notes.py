@@ -117,6 +117,12 @@ def _data(measured: Measurements) -> Iterator[str]:
         for part in (part for state in states for part in (state.record, state.evaluation)):
             if part and part.partial_data:
                 yield f"Made from a partial or altered copy of {card.title}: {part.partial_data}."
+        for state in states:
+            yield from (
+                (f"{card.title}: {text}" for text in state.evaluation.data_caveats)
+                if state.evaluation
+                else ()
+            )
         trained_on = {
             tuple(state.record.data.values()) for state in states if state.record and state.record.data
         }

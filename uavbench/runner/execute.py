@@ -9,8 +9,7 @@ from typing import Literal
 import filelock
 import torch
 
-from uavbench.data.dataset import open_dataset
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.prepare import can_prepare, current_dataset, ensure_prepared
 from uavbench.engine.devices import environment
 from uavbench.engine.latency import BACKEND
 from uavbench.engine.loader import default_workers
@@ -47,6 +46,7 @@ class Runner:
 
     def run(self) -> list[str]:
         """Do all that is left. Returns a line for each run that failed or diverged."""
+        self._prepare_users_data()
         self._restore_earlier_attempts()
         runs, pending = self.grid.runs(), self.pending()
         preflight.check(self.grid, pending)
@@ -73,6 +73,13 @@ class Runner:
                 problems[run.store.key] = f"{run.title} diverged: {state.reason}"
         return list(problems.values())
 
+    def _prepare_users_data(self) -> None:
+        """First, since what is stale depends on it."""
+        for card in preflight.unprepared(self.grid, []):
+            if can_prepare(card):
+                ensure_prepared(card)
+        self.grid.forget_digests()
+
     def _restore_earlier_attempts(self) -> None:
         for run in self.grid.runs():
             if earlier := self.grid.valid_again(run):
@@ -84,8 +91,9 @@ class Runner:
         """So that `report` can draw a table of statistics on a machine without the data."""
         tables = [table for table in self.grid.suite.tables.values() if table.kind == "dataset"]
         for card in (self.grid.cards[name] for table in tables for name in table.datasets):
-            if dataset := open_dataset(card):
-                dataset.manifest.write(dataset_counts_path(self.grid.results, card.name, card.digest))
+            if dataset := current_dataset(card):
+                counts = dataset.manifest.model_copy(update={"origin": None})  # no machine's own paths
+                counts.write(dataset_counts_path(self.grid.results, card.name, card.digest))
 
     def _is_profiled(self, run: Run, state: RunState) -> bool:
         inference = self.grid.suite.evaluation.inference

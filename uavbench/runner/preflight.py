@@ -7,23 +7,27 @@ from uavbench.catalog import missing_extra
 from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset, not_prepared, open_dataset
 from uavbench.data.images import GREY
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.prepare import can_prepare, ensure_prepared
 from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.metrics.detections import Array
 from uavbench.models.factory import Factory
-from uavbench.progress import bar, say
+from uavbench.progress import say
 from uavbench.runner import steps
 from uavbench.schema import Inference
 
 
-def obstacles(grid: Grid, pending: list[Run]) -> list[str]:
-    """What users must fetch or install before these runs can start."""
+def unprepared(grid: Grid, pending: list[Run]) -> list[Card]:
     # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
     needed = {run.card.folder for run in pending}
     cards = [card for card in grid.cards.values() if card.folder in needed or card.is_users_data]
-    found = [not_prepared(card) for card in cards if not card.facts.scenes and not open_dataset(card)]
+    return [card for card in cards if not open_dataset(card)]
+
+
+def obstacles(grid: Grid, pending: list[Run]) -> list[str]:
+    """What users must fetch or install before these runs can start."""
+    found = [not_prepared(card) for card in unprepared(grid, pending) if not can_prepare(card)]
     for variant in {run.variant.name: run.variant for run in pending}.values():
         if message := missing_extra(variant.model):
             found.append(message)
@@ -36,7 +40,7 @@ def check(grid: Grid, pending: list[Run]) -> None:
     """Raise for bad input, and say where a limit on detections will cost recall."""
     raise_faults(obstacles(grid, pending))
     for folder, card in {run.card.folder: run.card for run in pending}.items():
-        dataset, runs = _prepared(card), [run for run in pending if run.card.folder == folder]
+        dataset, runs = ensure_prepared(card), [run for run in pending if run.card.folder == folder]
         for run in runs:
             _check_inputs(grid, run, dataset)
         limits: dict[tuple[int, str], list[str]] = {}
@@ -60,11 +64,6 @@ def _recall_limit(objects: Array, most: int, cause: str) -> str:
     return f"with {cause}, recall cannot pass {ceiling:.1f}%; {crowded}"
 
 
-def _prepared(card: Card) -> Dataset:
-    with bar(f"Preparing {card.name}") as advance:
-        return ensure_prepared(card, advance)
-
-
 def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
     record = grid.state(run).record
     is_trained = record is not None and record.state == "done"
@@ -76,7 +75,12 @@ def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
     needed = steps.TRAINING_SPLITS if run.settings.recipe and not is_trained else ()
     for split in (*needed, grid.suite.evaluation.split):
         if split not in dataset.manifest.splits or not dataset.manifest.splits[split].boxes:
-            raise InputError(f"{run.card.name} has no {split} split with labelled objects")
+            mend = (
+                "Training needs train and val; docs/your-own-data.md shows how to name them"
+                if split in needed
+                else "To score another, put `evaluation: {split: val}` in the suite"
+            )
+            raise InputError(f"{run.card.title} has no {split} split with labelled objects. {mend}")
 
 
 def _tried(grid: Grid, run: Run) -> Detector:

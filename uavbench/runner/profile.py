@@ -10,7 +10,8 @@ import torch
 
 from uavbench.catalog import checkpoint_of, missing_extra
 from uavbench.data.dataset import open_dataset
-from uavbench.data.images import IMAGE_SUFFIXES, Image, read_image
+from uavbench.data.images import Image, read_image
+from uavbench.data.names import IMAGE_SUFFIXES
 from uavbench.data.sources import entries
 from uavbench.data.synthetic import scene
 from uavbench.engine.count import count
@@ -43,7 +44,7 @@ class Frames:
     def of_folder(cls, folder: Path) -> "Frames":
         if not folder.is_dir():
             raise InputError(f"--images {folder}: no such folder")
-        paths = [path for path in entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+        paths = [Path(entry) for entry in entries(folder) if Path(entry).suffix.lower() in IMAGE_SUFFIXES]
         if not paths:
             raise InputError(f"--images {folder}: holds no {', '.join(sorted(IMAGE_SUFFIXES))} files")
         return cls.of_files(paths, f"images from {folder.resolve().name}")

@@ -231,6 +231,7 @@ def evaluate(
             weights=record.weights,
             data=dataset.digest(settings.split),
             partial_data=dataset.manifest.partial,
+            data_caveats=dataset.manifest.caveats,
             images=len(samples),
             environment=environment(device),
             scores={"coco": score(detections, samples, dataset.manifest.classes)},

@@ -1,0 +1,146 @@
+"""What `data check` finds: object sizes, crowding, rare classes, and what leaks between splits."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from uavbench.data.dataset import Dataset, Sample, SplitSummary
+from uavbench.data.similar import nearest_earlier, thumbnails
+from uavbench.schema import Split
+
+SIZE_BINS = {"under 8": 0, "8 to 16": 8, "16 to 32": 16, "32 to 96": 32, "96 and over": 96}  # from
+# With fewer, one object or one image moves a class's AP by several points.
+MIN_BOXES, MIN_IMAGES = 50, 10
+
+
+class Density(BaseModel):
+    """Scored boxes in an image."""
+
+    mean: float
+    median: float
+    most: int
+    empty_images: int
+    over_100: int
+    over_300: int
+
+
+class SplitAudit(SplitSummary):
+    images_per_class: dict[str, int]
+    sizes: dict[str, int]  # boxes by the square root of their area, in the image's own pixels
+    median_size: float | None
+    density: Density
+    repeated_boxes: int
+
+
+class RareClass(BaseModel):
+    name: str
+    split: Split
+    boxes: int
+    images: int
+
+
+class NearDuplicate(BaseModel):
+    images: tuple[str, str]
+    splits: tuple[Split, Split]
+    correlation: float
+
+
+class Leak(BaseModel):
+    """How many of a split's images are tied to another split."""
+
+    split: Split
+    into: Split
+    near_duplicates: int
+    same_group: int | None  # None where the images' names tell no capture groups
+
+
+class Audit(BaseModel):
+    dataset: str
+    classes: list[str]
+    partial: str | None
+    splits: dict[Split, SplitAudit]
+    rare_classes: list[RareClass]
+    near_duplicates: list[NearDuplicate]  # closest first
+    leaks: list[Leak]
+
+
+def audit(dataset: Dataset) -> Audit:
+    manifest = dataset.manifest
+    splits: dict[Split, SplitAudit] = {}
+    groups: dict[Split, list[str | None]] = {}
+    members: list[tuple[Split, str]] = []
+    paths: list[Path] = []
+    for split, summary in manifest.splits.items():
+        samples = dataset.samples(split)
+        splits[split] = _split_audit(summary, samples, manifest.classes)
+        groups[split] = [sample.group for sample in samples]
+        members += [(split, sample.id) for sample in samples]
+        paths += [sample.path for sample in samples]
+        del samples  # one split's labels at a time
+    numbers = np.repeat(np.arange(len(splits)), [split.images for split in splits.values()])
+    pairs = [
+        NearDuplicate(
+            images=(members[first][1], members[second][1]),
+            splits=(members[first][0], members[second][0]),
+            correlation=round(correlation, 4),
+        )
+        for (second, first), correlation in nearest_earlier(thumbnails(paths), numbers).items()
+    ]
+    return Audit(
+        dataset=dataset.card.name,
+        classes=manifest.classes,
+        partial=manifest.partial,
+        splits=splits,
+        rare_classes=list(_rare_classes(splits)),
+        near_duplicates=sorted(pairs, key=lambda pair: -pair.correlation),
+        leaks=list(_leaks(groups, pairs)),
+    )
+
+
+def _split_audit(summary: SplitSummary, samples: Sequence[Sample], classes: Sequence[str]) -> SplitAudit:
+    scored = np.concatenate([~sample.ignored for sample in samples])
+    images = np.repeat(np.arange(len(samples)), [len(sample.labels) for sample in samples])[scored]
+    labels = np.concatenate([sample.labels for sample in samples])[scored]
+    xyxy = np.concatenate([sample.xyxy for sample in samples])[scored]
+    sizes = np.sqrt((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1))
+    binned, _ = np.histogram(sizes, [*SIZE_BINS.values(), np.inf])
+    holding = np.bincount(np.unique(images * len(classes) + labels) % len(classes), minlength=len(classes))
+    crowding = np.bincount(images, minlength=len(samples))
+    return SplitAudit(
+        **summary.model_dump(),
+        images_per_class=dict(zip(classes, holding.tolist(), strict=True)),
+        sizes=dict(zip(SIZE_BINS, binned.tolist(), strict=True)),
+        median_size=float(np.median(sizes)) if len(sizes) else None,
+        density=Density(
+            mean=crowding.mean(),
+            median=float(np.median(crowding)),
+            most=crowding.max(),
+            empty_images=(crowding == 0).sum(),
+            over_100=(crowding > 100).sum(),
+            over_300=(crowding > 300).sum(),
+        ),
+        repeated_boxes=len(labels) - len(np.unique(np.column_stack([images, labels, xyxy]), axis=0)),
+    )
+
+
+def _rare_classes(splits: dict[Split, SplitAudit]) -> Iterator[RareClass]:
+    """Too rare to score or, in train, absent."""
+    for split, found in splits.items():
+        for name, boxes in found.per_class.items():
+            images = found.images_per_class[name]
+            if not boxes or (split != "train" and (boxes < MIN_BOXES or images < MIN_IMAGES)):
+                yield RareClass(name=name, split=split, boxes=boxes, images=images)
+
+
+def _leaks(groups: dict[Split, list[str | None]], pairs: Sequence[NearDuplicate]) -> Iterator[Leak]:
+    for into, split in combinations(groups, 2):
+        known = set(groups[into]) - {None}
+        yield Leak(
+            split=split,
+            into=into,
+            near_duplicates=sum(pair.splits == (into, split) for pair in pairs),
+            same_group=sum(group in known for group in groups[split]) if known else None,
+        )

@@ -1,0 +1,167 @@
+"""Check each of a source's images against its labels, and put both in the stored form."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from uavbench.data.cards import Card
+from uavbench.data.dataset import LabelledImage
+from uavbench.data.formats.base import Box, Labels, Reader
+from uavbench.data.images import read_grey
+from uavbench.data.names import roboflow_original
+from uavbench.errors import InputError, raise_faults
+from uavbench.files import file_digest
+from uavbench.progress import in_parallel
+from uavbench.schema import Split
+
+DECIMALS = 6  # so that a box is the same whether it came as corners, as a size or as fractions
+ROUNDING = 0.01  # pixels of overhang that come of YOLO's six decimals
+# The public sets' stated sizes are nominal, and their boxes are in the pixels of the real image.
+NOMINAL_SIZE_ERROR = 0.05
+
+Sizes = dict[str, tuple[int, int]]  # of images known to decode, by stored file name
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    source: str
+    image: LabelledImage
+    clipped: int
+    cut: int  # of the clipped boxes, those that lost over a tenth of their area
+    remarks: tuple[str, ...]
+
+
+def check_all(reader: Reader, known: Sizes) -> dict[Split, list[Checked]]:
+    plan = _plan(reader)
+    faults = [*reader.faults, *(f"the {split} split lists no images" for split in plan if not plan[split])]
+    checked: dict[Split, list[Checked]] = {split: [] for split in plan}
+    first_split: dict[str, Split] = {}
+    for split, names in plan.items():
+        for result in in_parallel(
+            f"Checking {split}", lambda key: _check(reader, key[0], key[1], known), names
+        ):
+            if isinstance(result, list):
+                faults += result
+            elif (first := first_split.setdefault(result.source, split)) != split:
+                faults.append(f"'{result.image.id}' is listed in more than one split: {first} and {split}")
+            else:
+                checked[split].append(result)
+    raise_faults(
+        [*dict.fromkeys(faults), *_misfit(reader, [item for items in checked.values() for item in items])]
+    )
+    return checked
+
+
+def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
+    """Each split's images, by the split that the source has them in and their name."""
+    card = reader.card
+    if not card.splits:
+        return {split: [(split, name) for name in names] for split, names in reader.splits.items()}
+    origins = {name: split for split, names in reader.splits.items() for name in names}
+    if repeated := [
+        n for n, uses in Counter(n for names in reader.splits.values() for n in names).items() if uses > 1
+    ]:
+        raise InputError(
+            f"{reader.source}: several images are called '{repeated[0]}', so {card.name}'s lists fit none"
+        )
+    listed = {name for names in card.splits.values() for name in names}
+    if listed.isdisjoint(origins):
+        raise InputError(
+            f"{reader.source}: has none of the images that {card.name}'s split lists name. "
+            "Use a renamed copy as a dataset of its own, by its data.yaml or JSON file"
+        )
+    if left_out := len(origins.keys() - listed):
+        reader.notes.append(f"{left_out:,} images are in no split list, and are left out.")
+    if not card.facts.counts:  # with counts, the copy is named as partial
+        reader.faults += [
+            f"{reader.source}: has no image '{name}'" for name in sorted(listed - origins.keys())
+        ]
+    plan = {split: [(origins[n], n) for n in names if n in origins] for split, names in card.splits.items()}
+    return {split: names for split, names in plan.items() if names or not card.splits[split]}
+
+
+def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | list[str]:
+    """Or else all of the image's faults."""
+    try:
+        labels = reader.labels(split, name)
+    except InputError as error:
+        labels = Labels(faults=list(error.faults))
+    try:
+        path = reader.image(split, name)
+        file = file_digest(path) + path.suffix.lower()
+        width, height = known[file] = known.get(file) or read_grey(path).shape[::-1]
+    except InputError as error:
+        return [*labels.faults, *error.faults]
+    except OSError as error:
+        return [*labels.faults, f"{error.filename}: {error.strerror}"]
+
+    if labels.stated_size and labels.stated_size != (width, height):
+        off = max(
+            abs(stated / real - 1) for stated, real in zip(labels.stated_size, (width, height), strict=True)
+        )
+        if reader.card.is_users_data or off > NOMINAL_SIZE_ERROR:
+            stated = "{:g} x {:g}".format(*labels.stated_size)
+            turned = " (an EXIF rotation is applied first)" * (labels.stated_size == (height, width))
+            return [
+                *labels.faults,
+                f"{path}: is {width} x {height}{turned}, but its labels were drawn on {stated}",
+            ]
+        labels.remarks.add("a size slightly unlike the one that their labels state")
+    boxes, clipped, cut = _boxes(labels, width, height)
+    if labels.faults:
+        return labels.faults
+    tags = _tags(reader.card, name)
+    keys = dict.fromkeys(key for item in labels.objects for key in item.attributes)
+    image = LabelledImage(
+        id=name,
+        file=file,
+        width=width,
+        height=height,
+        xyxy=boxes,
+        labels=[item.label for item in labels.objects],
+        ignored=[item.ignored for item in labels.objects],
+        attributes={key: [item.attributes.get(key, 0) for item in labels.objects] for key in keys} or None,
+        tags=tags or None,
+        group="_".join(tags.values()) or roboflow_original(name),
+        source_id=labels.source_id,
+    )
+    return Checked(os.path.abspath(path), image, clipped, cut, tuple(labels.remarks))  # noqa: PTH100 (folds ..)
+
+
+def _boxes(labels: Labels, width: int, height: int) -> tuple[list[Box], int, int]:
+    """In pixels and inside the image, with how many were clipped, and how many of those by much."""
+    boxes, clipped, cut = [], 0, 0
+    scales = (width, height) * 2 if labels.in_fractions else (1, 1, 1, 1)
+    for item in labels.objects:
+        x1, y1, x2, y2 = (
+            round(value * scale, DECIMALS) for value, scale in zip(item.xyxy, scales, strict=True)
+        )
+        box = (max(0, x1), max(0, y1), min(x2, width), min(y2, height))
+        if x2 < x1 or y2 < y1:
+            labels.faults.append(f"{item.place}: the far corner comes before the near one")
+        elif x1 > width or y1 > height or x2 < 0 or y2 < 0:
+            labels.faults.append(f"{item.place}: the box lies outside the {width} x {height} image")
+        elif max(-x1, -y1, x2 - width, y2 - height) > ROUNDING:
+            clipped += 1
+            cut += (box[2] - box[0]) * (box[3] - box[1]) < 0.9 * (x2 - x1) * (y2 - y1)
+        boxes.append(box)
+    return boxes, clipped, cut
+
+
+def _tags(card: Card, name: str) -> dict[str, str]:
+    fields = card.facts.name_fields
+    parts = name.rpartition("/")[2].split("_")
+    return dict(zip(fields, parts, strict=False)) if len(parts) > len(fields) else {}
+
+
+def _misfit(reader: Reader, images: Sequence[Checked]) -> Iterator[str]:
+    """Labels in another convention than their format's, which no single box gives away."""
+    boxes, cut = sum(len(item.image.xyxy) for item in images), sum(item.cut for item in images)
+    if boxes and all(max(box) <= 2 for item in images for box in item.image.xyxy):
+        yield f"{reader.source}: every box is within 2 pixels of the corner; are they fractions, not pixels?"
+    if cut >= 10 and cut > boxes / 3:
+        yield (
+            f"{reader.source}: {cut:,} of {boxes:,} boxes reach well past their image. "
+            "Were the images resized, or are corners given where sizes belong?"
+        )

@@ -1,0 +1,79 @@
+"""YOLO's data.yaml: the class names, and where each split's images are."""
+
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from uavbench.data.names import SPLIT_WORD
+from uavbench.errors import InputError
+from uavbench.yamlfile import YamlFile
+
+Places = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or [])
+]
+
+
+def _in_order(names: object) -> object:
+    if not isinstance(names, dict):
+        return names
+    numbers = [str(number) for number in range(len(names))]
+    if set(names) != set(numbers):
+        raise ValueError(f"should be numbered from 0 to {len(names) - 1}, without gaps")
+    return [names[number] for number in numbers]
+
+
+class DataYaml(BaseModel):
+    """Other keys are left alone. In particular, a `download` script is never run."""
+
+    path: str | None = None
+    train: Places = []
+    val: Places = []
+    valid: Places = []
+    test: Places = []
+    names: Annotated[list[str], BeforeValidator(_in_order)] = []
+    nc: int | None = Field(default=None, ge=1, le=10_000)
+    ignored: str | None = None  # `data export` keeps here what YOLO's labels cannot say
+    roboflow: object = None
+
+    @model_validator(mode="after")
+    def _classes_are_clear(self) -> Self:
+        if not self.names and not self.nc:
+            raise ValueError("needs `names`, the list of classes")
+        if self.names and self.nc not in (None, len(self.names)):
+            raise ValueError(f"nc is {self.nc}, but there are {len(self.names)} names")
+        if self.val and self.valid:
+            raise ValueError("has both `val` and `valid`; keep one")
+        return self
+
+    @property
+    def classes(self) -> list[str]:
+        return self.names or [str(number) for number in range(self.nc or 0)]
+
+    def locate(self, place: str, file: Path) -> Path:
+        """The folder or list that a split names."""
+        root = PurePosixPath((self.path or "").replace("\\", "/"))
+        # Roboflow writes ../train/images for a folder that is beside the file.
+        found = moved_path(
+            root / place.replace("\\", "/").removeprefix("../" * bool(self.roboflow)), file.parent
+        )
+        if not found:
+            raise InputError(
+                f"{file}: '{place}' is not at {file.parent / root / place}, nor beside this file"
+            )
+        return found
+
+
+def is_data_yaml(file: YamlFile) -> bool:
+    keys = file.content if isinstance(file.content, dict) else {}
+    return "format" not in keys and any(key in keys for key in ("names", "nc", "train"))
+
+
+def moved_path(written: PurePosixPath, folder: Path) -> Path | None:
+    """`written` from `folder`, or else as much of its end as is there: it is often another machine's."""
+    parts = written.parts
+    # The part that names the split is never dropped, or a lost split could turn into another.
+    naming = [index for index, part in enumerate(parts) if SPLIT_WORD.search(part)]
+    last = naming[-1] if naming else max(0, len(parts) - 2)
+    candidates = (folder / Path(*parts[start:]).expanduser() for start in range(last + 1))
+    return next((path for path in candidates if path.exists()), None)

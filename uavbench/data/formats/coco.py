@@ -1,0 +1,132 @@
+"""COCO's format: a JSON file for each split."""
+
+import functools
+import os
+from pathlib import Path
+
+from uavbench.data.cards import Card
+from uavbench.data.coco_file import Annotation, CocoFile, CocoImage, id_text, with_siblings
+from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT
+from uavbench.data.formats.base import Labels, Reader, SourceObject
+from uavbench.data.names import IMAGE_SUFFIXES, image_ids, plain, split_named_by, stem_and_suffix
+from uavbench.data.sources import Files, Source, entries
+from uavbench.errors import InputError
+from uavbench.schema import SPLITS, Split
+
+# What `data export` writes as an annotation's role, for the boxes that belong to no class.
+ROLES = {"ignored region": IGNORED_REGION, "unscored object": UNSCORED_OBJECT}
+COPY_OF_REGION = "ignored region, again for this category"
+_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "data")
+_TRIED_NAMES = 50
+
+
+class CocoReader(Reader):
+    def __init__(self, source: Source, card: Card) -> None:
+        super().__init__(source, card)
+        self._images_in = functools.cache(lambda folder: source.files([folder], IMAGE_SUFFIXES, "image"))
+        self._coco: dict[Split, CocoFile] = {}
+        self._images: dict[Split, dict[str, CocoImage]] = {}
+        self._categories: dict[Split, dict[str, str]] = {}
+        for split, path in sorted(self._files().items(), key=lambda item: SPLITS.index(item[0])):
+            coco = self._coco[split] = CocoFile(source.watch(path))
+            self.faults += coco.faults
+            self._categories[split] = {str(number): name for number, name in coco.categories.items()}
+            ids = image_ids([image.file_name for image in coco.images.values()])
+            self._images[split] = {}
+            for name, image in zip(ids, coco.images.values(), strict=True):
+                if (first := self._images[split].setdefault(name, image)) is not image:
+                    self.faults.append(f"{path}: the images {first.id} and {image.id} are both called {name}")
+            self.splits[split] = sorted(self._images[split])
+        self._folders = {split: self._image_folder(split) for split in self.splits}
+
+    def image(self, split: Split, name: str) -> Path:
+        file_name = self._images[split][name].file_name
+        folder, stem = _place(self._folders[split], file_name)
+        if stem not in self._images_in(folder):
+            raise InputError(f"{self._coco[split].path}: no image '{file_name}' in {folder}")
+        return self._images_in(folder)[stem]
+
+    def labels(self, split: Split, name: str) -> Labels:
+        image = self._images[split][name]
+        found = Labels(stated_size=image.size, source_id=image.id)
+        for index, annotation in image.annotations:
+            place = f"{self._coco[split].path}: " + (
+                index if isinstance(index, str) else f"annotations[{index}]"
+            )
+            if annotation.role != COPY_OF_REGION:
+                found.add(place, functools.partial(self._parse, split, place, annotation))
+        return found
+
+    def _parse(self, split: Split, place: str, annotation: Annotation) -> SourceObject:
+        label = ROLES.get(str(annotation.role))
+        if label is None:
+            name = self._categories[split].get(id_text(annotation.category))
+            if name is None:
+                raise ValueError(f"no category has the id {annotation.category}")
+            label = self.label(name)
+        given = annotation.attributes if isinstance(annotation.attributes, dict) else {}
+        attributes = {key: int(value) for key, value in given.items() if isinstance(value, int)}
+        return SourceObject(place, annotation.xyxy(), label, annotation.is_ignored() or label < 0, attributes)
+
+    def _files(self) -> dict[Split, Path]:
+        source, stated = self.source, self.card.facts.annotations
+        if stated:
+            return {split: self._located(file) for split, file in stated.items()}
+        if source.named_file:
+            return with_siblings(source.named_file)
+        files = source.find({".json"})
+        if len(files) == 1 and self.card.splits:
+            return {"train": files[0]}
+        found: dict[Split, Path] = {}
+        for file in files:
+            if (split := source.split_of(file)) and found.setdefault(split, file) != file:
+                raise InputError(
+                    f"both {found[split]} and {file} could be the {split} split; pass one of them"
+                )
+        if not found:
+            raise InputError(
+                f"{source}: holds no JSON file named after a split; list them under `annotations`"
+            )
+        return found
+
+    def _located(self, written: str) -> Path:
+        """A card's path, from the source's top or from the folder that an archive wraps everything in."""
+        folders = self.source.roots if self.source.named_file else self.source.folders
+        found = next((folder / written for folder in folders if (folder / written).exists()), None)
+        if not found:
+            raise InputError(f"{self.source}: holds no '{written}', which {self.card.path} names")
+        return found
+
+    def _image_folder(self, split: Split) -> Path:
+        """Of the places where COCO datasets keep their images, the first that has most of this file's."""
+        if split in self.card.facts.images:
+            return self._located(self.card.facts.images[split])
+        here = self._coco[split].path.absolute().parent
+        candidates: list[Path] = []
+        for top in (here, here.parent):
+            inner = _subfolders(top, split)
+            candidates += [
+                *(deeper for folder in inner for deeper in _subfolders(folder, split)),
+                *inner,
+                top,
+            ]
+        # A split's own folder comes first: names such as 0001.jpg may be in every split.
+        candidates.sort(key=lambda folder: split_named_by(folder.relative_to(here.parent)) != split)
+        names = [image.file_name for image in self._images[split].values()][:_TRIED_NAMES]
+        listed = functools.cache(lambda folder: Files([folder], IMAGE_SUFFIXES, "image"))
+
+        def found_in(top: Path) -> int:
+            return sum(stem in listed(folder) for folder, stem in (_place(top, name) for name in names))
+
+        return max(candidates, key=found_in)
+
+
+def _place(top: Path, file_name: str) -> tuple[Path, str]:
+    """Folder and stem. The name's own folders count only if they exist: often they are another machine's."""
+    written, name = os.path.split(file_name.replace("\\", "/"))
+    return top / written if written and (top / written).is_dir() else top, stem_and_suffix(name)[0]
+
+
+def _subfolders(folder: Path, split: Split) -> list[Path]:
+    found = [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
+    return [f for f in found if plain(f.name) in _IMAGE_FOLDERS or split_named_by(Path(f.name)) == split]

@@ -1,0 +1,104 @@
+"""Pascal VOC's format, which HIT-UAV and DIOR use: an XML file for each image."""
+
+from functools import partial
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import ElementTree
+
+from uavbench.data.cards import Card, read_split_list
+from uavbench.data.formats.base import Labels, Reader, SourceObject, numbers
+from uavbench.data.names import IMAGE_SUFFIXES, plain
+from uavbench.data.sources import Files, Source
+from uavbench.errors import InputError
+from uavbench.files import read_small_file
+from uavbench.schema import SPLITS, Split
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+_NOT_LABELS = ("orientedboundingboxes",)  # DIOR's, under the same file names as its horizontal ones
+_NOT_IMAGES = ("segmentationclass", "segmentationobject")  # Pascal VOC's masks
+
+
+class VocReader(Reader):
+    def __init__(self, source: Source, card: Card) -> None:
+        super().__init__(source, card)
+        xml = [folder for folder in source.holding({".xml"}) if plain(folder.name) not in _NOT_LABELS]
+        if not xml:
+            raise InputError(f"{source}: holds no XML labels. Is it the right dataset, and complete?")
+        images = [f for f in source.holding(IMAGE_SUFFIXES) if plain(f.name) not in _NOT_IMAGES]
+        images = [folder for folder in images if plain(folder.name).startswith("jpegimages")] or images
+        self._files: dict[Split, tuple[Files, Files]] = {}
+        lists = {} if card.splits else self._split_lists()
+        if card.splits or lists:
+            self._files = dict.fromkeys(SPLITS, self._index(images, xml))
+            self.splits = lists or {"train": self._names("train")}
+            listed = {name for names in self.splits.values() for name in names}
+            if left_out := len(self._files["train"][1].by_stem.keys() - listed):
+                self.notes.append(f"{left_out:,} label files are in no split list, and are left out.")
+            return
+        for split in SPLITS:
+            folders = [[f for f in found if source.split_of(f) == split] for found in (images, xml)]
+            if folders[1]:
+                self._files[split] = self._index(*folders)
+                self.splits[split] = self._names(split)
+        if strays := [folder for folder in xml if not source.split_of(folder)]:
+            raise InputError(
+                f"{strays[0]}: nothing says which split these labels are in. Add ImageSets/Main/train.txt, "
+                "val.txt and test.txt, or folders with those names, or `split_lists` in the card"
+            )
+
+    def image(self, split: Split, name: str) -> Path:
+        return self._files[split][0][name]
+
+    def labels(self, split: Split, name: str) -> Labels:
+        path = self._files[split][1][name]
+        try:
+            root = ElementTree.fromstring(read_small_file(path).lstrip())
+        except (ParseError, ValueError, LookupError) as error:
+            raise InputError(f"{path}: not valid XML: {error}") from error
+        if root.tag != "annotation":
+            raise InputError(f"{path}: the outermost element is <{root.tag}>, not <annotation>")
+        found = Labels()
+        for number, element in enumerate(root.iterfind("object"), 1):
+            place = f"{path}: object {number}"
+            found.add(place, partial(self._parse, place, element))
+        if root.findtext("size/width", "").strip():
+            try:
+                size = _number(root, "size/width"), _number(root, "size/height")
+                found.stated_size = size if all(size) else None  # some tools write 0 for "not known"
+            except ValueError as error:
+                found.faults.append(f"{path}: {error}")
+        return found
+
+    def _index(self, images: list[Path], xml: list[Path]) -> tuple[Files, Files]:
+        return (
+            self.source.files(images or xml, IMAGE_SUFFIXES, "image"),
+            self.source.files(xml, {".xml"}, "XML label file"),
+        )
+
+    def _names(self, split: Split) -> list[str]:
+        return sorted({name for files in self._files[split] for name in files.by_stem})
+
+    def _split_lists(self) -> dict[Split, list[str]]:
+        folder = next((name for name in ("Main", "ImageSets") if self.source.called(name)), None)
+        lists = self.source.files([self.source.folder(folder)] if folder else [], {".txt"}, "split list")
+        return {split: read_split_list(lists[split]) for split in SPLITS if split in lists}
+
+    def _parse(self, place: str, element: Element) -> SourceObject:
+        label = self.label(element.findtext("name", "").strip())
+        difficult = element.findtext("difficult", "").strip().lower()
+        if difficult not in _FLAGS:
+            raise ValueError(f"<difficult> should be 0 or 1, not '{difficult}'")
+        x1, y1, x2, y2 = (_number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
+        truncated = _FLAGS.get(element.findtext("truncated", "").strip().lower())
+        attributes = {"truncation": 1} if truncated else {}
+        return SourceObject(place, (x1, y1, x2, y2), label, _FLAGS[difficult] or label < 0, attributes)
+
+
+def _number(element: Element, tag: str) -> float:
+    text = element.findtext(tag)
+    if text is None:
+        raise ValueError(f"has no <{tag}>")
+    if not (value := numbers([text])):
+        raise ValueError(f"<{tag}> should be a number, not '{text.strip()}'")
+    return value[0]

@@ -1,0 +1,62 @@
+"""What the names of files, folders and classes mean, however they were spelt."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from uavbench.schema import Split
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(?:ing|set)?|val(?:id|idation|set)?|test(?:ing|set)?)(?![a-z])", re.IGNORECASE
+)
+_SPLITS: dict[str, Split] = {"tra": "train", "val": "val", "tes": "test"}
+_ROBOFLOW_NAME = re.compile(r"(.+?)(?:_[a-zA-Z]{3,4})?\.rf\.[0-9a-zA-Z]{16,}")
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, while the lists that name the file do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", composed(name)).casefold()
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def stem_and_suffix(name: str) -> tuple[str, str]:
+    stem, dot, suffix = name.rpartition(".")
+    return (composed(stem), dot + suffix.lower()) if dot else (composed(name), "")
+
+
+def without_image_suffix(name: str) -> str:
+    stem, suffix = stem_and_suffix(name)
+    return stem if suffix in IMAGE_SUFFIXES else composed(name)
+
+
+def split_named_by(path: PurePath) -> Split | None:
+    """From the innermost part that names one, as in `images/val2017` or `valid/_annotations.coco.json`."""
+    for part in reversed(path.parts):
+        if words := SPLIT_WORD.findall(part):
+            return _SPLITS[words[-1][:3].lower()]
+    return None
+
+
+def image_ids(paths: Sequence[str]) -> list[str]:
+    """Each file's stem or, where stems repeat, as much of its path as tells them all apart."""
+    parts = [without_image_suffix(path.replace("\\", "/")).split("/") for path in paths]
+    for depth in range(1, max(map(len, parts), default=1) + 1):
+        ids = ["/".join(part[-depth:]) for part in parts]
+        if len(set(ids)) == len(ids):
+            break
+    return ids
+
+
+def roboflow_original(image_id: str) -> str | None:
+    """The name that an image had before Roboflow renamed it, and perhaps made augmented copies of it."""
+    renamed = _ROBOFLOW_NAME.fullmatch(image_id)
+    return renamed[1] if renamed else None

@@ -1,0 +1,88 @@
+"""What `data check` prints."""
+
+from collections.abc import Callable, Iterator
+
+from uavbench.data.audit import MIN_BOXES, MIN_IMAGES, SIZE_BINS, Audit, SplitAudit
+from uavbench.data.similar import SIDE, THRESHOLD
+from uavbench.report.table import Row, Table
+
+LISTED_PAIRS = 10
+
+
+def audit_tables(found: Audit) -> Iterator[Table]:
+    def row(label: str, cell: Callable[[SplitAudit], str]) -> Row:
+        return Row([label, *map(cell, found.splits.values())])
+
+    def share(size: str) -> Row:
+        return row(
+            f"{size.capitalize()} px", lambda s: f"{s.sizes[size]:,} ({s.sizes[size] / max(1, s.boxes):.0%})"
+        )
+
+    yield Table(
+        "Sizes and crowding",
+        ["", *found.splits],
+        [
+            *map(share, SIZE_BINS),
+            row(
+                "Median size, px",
+                lambda s: "\N{EN DASH}" if s.median_size is None else f"{s.median_size:.1f}",
+            ),
+            row("Boxes in an image, mean", lambda s: f"{s.density.mean:.1f}"),
+            row("Boxes in an image, median", lambda s: f"{s.density.median:g}"),
+            row("Boxes in an image, most", lambda s: f"{s.density.most:,}"),
+            row("Images with none", lambda s: f"{s.density.empty_images:,}"),
+            row("Images with over 100", lambda s: f"{s.density.over_100:,}"),
+            row("Images with over 300", lambda s: f"{s.density.over_300:,}"),
+            row("Repeated boxes", lambda s: f"{s.repeated_boxes:,}"),
+        ],
+        notes=["Of scored boxes. A size is the square root of the area, in the image's own pixels."],
+    )
+    if found.rare_classes:
+        yield Table(
+            "Rare classes",
+            ["Class", "Split", "Boxes", "Images"],
+            [Row([rare.name, rare.split, str(rare.boxes), str(rare.images)]) for rare in found.rare_classes],
+            2,
+            [f"With under {MIN_BOXES} boxes or {MIN_IMAGES} images, chance moves AP by several points."],
+        )
+    if found.leaks:
+        yield _leak_table(found)
+    if found.near_duplicates:
+        yield _pair_table(found)
+
+
+def _leak_table(found: Audit) -> Table:
+    rows = []
+    for leak in found.leaks:
+        images = found.splits[leak.split].images
+        counts = (leak.near_duplicates, leak.same_group)
+        cells = ["not known" if n is None else f"{n:,} of {images:,} ({n / images:.0%})" for n in counts]
+        rows.append(Row([leak.split, leak.into, *cells]))
+    leaks = any(leak.near_duplicates or leak.same_group for leak in found.leaks)
+    return Table(
+        "Leaks between splits",
+        ["Images of", "That have in", "A near-duplicate", "Their capture group"],
+        rows,
+        2,
+        [
+            "Scores on these images partly measure scenes already seen." if leaks else "None was found.",
+            f"Near-duplicates have {SIDE} x {SIDE} thumbnails that correlate at {THRESHOLD} or more. "
+            "Frames that only overlap are not found so.",
+        ],
+    )
+
+
+def _pair_table(found: Audit) -> Table:
+    pairs = sorted(found.near_duplicates, key=lambda pair: pair.splits[0] == pair.splits[1])
+    across = sum(pair.splits[0] != pair.splits[1] for pair in pairs)
+    more = " Those across splits come first, and --json lists all." * (len(pairs) > LISTED_PAIRS)
+    return Table(
+        "Near-duplicates",
+        ["Image", "Image", "Correlation"],
+        [
+            Row([*(f"{n} ({s})" for n, s in zip(p.images, p.splits, strict=True)), f"{p.correlation:.3f}"])
+            for p in pairs[:LISTED_PAIRS]
+        ],
+        2,
+        [f"Pairs across splits: {across:,}. Within a split: {len(pairs) - across:,}.{more}"],
+    )
