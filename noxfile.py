@@ -48,6 +48,12 @@ def overfit(session: nox.Session) -> None:
 
 
 @nox.session
+def intervals(session: nox.Session) -> None:
+    """Slow: in 1,000 simulated experiments of each kind, 95% intervals hold the true score that often."""
+    session.run("pytest", "-m", "slow", "-s", "tests/test_statistics.py", *session.posargs)
+
+
+@nox.session
 def variants(session: nox.Session) -> None:
     """Slow: every variant of the waveuav, cgwt and all suites trains briefly, and is scored and profiled."""
     session.run("pytest", "-m", "slow", "-s", "tests/test_paper_suites.py", *session.posargs)

@@ -18,13 +18,16 @@ from uavbench.data.cards import load_card
 from uavbench.data.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Detector
-from uavbench.engine.devices import environment, reuse_freed_memory
-from uavbench.engine.predict import Predictor, score
+from uavbench.engine.devices import environment
+from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Trainer
 from uavbench.files import write_text
+from uavbench.memory import reuse_freed_memory
 from uavbench.models.factory import build_model
 from uavbench.records import Scores
 from uavbench.schema import Inference, Optimizer, Recipe, Split
+from uavbench.scoring.runs import headline_scores
+from uavbench.scoring.truth import truth_of
 
 POOL = 63
 SEED = 0
@@ -51,9 +54,8 @@ def main(out: Path) -> None:
 
     def scores(model: Detector, split: Split = "val") -> Scores:
         samples = dataset.samples(split)
-        return score(
-            Predictor(model, recipe.image_size, Inference(), device).detect(samples), samples, classes
-        )
+        detections = Predictor(model, recipe.image_size, Inference(), device).detect(samples)
+        return headline_scores(detections, truth_of(samples, classes))
 
     torch.manual_seed(SEED)
     model = build_model(resolve_model("yolov13n", {}), len(classes))

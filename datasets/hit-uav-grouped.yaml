@@ -2,7 +2,8 @@ title: HIT-UAV (grouped split)
 format: voc
 folder: normal_xml  # the JSON copy of the labels lacks the `difficult` flags
 classes: [Person, Car, Bicycle, OtherVehicle, DontCare]
-name_fields: [time, altitude, angle, weather]  # time is 0 by day and 1 by night
+name_fields: [time, altitude, angle, weather]
+field_values: {time: {0: day, 1: night}}
 # Whole capture groups, chosen so that each class, day and night, and low, middle and high flights are near 70/10/20.
 split_lists: {train: hit-uav-grouped-train.txt, val: hit-uav-grouped-val.txt, test: hit-uav-grouped-test.txt}
 counts:

@@ -2,7 +2,8 @@ title: HIT-UAV
 format: voc
 folder: normal_xml  # the JSON copy of the labels lacks the `difficult` flags
 classes: [Person, Car, Bicycle, OtherVehicle, DontCare]
-name_fields: [time, altitude, angle, weather]  # time is 0 by day and 1 by night
+name_fields: [time, altitude, angle, weather]
+field_values: {time: {0: day, 1: night}}
 counts:
   train:
     images: 2029

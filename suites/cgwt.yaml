@@ -55,10 +55,12 @@ tables:
     datasets: [nwpu-vhr10]
     variants: &ablation [rtdetr-r50, wtf, cgd, cgwt-detr]
     baseline: rtdetr-r50
-    columns: [args.wtf, args.cgd, recipe.epochs, recipe.batch_size, precision, recall, ap50, ap, gflops, params_m]
+    protocol: ultralytics-8.3
+    columns: [args.wtf, args.cgd, recipe.epochs, recipe.batch_size, precision, recall, ap50, ap, ap50@coco,
+              ap@coco, gflops, params_m]
     notes:
       - &protocol >-
-        The paper's accuracy is most likely under Ultralytics 8.3's protocol, which tends to read higher than coco.
+        The paper names no protocol. Its figures stand under ultralytics-8.3, which it most likely used.
       - &flops >-
         The paper's GFLOPs leave out attention and wavelet transforms, and include the 1x1 branches that folding
         removes from the baseline.
@@ -80,8 +82,10 @@ tables:
     title: AP50 by class on NWPU VHR-10 (Table 4)
     datasets: [nwpu-vhr10]
     variants: [yolov5nu, yolov9t, rtdetr-l, rtdetr-r50, cgwt-detr]
+    protocol: ultralytics-8.3
     columns: [ap50.airplane, ap50.ship, ap50.storage tank, ap50.baseball diamond, ap50.tennis court,
-              ap50.basketball court, ap50.ground track field, ap50.harbor, ap50.bridge, ap50.vehicle, ap50, ap]
+              ap50.basketball court, ap50.ground track field, ap50.harbor, ap50.bridge, ap50.vehicle, ap50, ap,
+              ap50@coco, ap@coco]
     notes: [*protocol, "Our YOLOv5nu is the anchor-free one; the paper does not say which YOLOv5n it ran."]
     reported:
       - {variant: yolov5nu, label: YOLOv5n, source: &table4 "CGWT-DETR, Table 4",
@@ -110,8 +114,9 @@ tables:
     datasets: [hit-uav]
     variants: *ablation
     baseline: rtdetr-r50
-    columns: [args.wtf, args.cgd, recipe.epochs, recipe.batch_size, precision, recall, ap50, ap, params_m, gflops,
-              latency_ms, quoted.Stored (M), quoted.Layers, quoted.GPU]
+    protocol: ultralytics-8.3
+    columns: [args.wtf, args.cgd, recipe.epochs, recipe.batch_size, precision, recall, ap50, ap, ap50@coco,
+              ap@coco, params_m, gflops, latency_ms, quoted.Stored (M), quoted.Layers, quoted.GPU]
     notes:
       - *protocol
       - *flops
@@ -139,7 +144,8 @@ tables:
     title: Comparison on HIT-UAV (Table 6)
     datasets: [hit-uav]
     variants: [deformable-detr, dfine-s, yolov8n, yolov9t, yolov10n, yolo11n, rtdetr-r18, rtdetr-r50, cgwt-detr]
-    columns: [precision, recall, ap50, ap, params_m, gflops]
+    protocol: ultralytics-8.3
+    columns: [precision, recall, ap50, ap, ap50@coco, ap@coco, params_m, gflops]
     notes: [*protocol, The paper names no size for YOLOv9 or YOLOv10. We run the smallest.]
     reported:
       - {label: SSD, source: &table6 "CGWT-DETR, Table 6", values: {ap50: 70.4, ap: 36.5}}

@@ -53,10 +53,12 @@ tables:
     title: Comparison on VisDrone (Table 1)
     datasets: [visdrone]
     variants: [yolov8s, yolov10s, yolo11s, yolo12s, rtdetr-r18, dfine-s, yolov13s, waveuav]
-    columns: [params_fused_m, gflops_conv_linear, gflops, precision, recall, ap50, ap, fps]
+    protocol: ultralytics-8.3
+    columns: [params_fused_m, gflops_conv_linear, gflops, precision, recall, ap50, ap, ap50@coco, ap@coco,
+              ap50@visdrone, ap@visdrone, fps]
     notes:
       - &protocol >-
-        The paper's accuracy is most likely under Ultralytics 8.3's protocol, which tends to read higher than coco.
+        The paper names no protocol. Its figures stand under ultralytics-8.3, which it most likely used.
       - &flops >-
         The paper's GFLOPs leave out attention products, so they are set beside our convolution-and-linear figure.
       - &gpu The paper's FPS are from an RTX 4090.
@@ -94,8 +96,9 @@ tables:
     datasets: [visdrone]
     variants: [yolov13s, waveuav]
     baseline: yolov13s
-    columns: [ap50.pedestrian, ap50.people, ap50.bicycle, ap50.car, ap50.van, ap50.truck,
-              ap50.tricycle, ap50.awning-tricycle, ap50.bus, ap50.motor, ap50]
+    protocol: ultralytics-8.3
+    columns: [ap50.pedestrian, ap50.people, ap50.bicycle, ap50.car, ap50.van, ap50.truck, ap50.tricycle,
+              ap50.awning-tricycle, ap50.bus, ap50.motor, ap50, ap50@coco, ap50@visdrone]
     notes: [*protocol]
     reported:
       - {variant: yolov13s, source: &table2 "WaveUAV-YOLO, Table 2",
@@ -115,7 +118,8 @@ tables:
     title: Comparison on DIOR (Table 3)
     datasets: [dior]
     variants: [yolo11s, yolov13s, waveuav]
-    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, fps]
+    protocol: ultralytics-8.3
+    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, ap50@coco, ap@coco, fps]
     notes: [*protocol, *flops, *gpu]
     reported:
       - {variant: yolo11s, label: YOLO11, source: &table3 "WaveUAV-YOLO, Table 3; FPS from section 4.4",
@@ -132,7 +136,8 @@ tables:
     datasets: [nwpu-vhr10, hit-uav]
     variants: [yolov13s, waveuav]
     baseline: yolov13s
-    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, fps]
+    protocol: ultralytics-8.3
+    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, ap50@coco, ap@coco, fps]
     notes: [*protocol, *flops, *gpu]
     reported:
       - {variant: yolov13s, dataset: nwpu-vhr10, source: &table4 "WaveUAV-YOLO, Table 4; FPS from section 4.4",
@@ -149,7 +154,9 @@ tables:
     datasets: [visdrone]
     variants: [yolov13s, whfd, amsb, ffm, csfm, whfd-amsb, whfd-amsb-ffm, waveuav]
     baseline: yolov13s
-    columns: [args.whfd, args.amsb, args.ffm, args.csfm, ap50, ap, params_fused_m, gflops_conv_linear, gflops]
+    protocol: ultralytics-8.3
+    columns: [args.whfd, args.amsb, args.ffm, args.csfm, ap50, ap, ap50@coco, ap@coco, ap50@visdrone,
+              ap@visdrone, params_fused_m, gflops_conv_linear, gflops]
     notes: [*protocol, *flops]
     reported:
       - {variant: yolov13s, source: &table5 "WaveUAV-YOLO, Table 5",
@@ -171,7 +178,9 @@ tables:
     datasets: [visdrone]
     variants: [db4, sym2, waveuav]
     baseline: waveuav
-    columns: [args.wavelet, quoted.Taps, params_fused_m, gflops_conv_linear, gflops, ap50]
+    protocol: ultralytics-8.3
+    columns: [args.wavelet, quoted.Taps, params_fused_m, gflops_conv_linear, gflops, ap50, ap50@coco,
+              ap50@visdrone]
     notes: [*protocol, *flops]
     reported:
       - {variant: db4, source: &table6 "WaveUAV-YOLO, Table 6",
@@ -186,7 +195,9 @@ tables:
     datasets: [visdrone]
     variants: [asymmetric-only, square-only, waveuav]
     baseline: waveuav
-    columns: [args.amsb_square, args.amsb_asymmetric, params_fused_m, gflops_conv_linear, gflops, ap50]
+    protocol: ultralytics-8.3
+    columns: [args.amsb_square, args.amsb_asymmetric, params_fused_m, gflops_conv_linear, gflops, ap50,
+              ap50@coco, ap50@visdrone]
     notes: [*protocol, *flops]
     reported:
       - {variant: asymmetric-only, source: &table7 "WaveUAV-YOLO, Table 7",
@@ -199,7 +210,8 @@ tables:
     datasets: [visdrone]
     variants: [ffm-sum, ffm-softmax, waveuav]
     baseline: waveuav
-    columns: [args.ffm_norm, ap50, ap]
+    protocol: ultralytics-8.3
+    columns: [args.ffm_norm, ap50, ap, ap50@coco, ap@coco, ap50@visdrone, ap@visdrone]
     notes:
       - The paper shows loss curves only, and says that sum and softmax normalisation reach NaN near epoch 30.
 
@@ -208,7 +220,8 @@ tables:
     datasets: [visdrone]
     variants: [waveuav, nwd]
     baseline: waveuav
-    columns: [args.nwd, ap50, ap]
+    protocol: ultralytics-8.3
+    columns: [args.nwd, ap50, ap, ap50@coco, ap@coco, ap50@visdrone, ap@visdrone]
     notes: [*protocol, The paper gives no constants for NWD. Ours are a weight of 0.5 and a scale of 12.8 pixels.]
     reported:
       - {variant: waveuav, source: *table5, values: {ap50: 33.5, ap: 19.3}}

@@ -1,6 +1,7 @@
 """`data list`, `check`, `show` and `export`."""
 
 import io
+import json
 from pathlib import Path
 
 import cv2
@@ -15,8 +16,6 @@ from uavbench.data import similar
 from uavbench.data.draw import class_colour
 from uavbench.data.images import GREY, read_image
 from uavbench.data.training_set import TrainingSet
-from uavbench.engine.predict import score
-from uavbench.metrics.detections import Detections
 from uavbench.schema import Augmentation, Recipe
 
 ROWS = """\
@@ -127,11 +126,11 @@ def test_pycocotools_scores_an_export_as_we_do(cli):
     theirs.evaluate()
     theirs.accumulate()
     theirs.summarize()
-    ours = score(
-        Detections(np.zeros(4, int), xyxy, labels, scores), samples_of("card.yaml", "val"), ["car", "no"]
-    )
-    assert 0 < ours.ap < 1
-    assert ours.ap == pytest.approx(theirs.stats[0], abs=1e-9)
+    write("found.json", json.dumps(results))
+    for dataset in ("card.yaml", "out/annotations/train.json"):
+        ours = cli("score", dataset, "found.json", "--split", "val", "--json").json["coco"]["ap"]
+        assert 0 < ours < 1
+        assert ours == pytest.approx(theirs.stats[0], abs=1e-9)
 
 
 @pytest.mark.parametrize(("setting", "shade"), [("background", 30), ("mask", GREY)])

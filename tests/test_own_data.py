@@ -144,7 +144,7 @@ def test_broken_yolo_rows(cli, row, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("[10, 20, 20, 20]", "[10, NaN, 20, 20]", "annotations[0]: bbox should be four numbers"),
+        ("[10, 20, 20, 20]", "[10, NaN, 20, 20]", "val.json:1: holds a NaN"),
         ("[10, 20, 20, 20]", "null", "annotations[0]: bbox should be four numbers"),
         ('"category_id": 3', '"category_id": 4', "annotations[0]: no category has the id 4"),
         ('1, "image_id": 0', '1, "image_id": 9', "annotations[1]: no image has the id 9"),
@@ -153,7 +153,7 @@ def test_broken_yolo_rows(cli, row, message):
         ('"bus"', '"boat"', "unknown class 'boat'"),
         ('"width": 100', '"width": 99', "its labels were drawn on 99 x 80"),
         ("}]}", "}]", "val.json:1: not valid JSON"),
-        ('"images"', '"pictures"', "has no list of 'images'"),
+        ('"images"', '"pictures"', "missing required field `images`"),
     ],
 )
 def test_broken_coco_files(cli, old, new, message):

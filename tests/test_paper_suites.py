@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import yaml
 from conftest import ROOT, edit
-from uavbench.data.visdrone import FOLDERS
 
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import open_dataset
-from uavbench.engine.predict import score
-from uavbench.metrics.detections import Detections
+from uavbench.metrics.detections import Detections, from_corners
+from uavbench.scoring.runs import headline_scores
+from uavbench.scoring.truth import truth_of
 from uavbench.suite import load_suite
 
 ROWS = "10,10,20,10,1,4,0,1\n40,10,10,20,1,1,0,0,\n60,60,30,30,0,0,0,0\n10,60,20,20,0,11,0,0\n"
@@ -47,7 +47,8 @@ def test_every_figure_in_the_papers_tables_is_quoted(shared, suite, paper):
 
 @pytest.fixture
 def visdrone(project, cli):
-    for split, name in FOLDERS.items():
+    for split in ("train", "val", "test"):
+        name = f"VisDrone2019-DET-{split}"
         for part in ("images", "annotations"):
             (project / "VisDrone" / name / part).mkdir(parents=True)
         for stem in (f"{split}1", f"{split}2"):
@@ -63,8 +64,10 @@ def test_visdrone_regions_protect_detections_but_others_do_not(visdrone):
 
     def car_ap(first_box):
         xyxy = np.array([first_box, [10, 10, 30, 20]], float)
-        detections = Detections(np.zeros(2, int), xyxy, np.array([3, 3]), np.array([0.9, 0.8]))
-        return score(detections, [sample], dataset.manifest.classes).per_class["car"]["ap"]
+        detections = Detections(np.zeros(2, int), from_corners(xyxy), np.array([3, 3]), np.array([0.9, 0.8]))
+        return headline_scores(detections, truth_of([sample], dataset.manifest.classes)).per_class["car"][
+            "ap"
+        ]
 
     assert (car_ap([65, 65, 75, 75]), car_ap([10, 60, 30, 80])) == (1, 0.5)
 

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import json
 import shutil
 import tarfile
 import zipfile
@@ -12,7 +13,7 @@ import pytest
 from conftest import edit, jpeg, samples_of, write
 
 from uavbench.data.cards import load_card
-from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT
+from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT
 
 placeholder = functools.cache(lambda width, height: jpeg(128, width, height))
 VISDRONE = {
@@ -122,7 +123,7 @@ def test_hit_uav(hit_uav, prepare):
     ]
     assert (sum(column(found, "ignored_boxes")), found["partial"]) == (108, None)
     (frame,) = (sample for sample in samples_of("hit-uav") if sample.id == "1_60_80_0_00655")
-    assert frame.tags == {"time": "1", "altitude": "60", "angle": "80", "weather": "0"}
+    assert frame.tags == {"time": "night", "altitude": "60", "angle": "80", "weather": "0"}
     assert frame.ignored.any()
 
 
@@ -247,3 +248,14 @@ def test_a_short_run_trains_and_scores(shared, request, prepare, cli, name):
     shown = cli("run", "suite.yaml", "--set", "epochs=1", "--set", "ignored_regions=mask")
     assert 0 <= float(shown.row("narrow")[2]) <= 100
     assert ("partial or altered copy" in shown.out) == (name != "nwpu-vhr10")
+
+
+def test_the_visdrone_toolkits_seven_figures(shared, visdrone, prepare, cli):
+    prepare("visdrone", visdrone / VISDRONE["val"])
+    with tarfile.open(shared / "reference/visdrone-val-predictions.tar.xz") as archive:
+        archive.extractall("found", filter="data")
+    expected = json.loads((shared / "reference/scores.json").read_text())["visdrone_val"]["visdrone"]
+    found = cli("score", "visdrone", "found", "--split", "val", "--protocol", "visdrone", "--json").json[
+        "visdrone"
+    ]
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)

@@ -38,7 +38,7 @@ def test_means_spreads_differences_and_seed_counts(project, cli):
     )
     report = cli("report", "suite.yaml")
     assert report.row("narrow")[1:4] == ["8", "25.0 ± 7.1", "\N{EN DASH}"]
-    assert report.row("Wide one")[2] == "45.0 ± 7.1 (+20.0)"
+    assert report.row("Wide one")[2].startswith("45.0 ± 7.1 (+20.0; ")
     assert report.row("Wide one")[-1] == "2 of 3"
 
 

@@ -44,7 +44,7 @@ def test_a_suite_runs_once(project, cli, home):
     assert str(project.parent) not in json.dumps(record)
     assert [path.name for path in home.glob("weights/*/*/*")] == ["best.safetensors"] * 2
     with np.load(next(project.glob("results/runs/*/*/predictions-*.npz"))) as predictions:
-        assert predictions["xyxy"].shape == (len(predictions["scores"]), 4)
+        assert predictions["xywh"].shape == (len(predictions["scores"]), 4)
 
     before = stored_files(project)
     again = cli("run", "suite.yaml")

@@ -8,10 +8,12 @@ from uavbench.data.cards import load_card
 from uavbench.data.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.engine.optimise import Optimisation, Schedule
-from uavbench.engine.predict import Predictor, score
+from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Trainer
 from uavbench.models.factory import build_model
 from uavbench.schema import Inference, Recipe
+from uavbench.scoring.runs import headline_scores
+from uavbench.scoring.truth import truth_of
 
 CPU = torch.device("cpu")
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
@@ -116,4 +118,4 @@ def test_training_finds_the_objects(make_trainer, device):
     train(trainer, 50)
     samples = ensure_prepared(load_card("tiny.yaml")).samples("train")
     detections = Predictor(trainer.average, 96, Inference(), trainer.device).detect(samples)
-    assert score(detections, samples, ["car", "bus", "boat"]).ap50 > 0.6
+    assert headline_scores(detections, truth_of(samples, ["car", "bus", "boat"])).ap50 > 0.6

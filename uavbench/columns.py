@@ -1,7 +1,9 @@
 """The columns that a table can have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from uavbench.schema import is_protocol
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,11 @@ class Column:
     path: tuple[str, ...]  # within that part
     factor: float = 1
     decimals: int = 1
+    protocol: str = "coco"  # of a score
+
+    @property
+    def key(self) -> str:
+        return f"{'.'.join(self.path)}@{self.protocol}"
 
     def read(self, part: Any) -> float | None:
         for name in self.path:
@@ -27,6 +34,9 @@ COLUMNS = {
     "ap_small": Column("AP small", "scores", ("ap_small",), 100),
     "ap_medium": Column("AP medium", "scores", ("ap_medium",), 100),
     "ap_large": Column("AP large", "scores", ("ap_large",), 100),
+    "ap_under_8": Column("AP under 8 px", "scores", ("ap_under_8",), 100),
+    "ap_8_16": Column("AP 8 to 16 px", "scores", ("ap_8_16",), 100),
+    "ap_16_32": Column("AP 16 to 32 px", "scores", ("ap_16_32",), 100),
     "precision": Column("Precision", "scores", ("precision",), 100),
     "recall": Column("Recall", "scores", ("recall",), 100),
     "params_m": Column("Params (M)", "counts", ("params",), 1e-6, 2),
@@ -41,10 +51,17 @@ DEFAULT_COLUMNS = ["ap50", "ap", "params_m", "gflops", "fps"]
 PER_CLASS = ("ap", "ap50", "ap75")  # as in "ap50.ship"
 
 
-def measured_column(name: str) -> Column | None:
-    """None for the other kinds: `args.NAME`, `recipe.NAME` and `quoted.HEADER`."""
+def measured_column(name: str, protocol: str = "coco") -> Column | None:
+    """None for the other kinds: `args.NAME`, `recipe.NAME` and `quoted.HEADER`.
+
+    A score is under `protocol` unless it names its own, as `ap50@visdrone` does.
+    """
+    figure, _, own = name.rpartition("@")
+    if figure and is_protocol(own):
+        column = measured_column(figure, own)
+        return column if column and column.source == "scores" else None
     metric, _, class_name = name.partition(".")
     if class_name and metric in PER_CLASS:
         header = class_name if metric == "ap50" else f"{class_name} ({COLUMNS[metric].header})"
-        return Column(header, "scores", ("per_class", class_name, metric), 100)
-    return COLUMNS.get(name)
+        return Column(header, "scores", ("per_class", class_name, metric), 100, protocol=protocol)
+    return replace(COLUMNS[name], protocol=protocol) if name in COLUMNS else None

@@ -80,6 +80,13 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
+def content_digest(path: Path) -> str | None:
+    """Of a file, or of a folder's own text files. None if it is not there."""
+    if path.is_dir():
+        return value_digest({file.name: file_digest(file) for file in path.glob("*.[tT][xX][tT]")})
+    return file_digest(path) if path.is_file() else None
+
+
 def value_digest(value: object) -> str:
     """Digest of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]

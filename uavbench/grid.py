@@ -10,11 +10,11 @@ from uavbench.columns import measured_column
 from uavbench.data.cards import Card, load_card
 from uavbench.data.prepare import current_dataset
 from uavbench.errors import InputError, raise_faults, unknown
-from uavbench.files import file_digest, relative_name
+from uavbench.files import content_digest, relative_name
 from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunRecord
 from uavbench.schema import RunSettings, Split
 from uavbench.store import RunStore, dataset_records
-from uavbench.suite import Entry, Suite
+from uavbench.suite import Entry, Suite, TableSpec
 
 Status = Literal["missing", "unfinished", "unscored", "done", "stale", "diverged", "failed"]
 
@@ -48,7 +48,7 @@ class Grid:
         if results.exists() and not results.is_dir():
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results = suite, results
-        self._file_digest = functools.cache(lambda path: file_digest(path) if path.is_file() else None)
+        self._file_digest = functools.cache(content_digest)
         self._data_digests: dict[Path, dict[Split, str] | None] = {}
         self.cards: dict[str, Card] = {}
         for table_name, table in suite.tables.items():
@@ -103,14 +103,16 @@ class Grid:
             runs.append(Run(entry, card, settings, RunStore.of(self.results, settings)))
         return runs
 
+    def runs_of(self, table: TableSpec) -> list[Run]:
+        cells = (self.cell(variant, dataset) for dataset in table.datasets for variant in table.variants)
+        return [run for cell in cells for run in cell]
+
     def runs(self) -> list[Run]:
         """The union of the tables, each run once. Seeds come last, so that whole tables fill early."""
         unique: dict[str, Run] = {}
         for table in self.suite.tables.values():
-            for dataset in table.datasets:
-                for variant in table.variants:
-                    for run in self.cell(variant, dataset):
-                        unique.setdefault(run.store.key, run)
+            for run in self.runs_of(table):
+                unique.setdefault(run.store.key, run)
         place = {seed: index for index, seed in enumerate(self.suite.seeds)}
         return sorted(
             unique.values(), key=lambda run: 0 if run.settings.seed is None else place[run.settings.seed]

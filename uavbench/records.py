@@ -10,7 +10,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from uavbench.errors import InputError
 from uavbench.files import write_text
-from uavbench.schema import Evaluation, Inference, Protocol, Resize, RunSettings, Split
+from uavbench.schema import Evaluation, Inference, Resize, RunSettings, Split
 
 FORMAT = 1
 OWN_CHECKPOINT = "checkpoint"  # in place of a digest, for the weights that an adapter's model comes with
@@ -66,7 +66,7 @@ class RunRecord(Stored):
     message: str | None = None  # why it diverged or failed
     started: datetime
     attempt: str  # names the folder of its weights
-    image_size: int
+    image_size: int  # 0 for a file of predictions
     resize: Resize = "letterbox"
     data: dict[Split, str]  # digests of the splits that it trained and validated on
     partial_data: str | None = None
@@ -79,18 +79,57 @@ class RunRecord(Stored):
     weights: str | None = None  # digest of the weights that are scored
 
 
+class Slice(StoredPart):
+    """Scores on a part of the split."""
+
+    by: str
+    name: str
+    objects: int
+    images: int  # that hold those objects
+    ap: float | None
+    ap50: float | None
+
+
+class Errors(StoredPart):
+    hits: int
+    wrong_class: int
+    localisation: int
+    duplicate: int
+    background: int
+    missed: int
+
+
+class Analysis(StoredPart):
+    slices: list[Slice]
+    errors: Errors
+    confusion: list[list[int]]  # true by detected class, with the background last
+    pr_curves: dict[str, list[float]]  # precision at IoU 0.5, at recalls of 0, 0.01 and so on to 1
+
+
 class Scores(StoredPart):
     """Fractions. None where the split has no object to define the value."""
 
     ap: float | None
     ap50: float | None
     ap75: float | None
-    ap_small: float | None
-    ap_medium: float | None
-    ap_large: float | None
+    ap_small: float | None = None
+    ap_medium: float | None = None
+    ap_large: float | None = None
+    ap_under_8: float | None = None
+    ap_8_16: float | None = None
+    ap_16_32: float | None = None
     precision: float | None = None  # at IoU 0.5 and the confidence of the best mean F1
     recall: float | None = None
+    confidence: float | None = None
+    ar1: float | None = None  # recall with so many detections an image, under the visdrone protocol
+    ar10: float | None = None
+    ar100: float | None = None
+    ar500: float | None = None
     per_class: dict[str, dict[str, float | None]]
+    plain_class_mean: dict[str, float | None] | None = None  # where the protocol weights its classes
+    intervals: dict[str, tuple[float, float] | None] | None = None
+    pycocotools_difference: float | None = None
+    analysis: Analysis | None = None
 
 
 class EvaluationRecord(Stored):
@@ -101,7 +140,9 @@ class EvaluationRecord(Stored):
     data_caveats: list[str] = []
     images: int
     environment: Environment
-    scores: dict[Protocol, Scores]
+    scores: dict[str, Scores]  # by protocol
+    groups: int | None = None  # of images, that resampling draws from
+    resampled: list[str] = []  # the figures in the file of resamples
 
 
 class Counts(StoredPart):

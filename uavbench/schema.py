@@ -1,8 +1,9 @@
 """The settings that decide a result."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from uavbench.errors import unknown
@@ -10,13 +11,31 @@ from uavbench.errors import unknown
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Precision = Literal["fp32", "bf16", "fp16"]
-Protocol = Literal["coco"]
 Resize = Literal["letterbox", "stretch"]
+
+PROTOCOLS = ("coco", "visdrone", "voc07", "voc12", "ultralytics", "ultralytics-8.3")
+COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few for aerial images
+# Labels that are no class of the dataset.
+IGNORED_REGION = -1  # a detection of any class inside it costs nothing
+UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a false alarm
 
 DEFAULT_IMAGE_SIZE = 640
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ImageSize = Annotated[int, Field(ge=64, le=8192, multiple_of=32)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+def is_protocol(name: str) -> bool:
+    return name in PROTOCOLS or bool(re.fullmatch(r"coco-[1-9][0-9]{0,6}", name))  # with another cap
+
+
+def known_protocol(name: str) -> str:
+    if not is_protocol(name):
+        raise ValueError(unknown("protocol", name, [*PROTOCOLS, "coco-100"]))
+    return name
+
+
+Protocol = Annotated[str, AfterValidator(known_protocol)]
 
 
 class Settings(BaseModel):

@@ -1,6 +1,7 @@
 """The on-disk layout. No other module builds these paths.
 
-RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, profile-*.json, error.log
+RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, resamples-*.npz,
+                            profile-*.json, error.log
 RESULTS/datasets/           counts of the datasets that a table of statistics shows
 RESULTS/tables/SUITE/       TABLE.md
 HOME/datasets/NAME-DIGEST/  a prepared dataset
@@ -104,6 +105,9 @@ class RunStore:
 
     def predictions_path(self, settings: Evaluation) -> Path:
         return self.folder / f"predictions-{_evaluation_name(settings)}.npz"
+
+    def resamples_path(self, settings: Evaluation) -> Path:
+        return self.folder / f"resamples-{_evaluation_name(settings)}.npz"
 
     def profiles(self) -> list[ProfileRecord]:
         """Newest first."""

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from uavbench.catalog import all_args, checkpoint_of, recipe_defaults, resolve_model
+from uavbench.catalog import PREDICTIONS, all_args, checkpoint_of, recipe_defaults, resolve_model
 from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, measured_column
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import locate, value_digest
@@ -43,12 +43,26 @@ def _a_number(text: str) -> str:
 
 
 class Variant(Settings):
-    model: str
+    model: str | None = None
     label: str | None = None
     args: dict[str, Any] = {}
     recipe: str | None = None
     weights: str | None = None
     image_size: ImageSize | None = None
+    predictions: str | None = None  # in place of all the above but the label
+    first_class_id: int | None = Field(default=None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _is_a_model_or_predictions(self) -> Self:
+        if not self.model and not self.predictions:
+            raise ValueError("needs a model, or a file of predictions")
+        own = {"predictions", "first_class_id"}
+        idle = self.changed().keys() - own - {"label"} if self.predictions else self.changed().keys() & own
+        if idle:
+            raise ValueError(
+                f"{min(idle)} has no effect {'beside' if self.predictions else 'without'} predictions"
+            )
+        return self
 
 
 class Quote(Settings):
@@ -69,6 +83,7 @@ class TableSpec(Settings):
     protocol: Protocol = "coco"
     columns: Items[str] = DEFAULT_COLUMNS
     baseline: str | None = None
+    intervals: bool = False  # for every score; a difference always has one
     reported: list[Quote] = []
     notes: list[str] = []
 
@@ -89,8 +104,12 @@ class Entry:
     label: str
     model: ModelSpec
     recipe: Recipe | None
-    weights: Path | None
+    weights: Path | None  # or the predictions
     image_size: int | None
+
+    @property
+    def is_predictions(self) -> bool:
+        return self.model.family == PREDICTIONS
 
 
 @dataclass(frozen=True)
@@ -163,12 +182,13 @@ def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, A
         kind = flatten(given).get("optimizer.kind")
         with blaming("--set"):
             recipe = Recipe.model_validate(_merged(recipe_defaults(model, kind), given))
-    weights = file.path.parent.resolve() / Path(variant.weights).expanduser() if variant.weights else None
+    given_file = variant.weights or variant.predictions
+    weights = file.path.parent.resolve() / Path(given_file).expanduser() if given_file else None
     return Entry(name, variant.label or name, model, recipe, weights, variant.image_size)
 
 
 def _is_trained(variant: Variant, model: ModelSpec) -> bool:
-    return bool(variant.recipe) or not (variant.weights or checkpoint_of(model))
+    return bool(variant.recipe) or not (variant.weights or variant.predictions or checkpoint_of(model))
 
 
 def _merged(base: Any, change: Any) -> Any:
@@ -180,6 +200,10 @@ def _merged(base: Any, change: Any) -> Any:
 def _resolve_models(written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
     """Fill `models` with the variants that are sound, and yield what is wrong with the rest."""
     for name, variant in written.variants.items():
+        if not variant.model:
+            args = variant.model_dump(include={"first_class_id"}, exclude_none=True)
+            models[name] = ModelSpec(family=PREDICTIONS, revision=1, args=args)
+            continue
         try:
             models[name] = resolve_model(variant.model, variant.args)
         except InputError as error:
@@ -216,11 +240,18 @@ def _table_faults(name: str, table: TableSpec, written: SuiteFile, models: dict[
     if sum(other.casefold() == name.casefold() for other in written.tables) > 1:
         yield (), "differs from another table's name only in case, which many file systems ignore"
     if table.kind == "dataset":
-        for key in sorted(table.model_fields_set & {"variants", "protocol", "columns", "baseline"}):
+        for key in sorted(
+            table.model_fields_set & {"variants", "protocol", "columns", "baseline", "intervals"}
+        ):
             yield (key,), "has no effect in a table of kind 'dataset'"
     for index, variant in enumerate(table.variants):
         if variant not in written.variants:
             yield ("variants", index), unknown("variant", variant, written.variants)
+        elif written.variants[variant].predictions and len(table.datasets) > 1:
+            yield (
+                ("datasets",),
+                f"'{variant}' is predictions for one dataset, so its table can have only that",
+            )
     if table.baseline is not None and table.baseline not in table.variants:
         yield ("baseline",), unknown("variant of this table", table.baseline, table.variants)
 

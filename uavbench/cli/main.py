@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from uavbench.cli import data, profile, suites
+from uavbench.cli import data, profile, score, suites
 from uavbench.errors import InputError
 from uavbench.progress import say
 
@@ -15,6 +15,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(suites.run)
 app.command()(profile.profile)
 app.command()(suites.report)
+app.command()(score.score)
+app.command()(score.compare)
 app.add_typer(data.app, name="data")
 
 

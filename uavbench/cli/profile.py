@@ -77,7 +77,8 @@ def profile(
             inference = Inference.model_validate(_given(precision=precision, conf=conf))
             Recipe.model_validate(_given(image_size=image_size))
 
-    from uavbench.engine.devices import choose_device, reuse_freed_memory
+    from uavbench.engine.devices import choose_device
+    from uavbench.memory import reuse_freed_memory
     from uavbench.report.profiles import profile_document, profile_tables
     from uavbench.report.terminal import show
     from uavbench.runner.profile import Frames, profile_model, profile_suite

@@ -39,11 +39,17 @@ def run(
         typer.Option(min=0, max=256, help="Loader processes: 0 on CPU, up to 8 on a GPU. Changes no result."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would run and what is done.")] = False,
+    submission: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write each run's detections as VisDrone text files."),
+    ] = None,
 ) -> None:
     """Train, score and profile whatever is not done yet, then write and print the tables."""
     grid = open_grid(suite, results, tables, seeds, overrides)
 
-    from uavbench.engine.devices import choose_device, reuse_freed_memory
+    from uavbench.engine.devices import choose_device
+    from uavbench.memory import reuse_freed_memory
+    from uavbench.runner.evaluate import write_submissions
     from uavbench.runner.execute import Runner
 
     runner = Runner(grid, choose_device(device), workers)
@@ -53,6 +59,8 @@ def run(
     reuse_freed_memory()
     problems = runner.run()
     _write_and_show(grid, None)
+    if submission:
+        write_submissions(grid, submission)
     if problems:
         say("\n".join(problems), "red")
         raise typer.Exit(1)
@@ -104,7 +112,10 @@ def _show_plan(runner: "Runner") -> None:
             )
         )
         pending += [item] * bool(left)
-    notes = [f"{len(pending)} of {len(rows)} runs have work left.", *obstacles(runner.grid, runner.pending())]
+    notes = [
+        f"{len(pending)} of {len(rows)} runs have work left.",
+        *obstacles(runner.grid, runner.pending(), runner.predicting()),
+    ]
     notes += [
         f"{card.title} will be downloaded."
         for card in unprepared(runner.grid, runner.pending())

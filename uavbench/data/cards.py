@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from uavbench.data.coco_file import CocoFile
+from uavbench.data.coco_file import read_coco
 from uavbench.data.data_yaml import DataYaml, is_data_yaml
 from uavbench.data.names import without_image_suffix
 from uavbench.errors import InputError
@@ -52,6 +52,7 @@ class CardFile(Settings):
     images: dict[Split, str] = {}  # coco: each split's folder
     split_lists: dict[Split, str] = {}  # files of image names, in place of the source's own splits
     name_fields: list[str] = []  # what the leading parts of a name like 1_60_30_0_00587 are
+    field_values: dict[str, dict[str, str]] = {}  # what a field's codes stand for
     scenes: Scenes | None = None  # synthetic
     counts: dict[Split, Counts] = {}  # of the complete dataset
     source: str | None = None  # where to get it by hand
@@ -78,6 +79,8 @@ class CardFile(Settings):
             unused = {"path", "downloads", "folder", "annotations", "images", "split_lists", "name_fields"}
         if idle := given & unused:
             raise ValueError(f"{' and '.join(sorted(idle))} has no effect with format '{self.format}'")
+        if strays := self.field_values.keys() - set(self.name_fields):
+            raise ValueError(f"field_values: '{min(strays)}' is not among name_fields")
         if self.path and self.downloads:
             raise ValueError("downloads has no effect beside path; remove one")
         lists = [self.class_ids, *(counts.per_class for counts in self.counts.values())]
@@ -131,7 +134,7 @@ def load_card(name: str, relative_to: Path = Path()) -> Card:
         )
     reference = name if name == path.stem else str(path)
     if path.suffix.lower() == ".json":
-        ids = CocoFile(path).categories
+        ids = read_coco(path).categories
         return _implied_card(name, path, format="coco", classes=list(ids.values()), class_ids=list(ids))
     file = YamlFile(path)
     if is_data_yaml(file):
@@ -154,7 +157,7 @@ def _implied_card(written: str, path: Path, **given: Any) -> Card:
 
 def _digest(facts: CardFile, splits: dict[Split, list[str]]) -> str:
     deciding = {"format", "classes", "folder", "annotations", "images", "name_fields", "scenes"}
-    deciding |= {"counts"} if facts.scenes else set()
+    deciding |= {"class_ids", "field_values"} | ({"counts"} if facts.scenes else set())
     content = {key: value for key, value in facts.changed().items() if key in deciding}
     return value_digest(content | {"splits": splits})
 

@@ -111,7 +111,8 @@ def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | l
     boxes, clipped, cut = _boxes(labels, width, height)
     if labels.faults:
         return labels.faults
-    tags = _tags(reader.card, name)
+    fields, meanings = _name_fields(reader.card, name), reader.card.facts.field_values
+    tags = labels.tags | {key: meanings.get(key, {}).get(value, value) for key, value in fields.items()}
     keys = dict.fromkeys(key for item in labels.objects for key in item.attributes)
     image = LabelledImage(
         id=name,
@@ -123,7 +124,7 @@ def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | l
         ignored=[item.ignored for item in labels.objects],
         attributes={key: [item.attributes.get(key, 0) for item in labels.objects] for key in keys} or None,
         tags=tags or None,
-        group="_".join(tags.values()) or roboflow_original(name),
+        group="_".join(fields.values()) or labels.group or roboflow_original(name),
         source_id=labels.source_id,
     )
     return Checked(os.path.abspath(path), image, clipped, cut, tuple(labels.remarks))  # noqa: PTH100 (folds ..)
@@ -149,7 +150,7 @@ def _boxes(labels: Labels, width: int, height: int) -> tuple[list[Box], int, int
     return boxes, clipped, cut
 
 
-def _tags(card: Card, name: str) -> dict[str, str]:
+def _name_fields(card: Card, name: str) -> dict[str, str]:
     fields = card.facts.name_fields
     parts = name.rpartition("/")[2].split("_")
     return dict(zip(fields, parts, strict=False)) if len(parts) > len(fields) else {}

@@ -1,45 +1,60 @@
 """A COCO annotation file, as labelling tools and datasets really write it."""
 
-import json
+import functools
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from uavbench.data.names import SPLIT_WORD, split_named_by
-from uavbench.errors import InputError, raise_faults
-from uavbench.files import read_small_file
-from uavbench.schema import Split
+import msgspec
 
-MAX_BYTES = 2 * 2**30
+from uavbench.data.names import SPLIT_WORD, split_named_by
+from uavbench.errors import InputError
+from uavbench.jsonfile import decode, read_json
+from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
+
+_EXPECTED = "COCO labels have lists of images, categories and annotations"
+# What `data export` writes as an annotation's role, for the boxes that belong to no class.
+ROLES = {"ignored region": IGNORED_REGION, "unscored object": UNSCORED_OBJECT}
+COPY_OF_REGION = "ignored region, again for this category"
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "1": True, "1.0": True, "true": True}
 
 
-@dataclass(frozen=True, slots=True)
-class Annotation:
-    """Unchecked. Made while the file is parsed, so that outlines are never all in memory."""
+class Annotation(msgspec.Struct, gc=False):
+    """Unchecked, so that all faults can be listed at once. Outlines are skipped, and never held in memory."""
 
-    image: Any
-    category: Any
-    bbox: Any
-    flags: tuple[Any, Any]  # iscrowd and ignore
-    attributes: Any
-    role: Any  # see `data export`
+    image_id: Any = None
+    category_id: Any = None
+    bbox: Any = None
+    iscrowd: Any = None
+    ignore: Any = None
+    attributes: Any = None
+    role: Any = None
 
-    def xyxy(self) -> tuple[float, float, float, float]:
+    def xywh(self) -> tuple[float, float, float, float]:
         try:
-            x, y, width, height = box = list(map(float, self.bbox if isinstance(self.bbox, list) else ()))
+            x, y, width, height = map(float, self.bbox if isinstance(self.bbox, list) else ())
+            if math.isfinite(x + y + width + height):
+                return x, y, width, height
         except (ValueError, TypeError, OverflowError):
-            box = [math.nan]
-        if not all(map(math.isfinite, box)):
-            raise ValueError(f"bbox should be four numbers [x, y, width, height], not {self.bbox!s:.80}")
-        return x, y, x + width, y + height
+            pass
+        raise ValueError(f"bbox should be four numbers [x, y, width, height], not {self.bbox!s:.80}")
 
     def is_ignored(self) -> bool:
-        flags = [_FLAGS.get(str(flag).lower()) for flag in self.flags]
+        if not self.iscrowd and not self.ignore:
+            return False
+        flags = [_FLAGS.get(str(flag).lower()) for flag in (self.iscrowd, self.ignore)]
         if None in flags:
             raise ValueError("iscrowd and ignore should be 0 or 1")
         return any(flags)
+
+
+class _Content(msgspec.Struct):
+    images: list[Any]
+    categories: list[Any]
+    annotations: list[Annotation] | None = None
+    annotation: list[Annotation] | None = None  # as HIT-UAV's files have it
+    unscored_objects: list[Annotation] = []
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,8 @@ class CocoImage:
     id: int | str
     file_name: str
     size: tuple[float, float] | None
+    tags: dict[str, str]
+    group: str | None
     annotations: list[tuple[str | int, Annotation]]  # each with its place in the file
 
 
@@ -54,26 +71,23 @@ class CocoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.faults: list[str] = []  # of single images and annotations, to be listed with all others
-        content = _load(path)
-        # HIT-UAV's files say "annotation" and "filename".
-        content.setdefault("annotations", content.get("annotation"))
-        lists = ("images", "categories", "annotations")
-        raise_faults(
-            [f"{path}: has no list of '{key}'" for key in lists if not isinstance(content.get(key), list)]
-        )
-        self.categories = self._categories(content["categories"], content["annotations"])
-        self.images = self._images(content["images"])
-        unscored = content.get("unscored_objects")
-        for key, items in (("annotations", content["annotations"]), ("unscored_objects", unscored)):
-            for index, item in enumerate(items if isinstance(items, list) else []):
-                if not isinstance(item, Annotation):
-                    self.faults.append(f"{path}: {key}[{index}]: has no image_id")
-                elif image := self.images.get(id_text(item.image)):
-                    image.annotations.append((index if key == "annotations" else f"{key}[{index}]", item))
-                else:
-                    self.faults.append(f"{path}: {key}[{index}]: no image has the id {item.image}")
+        content = decode(read_json(path), path, _Content, _EXPECTED)
+        annotations = content.annotation if content.annotations is None else content.annotations
+        if annotations is None:
+            raise InputError(f"{path}: has no annotations. {_EXPECTED}")
+        self.categories = self._categories(content.categories, annotations)
+        self.images = self._images(content.images)
+        unscored = ((f"unscored_objects[{n}]", item) for n, item in enumerate(content.unscored_objects))
+        for index, item in (*enumerate(annotations), *unscored):
+            if image := self.images.get(id_text(item.image_id)):
+                image.annotations.append((index, item))
+            else:
+                self.faults.append(f"{self.place(index)}: no image has the id {item.image_id}")
 
-    def _categories(self, given: list[Any], annotations: list[Any]) -> dict[int, str]:
+    def place(self, index: str | int) -> str:
+        return f"{self.path}: " + (index if isinstance(index, str) else f"annotations[{index}]")
+
+    def _categories(self, given: list[Any], annotations: list[Annotation]) -> dict[int, str]:
         """Names by id, in the order of the ids."""
         found: dict[int, str] = {}
         for index, item in enumerate(given):
@@ -89,7 +103,7 @@ class CocoFile:
         is_parent = any(
             id_text(item["id"]) != "0" and item.get("supercategory") == found.get(0) for item in given
         )
-        if 0 in found and is_parent and all(id_text(getattr(a, "category", "")) != "0" for a in annotations):
+        if 0 in found and is_parent and all(id_text(a.category_id) != "0" for a in annotations):
             del found[0]
         return dict(sorted(found.items()))
 
@@ -109,44 +123,28 @@ class CocoFile:
                     self.faults.append(f"{place}: width and height should be numbers")
                     size = 0, 0
                 own_id = int(key) if key.isdecimal() and not isinstance(item["id"], str) else key
-                found[key] = CocoImage(own_id, name.strip(), size if all(size) else None, [])
+                stated, group = item.get("attributes"), item.get("capture_group")
+                tags = {k: str(v) for k, v in stated.items()} if isinstance(stated, dict) else {}
+                found[key] = CocoImage(
+                    own_id, name.strip(), size if all(size) else None, tags, str(group) if group else None, []
+                )
         return found
+
+
+def read_coco(path: Path) -> CocoFile:
+    """Scoring reads a file for its classes and then for its boxes, so the last one is kept."""
+    status = path.stat()
+    return _read_version(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=1)
+def _read_version(path: Path, version: tuple[int, ...]) -> CocoFile:
+    return CocoFile(path)
 
 
 def id_text(value: Any) -> str:
     """Tools write the same id as 7, 7.0 and "7"."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _load(path: Path) -> dict[str, Any]:
-    def compact(item: dict[str, Any]) -> Any:
-        if "image_id" not in item or "file_name" in item:
-            return item
-        flags = item.get("iscrowd"), item.get("ignore")
-        return Annotation(
-            item["image_id"],
-            item.get("category_id"),
-            item.get("bbox"),
-            flags,
-            item.get("attributes"),
-            item.get("role"),
-        )
-
-    try:
-        content = json.loads(read_small_file(path, MAX_BYTES), object_hook=compact)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}:{error.lineno}: not valid JSON at column {error.colno}: {error.msg}"
-        ) from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path}: nested too deeply, or holds a number of thousands of digits") from error
-    if not isinstance(content, dict):
-        raise InputError(
-            f"{path}: not COCO labels, which have images, categories and annotations. Is it detections?"
-        )
-    return content
 
 
 def with_siblings(path: Path) -> dict[Split, Path]:

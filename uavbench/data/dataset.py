@@ -15,9 +15,6 @@ from uavbench.records import Stored, StoredPart
 from uavbench.schema import Split
 
 MANIFEST = "dataset.json"
-# Labels that are no class of the dataset.
-IGNORED_REGION = -1  # a detection of any class inside it costs nothing
-UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a false alarm
 
 
 class LabelledImage(StoredPart):
@@ -82,7 +79,7 @@ class Sample:
     attributes: dict[str, list[int]] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     group: str | None = None
-    coco_id: int | str = 0  # the source's own, or else the place in the split, from 1
+    coco_id: int | str = 0  # the source's own; or the name, if all are numbers; or the place, from 1
 
     def read(self) -> Image:
         return read_image(self.path)
@@ -99,10 +96,14 @@ class Dataset:
         return file_digest(self._label_file(split))
 
     def samples(self, split: Split) -> list[Sample]:
+        images, folder = SplitLabels.read(self._label_file(split)).images, self.folder / "images"
+        numbers = [int(image.id) for image in images if image.id.isdecimal() and len(image.id) < 16]
+        if len(set(numbers)) < len(images):
+            numbers = list(range(1, len(images) + 1))
         return [
             Sample(
                 image.id,
-                self.folder / "images" / image.file,
+                folder / image.file,
                 image.width,
                 image.height,
                 np.array(image.xyxy, np.float64).reshape(-1, 4),
@@ -113,7 +114,7 @@ class Dataset:
                 image.group,
                 number if image.source_id is None else image.source_id,
             )
-            for number, image in enumerate(SplitLabels.read(self._label_file(split)).images, 1)
+            for number, image in zip(numbers, images, strict=True)
         ]
 
     def verify(self, split: Split) -> None:

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import yaml
 
 from uavbench.data.checking import DECIMALS
-from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT, Dataset, Sample
-from uavbench.data.formats.coco import COPY_OF_REGION, ROLES
+from uavbench.data.coco_file import COPY_OF_REGION, ROLES
+from uavbench.data.dataset import Dataset, Sample
 from uavbench.data.images import encode, is_plain_jpeg
 from uavbench.errors import InputError
 from uavbench.files import require_room
 from uavbench.progress import in_parallel
-from uavbench.schema import Split
+from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 
 _ROLE_NAMES = {label: name for name, label in ROLES.items()}
 
@@ -83,7 +83,7 @@ def _coco(dataset: Dataset, samples: Sequence[Sample], names: Sequence[str]) -> 
         "info": {"description": ". ".join(filter(None, [dataset.card.title, dataset.card.facts.credit]))},
         "images": [
             {"id": s.coco_id, "file_name": name, "width": s.width, "height": s.height}
-            | ({"attributes": s.tags} if s.tags else {})
+            | {key: value for key, value in (("attributes", s.tags), ("capture_group", s.group)) if value}
             for s, name in zip(samples, names, strict=True)
         ],
         "categories": [

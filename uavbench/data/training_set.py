@@ -8,9 +8,9 @@ from numpy.random import Generator
 
 from uavbench.data import augment
 from uavbench.data.augment import Example
-from uavbench.data.dataset import UNSCORED_OBJECT, Sample
+from uavbench.data.dataset import Sample
 from uavbench.data.images import resize
-from uavbench.schema import Recipe
+from uavbench.schema import UNSCORED_OBJECT, Recipe
 
 CACHE_BYTES = 2 * 2**30
 

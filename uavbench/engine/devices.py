@@ -1,6 +1,5 @@
 """Choosing a device, and the few things that differ between devices."""
 
-import ctypes
 import functools
 import platform
 import sys
@@ -37,18 +36,6 @@ def choose_device(name: str) -> torch.device:
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps: not available on this machine; try --device cpu")
     return torch.device(kind)
-
-
-def reuse_freed_memory() -> None:
-    """Make glibc keep freed memory for this process, which takes a fifth off a training step on CPU.
-
-    By default it hands each large tensor back to the kernel, and the next one is faulted in page by page.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX in mallopt(3)
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, -1)
-        libc.mallopt(mmap_max, 0)
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uavbench.data.dataset import IGNORED_REGION, Sample
+from uavbench.data.dataset import Sample
 from uavbench.data.images import Image, Placement, to_square
 from uavbench.detector import Detector
 from uavbench.engine.devices import DTYPES, place, to_input
-from uavbench.metrics.coco import score_coco
-from uavbench.metrics.detections import Array, Detections, Truth, image_indices
-from uavbench.records import Scores
+from uavbench.metrics.detections import Array, Detections, from_corners, image_indices
 from uavbench.schema import Inference, Resize
 
 # A batch is bounded by its pixels, so that memory holds at any input size.
@@ -94,7 +92,9 @@ class Predictor:
         xyxy, labels, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
         if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
             raise FloatingPointError(f"the model gave NaN or infinite boxes in {self.settings.precision}")
-        return Detections(image_indices([len(boxes) for boxes, _, _ in found]), xyxy, labels, scores)
+        return Detections(
+            image_indices([len(boxes) for boxes, _, _ in found]), from_corners(xyxy), labels, scores
+        )
 
 
 def _has_nan(raw: Any) -> bool:
@@ -102,15 +102,3 @@ def _has_nan(raw: Any) -> bool:
         return bool(raw.isnan().any())
     parts = raw.values() if isinstance(raw, Mapping) else raw if isinstance(raw, list | tuple) else ()
     return any(map(_has_nan, parts))
-
-
-def score(detections: Detections, samples: Sequence[Sample], classes: Sequence[str]) -> Scores:
-    images = image_indices([len(sample.labels) for sample in samples])
-    xyxy, labels, ignored = (
-        np.concatenate([getattr(s, name) for s in samples]) for name in ("xyxy", "labels", "ignored")
-    )
-    # An ignored region becomes one ignored box for each class.
-    objects, regions = np.flatnonzero(labels >= 0), np.flatnonzero(labels == IGNORED_REGION)
-    rows = np.concatenate([objects, regions.repeat(len(classes))])
-    labels = np.concatenate([labels[objects], np.tile(np.arange(len(classes)), len(regions))])
-    return score_coco(detections, Truth(images[rows], xyxy[rows], labels, ignored[rows]), classes)

@@ -1,3 +1,1 @@
-"""Scoring of detections against labels."""
-
-COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few for aerial images
+"""One matcher and one integrator, with the protocols as their settings."""

@@ -1,13 +1,19 @@
-"""A split's detections as flat arrays, and their file."""
+"""A split's detections and labels as flat arrays.
 
+Boxes are x, y, width and height, as COCO's and VisDrone's files have them: going by way of corners would
+round some overlaps to the other side of a threshold.
+"""
+
+import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from uavbench.errors import InputError
 from uavbench.files import atomic_write
 
 Array = NDArray[Any]
@@ -16,22 +22,82 @@ Array = NDArray[Any]
 @dataclass(frozen=True)
 class Detections:
     images: Array  # (N,) index into the split
-    xyxy: Array  # (N, 4) in the original image's pixels
-    labels: Array
+    xywh: Array  # (N, 4) in the original image's pixels
+    labels: Array  # negative for VisDrone's two categories that are not scored
     scores: Array
 
-    def save(self, path: Path, image_ids: Sequence[str]) -> None:
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: Array) -> "Detections":
+        rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        return Detections(*(array.take(rows, axis=0) for array in vars(self).values()))
+
+    def image_count(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.images)))
+
+    def save(self, path: Path, image_ids: Sequence[str], classes: Sequence[str]) -> None:
         with atomic_write(path) as file:
-            np.savez_compressed(file, image_ids=np.array(image_ids), **vars(self))
+            np.savez_compressed(file, image_ids=np.array(image_ids), classes=np.array(classes), **vars(self))
+
+    @classmethod
+    def load(cls, path: Path) -> tuple[Self, list[str], list[str]]:
+        """With the image ids and the classes that it was saved with."""
+        stored = load_arrays(path)
+        try:
+            found = cls(*(stored[name] for name in ("images", "xywh", "labels", "scores")))
+            return found, stored["image_ids"].tolist(), stored["classes"].tolist()
+        except KeyError as error:
+            raise InputError(f"{path}: not a run's predictions, since it has no {error}") from error
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """What is known of each of a split's images."""
+
+    ids: list[str]
+    coco_ids: list[int | str]
+    sizes: Array  # (N, 2) width and height; infinite where not known
+    groups: Array  # from 0; images of one group show the same place
+    tags: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max()) + 1
 
 
 @dataclass(frozen=True)
 class Truth:
+    classes: Sequence[str]
+    scenes: Scenes
     images: Array
-    xyxy: Array
-    labels: Array
-    ignored: Array  # treated as COCO's crowd boxes
+    xywh: Array
+    labels: Array  # a class, or IGNORED_REGION
+    ignored: Array
+    attributes: dict[str, Array] = field(default_factory=dict)
+
+    def __getitem__(self, rows: Array) -> "Truth":
+        columns = {name: getattr(self, name)[rows] for name in ("images", "xywh", "labels", "ignored")}
+        return replace(
+            self, **columns, attributes={key: array[rows] for key, array in self.attributes.items()}
+        )
+
+    def objects_per_image(self) -> Array:
+        return np.bincount(self.images[~self.ignored], minlength=len(self.scenes.ids))
 
 
-def image_indices(rows_per_image: Sequence[int]) -> Array:
+def image_indices(rows_per_image: Sequence[int] | Array) -> Array:
     return np.repeat(np.arange(len(rows_per_image)), rows_per_image)
+
+
+def from_corners(xyxy: Array) -> Array:
+    near, far = np.hsplit(xyxy.astype(np.float64), 2)
+    return np.hstack([near, far - near])
+
+
+def load_arrays(path: Path) -> dict[str, Array]:
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            return dict(stored)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: damaged, or not a file of NumPy arrays") from error

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from uavbench.data.audit import MIN_BOXES, MIN_IMAGES, SIZE_BINS, Audit, SplitAudit
 from uavbench.data.similar import SIDE, THRESHOLD
-from uavbench.report.table import Row, Table
+from uavbench.report.table import UNDEFINED, Row, Table
 
 LISTED_PAIRS = 10
 
@@ -25,7 +25,7 @@ def audit_tables(found: Audit) -> Iterator[Table]:
             *map(share, SIZE_BINS),
             row(
                 "Median size, px",
-                lambda s: "\N{EN DASH}" if s.median_size is None else f"{s.median_size:.1f}",
+                lambda s: UNDEFINED if s.median_size is None else f"{s.median_size:.1f}",
             ),
             row("Boxes in an image, mean", lambda s: f"{s.density.mean:.1f}"),
             row("Boxes in an image, median", lambda s: f"{s.density.median:g}"),

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 
 from uavbench.catalog import all_args
-from uavbench.columns import measured_column
 from uavbench.grid import Grid
+from uavbench.metrics.statistics import Interval
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.notes import notes
 from uavbench.report.quotes import quoted_label, source_notes
-from uavbench.report.table import Row, Table
+from uavbench.report.table import UNDEFINED, Row, Table
 from uavbench.schema import flatten
 from uavbench.suite import Quote
-
-UNDEFINED = "\N{EN DASH}"
 
 
 def comparison_table(grid: Grid, name: str) -> Table:
@@ -46,7 +44,7 @@ def comparison_table(grid: Grid, name: str) -> Table:
         headers=[
             *["Dataset"] * several_datasets,
             "Model",
-            *map(_header, spec.columns),
+            *(_header(measured, column) for column in spec.columns),
             *["Seeds"] * several_seeds,
         ],
         rows=rows,
@@ -55,18 +53,24 @@ def comparison_table(grid: Grid, name: str) -> Table:
     )
 
 
-def _header(name: str) -> str:
-    column = measured_column(name)
-    return column.header if column else name.partition(".")[2]
+def _header(measured: Measurements, name: str) -> str:
+    column = measured.column(name)
+    if not column:
+        return name.partition(".")[2]
+    is_apart = column.source == "scores" and column.protocol != measured.spec.protocol
+    return column.header + f" ({column.protocol})" * is_apart
 
 
 def _cell(measured: Measurements, key: Key, name: str) -> str:
     variant, dataset = key
-    column, figure = measured_column(name), measured.figure(key, name)
+    column, figure = measured.column(name), measured.figure(key, name)
     if column is None:
         return _setting(measured.grid, variant, name)
+    if column.source == "scores" and measured.lacks(key, column):
+        return "unscored"
     if figure is None:
-        if column.source == "scores" and measured.scored_data(key):
+        has_no_model = measured.grid.suite.variants[variant].is_predictions
+        if measured.scored_data(key) if column.source == "scores" else has_no_model:
             return UNDEFINED
         status = measured.commonest_status(key)
         return status if column.source == "scores" or status == "stale" else "missing"
@@ -74,12 +78,20 @@ def _cell(measured: Measurements, key: Key, name: str) -> str:
     text = f"{figure.mean:.{column.decimals}f}"
     if figure.spread is not None:
         text += f" \N{PLUS-MINUS SIGN} {figure.spread:.{column.decimals}f}"
+    if measured.spec.intervals and column.source == "scores" and (own := measured.interval(key, column)):
+        text += f" ({_bounds(own, '')})"
     baseline_key = (measured.spec.baseline or variant, dataset)
     baseline = measured.figure(baseline_key, name) if baseline_key != key else None
     same_data = len(measured.scored_data(key) | measured.scored_data(baseline_key)) <= 1
-    if baseline and (same_data or column.source != "scores"):
-        text += f" ({figure.mean - baseline.mean:+z.{column.decimals}f})"
+    if baseline and (column.source != "scores" or (same_data and not measured.lacks(baseline_key, column))):
+        paired = measured.interval(key, column, baseline_key) if column.source == "scores" else None
+        bounds = f"; {_bounds(paired, '+z')}" if paired else ""
+        text += f" ({figure.mean - baseline.mean:+z.{column.decimals}f}{bounds})"
     return text
+
+
+def _bounds(interval: Interval, sign: str) -> str:
+    return f"{100 * interval.low:{sign}.1f} to {100 * interval.high:{sign}.1f}"
 
 
 def _quoted_cell(grid: Grid, quote: Quote, column: str) -> str:

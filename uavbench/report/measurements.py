@@ -6,10 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from uavbench.columns import measured_column
+from uavbench.columns import Column, measured_column
 from uavbench.files import value_digest
 from uavbench.grid import Grid, Run, RunState
-from uavbench.records import ProfileRecord
+from uavbench.metrics.detections import Array
+from uavbench.metrics.statistics import Interval, Observed, interval
+from uavbench.records import EvaluationRecord, ProfileRecord
+from uavbench.scoring.runs import stored_resamples
 from uavbench.suite import TableSpec
 
 Key = tuple[str, str]  # variant and dataset
@@ -29,6 +32,7 @@ class Measurements:
             for dataset in spec.datasets
             for variant in spec.variants
         }
+        self._resamples: dict[str, dict[str, Array]] = {}
         self.timed = self._comparable_timings()
         values = pd.DataFrame(self._values(), columns=["variant", "dataset", "column", "value"]).dropna()
         summary = (
@@ -39,6 +43,40 @@ class Measurements:
         self._figures = {
             key: Figure(mean, None if pd.isna(std) else std) for key, mean, std in summary.itertuples()
         }
+
+    def column(self, name: str) -> Column | None:
+        return measured_column(name, self.spec.protocol)
+
+    def protocols(self) -> list[str]:
+        columns = filter(None, map(self.column, self.spec.columns))
+        return list(dict.fromkeys(column.protocol for column in columns if column.source == "scores"))
+
+    def evaluations(self, key: Key) -> list[EvaluationRecord]:
+        return [state.evaluation for state in self.states(key) if state.evaluation]
+
+    def lacks(self, key: Key, column: Column) -> bool:
+        """Whether a finished run has yet to be scored under the column's protocol."""
+        return any(column.protocol not in evaluation.scores for evaluation in self.evaluations(key))
+
+    def interval(self, key: Key, column: Column, baseline: Key | None = None) -> Interval | None:
+        """Of the figure, or of its difference from the baseline's."""
+        own, other = self._observed(key, column), self._observed(baseline, column) if baseline else []
+        if not own or (baseline and not other) or len(self.scored_data(key)) > 1:
+            return None
+        return interval(own, self.evaluations(key)[0].groups or 0, other)
+
+    def _observed(self, key: Key, column: Column) -> list[Observed]:
+        """Empty unless every seed has the figure's resamples."""
+        found = []
+        for run, state in self.runs[key]:
+            if state.evaluation:
+                if run.store.key not in self._resamples:
+                    self._resamples[run.store.key] = stored_resamples(state.evaluation, run.store)
+                value = column.read(state.evaluation.scores.get(column.protocol))
+                if value is None or column.key not in self._resamples[run.store.key]:
+                    return []
+                found.append(Observed(value / column.factor, self._resamples[run.store.key][column.key]))
+        return found
 
     def figure(self, key: Key, column: str) -> Figure | None:
         return self._figures.get((*key, column))
@@ -56,12 +94,14 @@ class Measurements:
         values = []
         for key in self.runs:
             parts: dict[str, list[Any]] = {
-                "scores": [s.evaluation.scores[self.spec.protocol] for s in self.states(key) if s.evaluation],
                 "counts": [profile.counts for profile in self.profiles(key)[:1]],
                 "timing": [profile.timing for profile in self.timed[key]],
             }
             for name in self.spec.columns:
-                if column := measured_column(name):
+                if column := self.column(name):
+                    parts["scores"] = [
+                        s.evaluation.scores.get(column.protocol) for s in self.states(key) if s.evaluation
+                    ]
                     values += [(*key, name, column.read(part)) for part in parts[column.source]]
         return values
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from uavbench.catalog import FAMILIES, checkpoint_of
 from uavbench.columns import measured_column
-from uavbench.metrics import COCO_CAP
 from uavbench.records import Timing
 from uavbench.report.measurements import Key, Measurements
-from uavbench.schema import Recipe, flatten
+from uavbench.report.scores import resampling_note
+from uavbench.schema import COCO_CAP, Recipe, flatten
 
 FLOP_RULE = "GFLOPs are 2 x the multiply-adds of the folded network at its input size, attention included."
 
@@ -47,23 +47,34 @@ def _scoring(measured: Measurements) -> Iterator[str]:
     suite, spec = measured.grid.suite, measured.spec
     settings = suite.evaluation
     datasets = ", ".join(measured.grid.cards[name].title for name in spec.datasets)
+    protocol = f"{spec.protocol} protocol" + f" (cap {COCO_CAP})" * (spec.protocol == "coco")
+    protocol += " unless a column names another" * (measured.protocols() != [spec.protocol])
     yield (
-        f"{datasets}, {settings.split} split, {spec.protocol} protocol (cap {COCO_CAP}), in percent. "
+        f"{datasets}, {settings.split} split, {protocol}, in percent. "
         f"Confidence {settings.conf:g}, NMS IoU {settings.iou:g}, {settings.max_det} detections an image, "
         f"{settings.precision}."
     )
     if any(name.startswith("ap50.") for name in spec.columns):
         yield "A column headed by a class is that class's AP50."
-    if {"precision", "recall"} & set(spec.columns):
+    if any(name.startswith(("precision", "recall")) for name in spec.columns):
         yield "Precision and recall are class means at IoU 0.5, at the confidence of the best mean F1."
     if spec.baseline:
-        yield f"In brackets: the difference from {suite.variants[spec.baseline].label}."
+        yield f"In brackets: the difference from {suite.variants[spec.baseline].label}, and its interval."
+    for key in measured.runs:
+        for evaluation in measured.evaluations(key):
+            if evaluation.groups and evaluation.resampled and (spec.baseline or spec.intervals):
+                lead = f"{measured.grid.cards[key[1]].title}: " * (len(spec.datasets) > 1)
+                seeds = " They include the spread between seeds, where a row has several." * (
+                    len(suite.seeds) > 1
+                )
+                paired = " A difference whose interval holds 0 is within the noise." * bool(spec.baseline)
+                yield f"{lead}{resampling_note(evaluation.images, evaluation.groups)}{seeds}{paired}"
     if any(suite.variants[name].recipe for name in spec.variants):
         if len(suite.seeds) > 1:
             seeds = ", ".join(map(str, suite.seeds))
             yield f"Mean \N{PLUS-MINUS SIGN} standard deviation over seeds {seeds}."
         else:
-            yield f"One seed ({suite.seeds[0]}), so a small difference may be noise."
+            yield f"One seed ({suite.seeds[0]}), so what another seed would change is not known."
 
 
 def _training(measured: Measurements) -> Iterator[str]:
@@ -76,7 +87,9 @@ def _training(measured: Measurements) -> Iterator[str]:
         unweighted = "from scratch" if entry.model.family in FAMILIES else "as its factory builds it"
         origin = entry.weights.name if entry.weights else checkpoint_of(entry.model)
         start = f"from {origin}" if origin else unweighted
-        if entry.recipe and first:
+        if entry.is_predictions:
+            text = f"predictions from {origin}, made elsewhere and scored as they are"
+        elif entry.recipe and first:
             recipe = entry.recipe
             text = (
                 f"trained {start} at {recipe.image_size} px for {_plural(recipe.epochs, 'epoch')}, "
@@ -117,12 +130,8 @@ def _data(measured: Measurements) -> Iterator[str]:
         for part in (part for state in states for part in (state.record, state.evaluation)):
             if part and part.partial_data:
                 yield f"Made from a partial or altered copy of {card.title}: {part.partial_data}."
-        for state in states:
-            yield from (
-                (f"{card.title}: {text}" for text in state.evaluation.data_caveats)
-                if state.evaluation
-                else ()
-            )
+        for evaluation in (evaluation for key in keys for evaluation in measured.evaluations(key)):
+            yield from (f"{card.title}: {text}" for text in evaluation.data_caveats)
         trained_on = {
             tuple(state.record.data.values()) for state in states if state.record and state.record.data
         }

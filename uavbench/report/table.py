@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+UNDEFINED = "\N{EN DASH}"
+
 
 @dataclass(frozen=True)
 class Row:

@@ -19,29 +19,46 @@ from uavbench.grid import Grid, Run, RunState
 from uavbench.models.factory import Factory
 from uavbench.progress import say
 from uavbench.records import timing_conditions
-from uavbench.runner import preflight, steps
+from uavbench.runner import evaluate, preflight, steps
 from uavbench.runner.profile import profile_run
+from uavbench.scoring.runs import Needs
 from uavbench.store import dataset_counts_path
+from uavbench.suite import TableSpec
 
-Step = Literal["train", "score", "profile"]
+Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions
 
 
 class Runner:
     def __init__(self, grid: Grid, device: torch.device, workers: int | None = None) -> None:
         self.grid, self.device = grid, device
         self.workers = default_workers(device) if workers is None else workers
+        self._tables: dict[str, list[TableSpec]] = {}  # that show each run
+        for table in grid.suite.tables.values():
+            for run in grid.runs_of(table):
+                self._tables.setdefault(run.store.key, []).append(table)
 
     def steps_left(self, run: Run) -> list[Step]:
         state = self.grid.state(run)
         if state.status == "diverged":
             return []  # a finding, which the same settings would only repeat
-        if not state.record or state.record.state != "done":
-            return ["train", "score", "profile"] if run.settings.recipe else ["score", "profile"]
-        left: list[Step] = [] if state.evaluation else ["score"]
-        return left if self._is_profiled(run, state) else [*left, "profile"]
+        is_done = state.record is not None and state.record.state == "done"
+        left: list[Step] = ["train"] if run.settings.recipe and not is_done else []
+        if not state.evaluation:
+            left.append("score")
+        elif self._needs(run).unmet(state.evaluation, run.store):
+            left.append(
+                "rescore" if run.store.predictions_path(state.evaluation.settings).is_file() else "score"
+            )
+        if not run.variant.is_predictions and not (is_done and self._is_profiled(run, state)):
+            left.append("profile")
+        return left
 
     def pending(self) -> list[Run]:
         """The runs that have to be trained or scored."""
+        return [run for run in self.grid.runs() if {"score", "rescore"} & {*self.steps_left(run)}]
+
+    def predicting(self) -> list[Run]:
+        """Those of them that have no saved predictions to score."""
         return [run for run in self.grid.runs() if "score" in self.steps_left(run)]
 
     def run(self) -> list[str]:
@@ -49,7 +66,7 @@ class Runner:
         self._prepare_users_data()
         self._restore_earlier_attempts()
         runs, pending = self.grid.runs(), self.pending()
-        preflight.check(self.grid, pending)
+        preflight.check(self.grid, pending, self.predicting())
         self._store_dataset_counts()
         say(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
 
@@ -72,6 +89,9 @@ class Runner:
             elif (state := self.grid.state(run)).status == "diverged":
                 problems[run.store.key] = f"{run.title} diverged: {state.reason}"
         return list(problems.values())
+
+    def _needs(self, run: Run) -> Needs:
+        return Needs.of(self._tables[run.store.key])
 
     def _prepare_users_data(self) -> None:
         """First, since what is stale depends on it."""
@@ -108,18 +128,30 @@ class Runner:
 
     def _train_and_score(self, run: Run, position: str) -> None:
         self.grid.forget_digests()
-        if "score" not in self.steps_left(run):
+        if not {"score", "rescore"} & {*self.steps_left(run)}:
             return
-        state = self.grid.state(run)
+        dataset = ensure_prepared(run.card)
+        self.grid.forget_digests()
+        state, settings = self.grid.state(run), self.grid.suite.evaluation
         say(
             f"{position} {run.title}" + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold"
         )
-        dataset, record = ensure_prepared(run.card), state.record
-        with Factory(run.settings.model, self.grid.suite.folder) as factory:
-            if not record or record.state != "done":
-                record = steps.obtain_weights(run, record, dataset, factory, self.device, self.workers)
-            if record.state == "done":
-                steps.evaluate(run, record, self.grid.suite.evaluation, dataset, factory, self.device)
+        record, detections = state.record, None
+        if state.evaluation and "rescore" in self.steps_left(run):
+            evaluate.rescore(run, state.evaluation, dataset, self._needs(run))
+        elif run.variant.is_predictions:
+            detections = evaluate.given_predictions(run, settings, dataset)
+            record = record or steps.new_record(run, dataset, self.grid.suite.folder, self.device)
+            record.state, record.weights = "done", run.settings.weights
+            run.store.save_record(record)
+        else:
+            with Factory(run.settings.model, self.grid.suite.folder) as factory:
+                if not record or record.state != "done":
+                    record = steps.obtain_weights(run, record, dataset, factory, self.device, self.workers)
+                if record.state == "done":
+                    detections = evaluate.predict(run, record, settings, dataset, factory, self.device)
+        if record and detections is not None:
+            evaluate.score_anew(run, record, detections, settings, dataset, self._needs(run), self.device)
         self.grid.forget_digests()
 
     def _guarded(self, run: Run, step: Callable[[], object], problems: dict[str, str]) -> None:

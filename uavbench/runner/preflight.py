@@ -14,7 +14,7 @@ from uavbench.grid import Grid, Run
 from uavbench.metrics.detections import Array
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.runner import steps
+from uavbench.runner import evaluate, steps
 from uavbench.schema import Inference
 
 
@@ -25,24 +25,29 @@ def unprepared(grid: Grid, pending: list[Run]) -> list[Card]:
     return [card for card in cards if not open_dataset(card)]
 
 
-def obstacles(grid: Grid, pending: list[Run]) -> list[str]:
-    """What users must fetch or install before these runs can start."""
+def obstacles(grid: Grid, pending: list[Run], predicting: list[Run]) -> list[str]:
+    """What users must fetch or install before these runs can start. Only some need their models."""
     found = [not_prepared(card) for card in unprepared(grid, pending) if not can_prepare(card)]
-    for variant in {run.variant.name: run.variant for run in pending}.values():
+    for variant in {run.variant.name: run.variant for run in predicting}.values():
         if message := missing_extra(variant.model):
             found.append(message)
-        if variant.weights and not variant.weights.is_file():
-            found.append(f"{variant.weights}: no such weights file")
+        if variant.weights and not (
+            variant.weights.exists() if variant.is_predictions else variant.weights.is_file()
+        ):
+            found.append(
+                f"{variant.weights}: no such {'predictions' if variant.is_predictions else 'weights file'}"
+            )
     return list(dict.fromkeys(found))
 
 
-def check(grid: Grid, pending: list[Run]) -> None:
+def check(grid: Grid, pending: list[Run], predicting: list[Run]) -> None:
     """Raise for bad input, and say where a limit on detections will cost recall."""
-    raise_faults(obstacles(grid, pending))
+    raise_faults(obstacles(grid, pending, predicting))
     for folder, card in {run.card.folder: run.card for run in pending}.items():
-        dataset, runs = ensure_prepared(card), [run for run in pending if run.card.folder == folder]
+        dataset, runs = ensure_prepared(card), [run for run in predicting if run.card.folder == folder]
         for run in runs:
             _check_inputs(grid, run, dataset)
+        runs = [run for run in runs if not run.variant.is_predictions]
         limits: dict[tuple[int, str], list[str]] = {}
         for name, run in {run.variant.name: run for run in runs}.items():
             own, cap = _tried(grid, run).max_detections, grid.suite.evaluation.max_det
@@ -67,7 +72,7 @@ def _recall_limit(objects: Array, most: int, cause: str) -> str:
 def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
     record = grid.state(run).record
     is_trained = record is not None and record.state == "done"
-    if record and is_trained and not steps.has_weights(run, record):
+    if record and is_trained and not run.variant.is_predictions and not steps.has_weights(run, record):
         raise InputError(
             f"{run.title} has to be scored, but its weights are not at {steps.weights_file(run, record)}. "
             f"Put them there, or delete {run.store.folder} to do the run again"
@@ -81,6 +86,8 @@ def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
                 else "To score another, put `evaluation: {split: val}` in the suite"
             )
             raise InputError(f"{run.card.title} has no {split} split with labelled objects. {mend}")
+    if run.variant.is_predictions:
+        evaluate.given_predictions(run, grid.suite.evaluation, dataset)
 
 
 def _tried(grid: Grid, run: Run) -> Detector:

@@ -89,7 +89,7 @@ def profile_model(
 def profile_suite(grid: Grid, device: torch.device, frames: Frames | None, *, timed: bool) -> list[Profiled]:
     """Profile and store each variant on each dataset: every trained seed, or else one untrained model."""
     cells: dict[tuple[str, Path], list[Run]] = {}
-    for run in grid.runs():
+    for run in (run for run in grid.runs() if not run.variant.is_predictions):
         cells.setdefault((run.variant.name, run.card.folder), []).append(run)
     raise_faults(list({missing_extra(runs[0].settings.model) or "" for runs in cells.values()} - {""}))
     found = []

@@ -1,4 +1,4 @@
-"""The steps of one run: train (or take given weights), then predict and score."""
+"""A run's weights: trained here, or taken as given."""
 
 import statistics
 import time
@@ -13,7 +13,7 @@ from uavbench.data.dataset import Dataset
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Detector
 from uavbench.engine.devices import environment
-from uavbench.engine.predict import Predictor, score
+from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Diverged, Trainer
 from uavbench.engine.weights import TrainedAs, Weights, require_same_classes, save_weights
 from uavbench.errors import InputError
@@ -21,8 +21,10 @@ from uavbench.files import file_digest, relative_name
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, duration, say
-from uavbench.records import Epoch, EvaluationRecord, RunRecord, Scores
-from uavbench.schema import DEFAULT_IMAGE_SIZE, Evaluation, Inference, Resize, Split
+from uavbench.records import Epoch, RunRecord, Scores
+from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize, Split
+from uavbench.scoring.runs import headline_scores
+from uavbench.scoring.truth import truth_of
 
 TRAINING_SPLITS: tuple[Split, ...] = ("train", "val")
 # Fixed, so that the suite's evaluation settings play no part in which weights a run keeps.
@@ -91,6 +93,21 @@ def final_model(run: Run, record: RunRecord, factory: Factory) -> Loaded:
     return Loaded(model, record.image_size, record.resize)
 
 
+def new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.device) -> RunRecord:
+    now = datetime.now(UTC).replace(microsecond=0)
+    return RunRecord(
+        settings=run.settings,
+        state="training",
+        started=now,
+        attempt=f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
+        image_size=0,
+        data={split: dataset.digest(split) for split in TRAINING_SPLITS if run.settings.recipe},
+        partial_data=dataset.manifest.partial if run.settings.recipe else None,
+        initial_weights=relative_name(run.variant.weights, suite_folder) if run.variant.weights else None,
+        environment=environment(device),
+    )
+
+
 def obtain_weights(
     run: Run,
     earlier: RunRecord | None,
@@ -101,21 +118,9 @@ def obtain_weights(
 ) -> RunRecord:
     """Train, going on from `earlier` where its checkpoint is here. Returns the finished record."""
     start = initial_model(run, factory)
-    now = datetime.now(UTC).replace(microsecond=0)
-    record = RunRecord(
-        settings=run.settings,
-        state="training",
-        started=now,
-        attempt=f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
-        image_size=start.image_size,
-        resize=start.resize,
-        data={split: dataset.digest(split) for split in TRAINING_SPLITS if run.settings.recipe},
-        partial_data=dataset.manifest.partial if run.settings.recipe else None,
-        sources=factory.sources(),
-        initial_weights=relative_name(run.variant.weights, factory.folder) if run.variant.weights else None,
-        initial_share=start.share,
-        environment=environment(device),
-    )
+    record = new_record(run, dataset, factory.folder, device)
+    record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
+    record.sources = factory.sources()
     if earlier and run.store.checkpoint(earlier).is_file():
         record.started, record.attempt = earlier.started, earlier.attempt
         record.sources = earlier.sources | record.sources
@@ -157,6 +162,7 @@ def _train(
     for split in TRAINING_SPLITS:
         dataset.verify(split)
     validation = dataset.samples("val")
+    truth = truth_of(validation, classes)
     trainer = Trainer(
         model, TrainingSet(dataset.samples("train"), recipe, run.settings.seed), device, workers
     )
@@ -164,7 +170,7 @@ def _train(
 
     def validate(average: Detector) -> Scores:
         predictor = Predictor(average, recipe.image_size, VALIDATION, device, recipe.resize)
-        return score(predictor.detect(validation), validation, classes)
+        return headline_scores(predictor.detect(validation), truth)
 
     def note_epoch() -> None:
         """Write what follows from the checkpoint. Repeated on resuming, in case a stop came in between."""
@@ -205,35 +211,3 @@ def _epoch_line(history: list[Epoch], epochs: int) -> str:
         parts.append(f"val AP50 {100 * last.val_ap50:.1f} AP {100 * last.val_ap:.1f}")
     left = (epochs - last.epoch) * statistics.fmean(epoch.seconds for epoch in history[-10:])
     return "  ".join([*parts, f"{duration(left)} left"])
-
-
-def evaluate(
-    run: Run,
-    record: RunRecord,
-    settings: Evaluation,
-    dataset: Dataset,
-    factory: Factory,
-    device: torch.device,
-) -> None:
-    assert record.weights is not None
-    dataset.verify(settings.split)
-    samples = dataset.samples(settings.split)
-    predictor = final_model(run, record, factory).predictor(settings.inference, device)
-    with bar(f"  {settings.split} images") as advance:
-        detections = predictor.detect(samples, lambda done: advance(done, len(samples)))
-    if (sources := factory.sources() | record.sources) != record.sources:
-        record.sources = sources  # decoding may import files that training did not
-        run.store.save_record(record)
-    detections.save(run.store.predictions_path(settings), [sample.id for sample in samples])
-    run.store.save_evaluation(
-        EvaluationRecord(
-            settings=settings,
-            weights=record.weights,
-            data=dataset.digest(settings.split),
-            partial_data=dataset.manifest.partial,
-            data_caveats=dataset.manifest.caveats,
-            images=len(samples),
-            environment=environment(device),
-            scores={"coco": score(detections, samples, dataset.manifest.classes)},
-        )
-    )

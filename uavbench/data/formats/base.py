@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from uavbench.data.cards import Card
-from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT
 from uavbench.data.names import plain
 from uavbench.data.sources import Source
 from uavbench.errors import unknown
 from uavbench.files import read_lines
-from uavbench.schema import Split
+from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 
 Box = tuple[float, float, float, float]
 
@@ -35,6 +34,8 @@ class Labels:
     stated_size: tuple[float, float] | None = None  # the width and height that the labels were drawn on
     in_fractions: bool = False  # of the image's size, not in pixels
     source_id: int | str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    group: str | None = None
     remarks: set[str] = field(default_factory=set)  # what was assumed; each follows "N images: "
 
     def add(self, place: str, parse: Callable[[], SourceObject]) -> None:

@@ -5,17 +5,21 @@ import os
 from pathlib import Path
 
 from uavbench.data.cards import Card
-from uavbench.data.coco_file import Annotation, CocoFile, CocoImage, id_text, with_siblings
-from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT
+from uavbench.data.coco_file import (
+    COPY_OF_REGION,
+    ROLES,
+    Annotation,
+    CocoFile,
+    CocoImage,
+    id_text,
+    with_siblings,
+)
 from uavbench.data.formats.base import Labels, Reader, SourceObject
 from uavbench.data.names import IMAGE_SUFFIXES, image_ids, plain, split_named_by, stem_and_suffix
 from uavbench.data.sources import Files, Source, entries
 from uavbench.errors import InputError
 from uavbench.schema import SPLITS, Split
 
-# What `data export` writes as an annotation's role, for the boxes that belong to no class.
-ROLES = {"ignored region": IGNORED_REGION, "unscored object": UNSCORED_OBJECT}
-COPY_OF_REGION = "ignored region, again for this category"
 _IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "data")
 _TRIED_NAMES = 50
 
@@ -48,11 +52,9 @@ class CocoReader(Reader):
 
     def labels(self, split: Split, name: str) -> Labels:
         image = self._images[split][name]
-        found = Labels(stated_size=image.size, source_id=image.id)
+        found = Labels(stated_size=image.size, source_id=image.id, tags=image.tags, group=image.group)
         for index, annotation in image.annotations:
-            place = f"{self._coco[split].path}: " + (
-                index if isinstance(index, str) else f"annotations[{index}]"
-            )
+            place = self._coco[split].place(index)
             if annotation.role != COPY_OF_REGION:
                 found.add(place, functools.partial(self._parse, split, place, annotation))
         return found
@@ -60,13 +62,16 @@ class CocoReader(Reader):
     def _parse(self, split: Split, place: str, annotation: Annotation) -> SourceObject:
         label = ROLES.get(str(annotation.role))
         if label is None:
-            name = self._categories[split].get(id_text(annotation.category))
+            name = self._categories[split].get(id_text(annotation.category_id))
             if name is None:
-                raise ValueError(f"no category has the id {annotation.category}")
+                raise ValueError(f"no category has the id {annotation.category_id}")
             label = self.label(name)
         given = annotation.attributes if isinstance(annotation.attributes, dict) else {}
         attributes = {key: int(value) for key, value in given.items() if isinstance(value, int)}
-        return SourceObject(place, annotation.xyxy(), label, annotation.is_ignored() or label < 0, attributes)
+        x, y, width, height = annotation.xywh()
+        return SourceObject(
+            place, (x, y, x + width, y + height), label, annotation.is_ignored() or label < 0, attributes
+        )
 
     def _files(self) -> dict[Split, Path]:
         source, stated = self.source, self.card.facts.annotations

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from uavbench.data.cards import Card
-from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT
 from uavbench.data.formats.base import Labels, Reader, SourceObject, numbers
 from uavbench.data.names import IMAGE_SUFFIXES, plain
 from uavbench.data.sources import Files, Source
 from uavbench.errors import InputError
-from uavbench.schema import SPLITS, Split
+from uavbench.schema import IGNORED_REGION, SPLITS, UNSCORED_OBJECT, Split
 
 
 class VisDroneReader(Reader):

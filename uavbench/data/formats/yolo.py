@@ -8,13 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from uavbench.data.cards import Card
 from uavbench.data.data_yaml import DataYaml, is_data_yaml, moved_path
-from uavbench.data.dataset import IGNORED_REGION, UNSCORED_OBJECT
 from uavbench.data.formats.base import Labels, Reader, SourceObject, numbers
 from uavbench.data.names import IMAGE_SUFFIXES, image_ids, stem_and_suffix
 from uavbench.data.sources import YAML_SUFFIXES, Files, Source
 from uavbench.errors import InputError
 from uavbench.files import read_lines
-from uavbench.schema import SPLITS, Split
+from uavbench.schema import IGNORED_REGION, SPLITS, UNSCORED_OBJECT, Split
 from uavbench.yamlfile import YamlFile
 
 MAX_FRACTION = 2  # beyond it, a row is in pixels

@@ -1,0 +1,152 @@
+"""One set of detections, matched under one protocol. Every figure is read off its curves."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from uavbench.metrics.detections import Array, Detections, Truth
+from uavbench.metrics.matching import match
+from uavbench.metrics.overlaps import Pairs, overlapping
+from uavbench.metrics.protocols import Rules
+from uavbench.metrics.selection import select
+from uavbench.schema import IGNORED_REGION
+
+_CELLS = 2**20  # weightings times detections at a time
+
+
+class Evaluation:
+    def __init__(self, detections: Detections, truth: Truth, rules: Rules) -> None:
+        self.rules = rules
+        self.detections, self.places, self.truth = select(detections, truth, rules)
+        self.class_starts = np.searchsorted(self.detections.labels, np.arange(len(truth.classes) + 1))
+        self._choices = self._pairs().best_first(tie_to_later=rules.tie_to_later)
+
+    @cached_property
+    def whole(self) -> "Curves":
+        return self.curves()
+
+    def of_size(self, low: float, high: float) -> "Curves":
+        """Objects from `low` to `high` pixels across. As in COCO, both ends are included."""
+        objects, boxes = ((low**2 <= area) & (area <= high**2) for area in self._areas)
+        return self.curves(objects, boxes)
+
+    def curves(
+        self, objects: Array | None = None, alarms: Array | None = None, cap: int | None = None
+    ) -> "Curves":
+        """For some `objects` alone. A detection on another is excused, as is a stray one outside `alarms`."""
+        rules, truth, choices = self.rules, self.truth, self._choices
+        objects = np.ones(len(truth.labels), np.bool_) if objects is None else objects
+        wanted = objects & ~truth.ignored
+        if cap and self.places is not None:
+            choices = choices[self.places[choices.detections] < cap]
+        if rules.second_choice:
+            choices = choices[np.argsort(2 * choices.detections + ~wanted[choices.objects], kind="stable")]
+        matches = []
+        for threshold in rules.thresholds:
+            choices = choices[np.flatnonzero(choices.overlaps >= threshold)]
+            matches.append(match(choices, truth.ignored, second_choice=rules.second_choice))
+        alarms = np.ones(len(self.detections), np.bool_) if alarms is None else alarms
+        return Curves(self, matches, wanted, objects if rules.ignored == "toolkit" else wanted, alarms)
+
+    @cached_property
+    def _areas(self) -> list[Array]:
+        return [side.xywh[:, 2] * side.xywh[:, 3] for side in (self.truth, self.detections)]
+
+    def _pairs(self) -> Pairs:
+        rules, truth, detections = self.rules, self.truth, self.detections
+        boxes, objects = detections.xywh, truth.xywh
+        if rules.inclusive_pixels:
+            boxes, objects = (xywh + np.array([0, 0, 1, 1]) for xywh in (boxes, objects))
+        if rules.yolo_labels:
+            boxes, objects = boxes.astype(np.float32), objects.astype(np.float32)
+        groups, object_groups = (
+            side.labels * len(truth.scenes.ids) + side.images for side in (detections, truth)
+        )
+        is_region = truth.labels == IGNORED_REGION
+        is_crowd = truth.ignored & (rules.ignored != "difficult")
+        return Pairs.joined(
+            [
+                overlapping(boxes, groups, objects, object_groups, ~is_crowd),
+                overlapping(boxes, groups, objects, object_groups, is_crowd & ~is_region, inside=True),
+                overlapping(boxes, detections.images, objects, truth.images, is_region, inside=True),
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The methods take (R, images) weights: how often each of R resamples holds each image."""
+
+    evaluation: Evaluation
+    matches: list[Pairs]  # at each threshold
+    wanted: Array  # the objects that give a hit
+    counted: Array  # the objects in recall's denominator
+    alarms: Array  # the detections that are false alarms unless matched
+
+    @property
+    def unweighted(self) -> Array:
+        return np.ones((1, len(self.evaluation.truth.scenes.ids)), np.int32)
+
+    @cached_property
+    def objects(self) -> Array:
+        """(images, classes)."""
+        truth = self.evaluation.truth
+        cells = truth.images[self.counted] * len(truth.classes) + truth.labels[self.counted]
+        shape = len(truth.scenes.ids), len(truth.classes)
+        return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape).astype(np.float64)
+
+    def average_precision(self, weights: Array) -> Array:
+        """(R, classes, thresholds). NaN for a class without objects."""
+        totals, integration = weights @ self.objects, self.evaluation.rules.integration
+        found = np.full((*totals.shape, len(self.matches)), np.nan)
+        for label in np.flatnonzero(totals.any(axis=0)).tolist():
+            step = max(1, _CELLS // max(1, np.diff(self.evaluation.class_starts)[label]))
+            for part in (slice(start, start + step) for start in range(0, len(weights), step)):
+                for level, (hits, seen, last) in enumerate(self.running_counts(label, weights[part])):
+                    recall = hits / totals[part, label, None].clip(1)
+                    found[part, label, level] = integration.area(hits / seen.clip(1), recall, last)
+        found[totals == 0] = np.nan
+        return found
+
+    def running_counts(self, label: int, weights: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """At each threshold: hits and counted detections up to each hit, and the last precision."""
+        start, stop = self.evaluation.class_starts[label : label + 2]
+        own, alarms = (
+            weights.take(self.evaluation.detections.images[start:stop], axis=1),
+            self.alarms[start:stop],
+        )
+        # Most detections match nothing, so they are summed once, and each threshold only corrects the sum.
+        unmatched = (own * alarms).cumsum(axis=1, dtype=np.int32)
+        for pairs in self.matches:
+            part = slice(*np.searchsorted(pairs.detections, (start, stop)))
+            rows, is_hit = pairs.detections[part] - start, self.wanted[pairs.objects[part]]
+            correction = own.take(rows, axis=1) * (is_hit.astype(np.int32) - alarms[rows])
+            hits = own.take(rows[is_hit], axis=1).cumsum(axis=1, dtype=np.int32)
+            seen = unmatched.take(rows[is_hit], axis=1) + correction.cumsum(axis=1, dtype=np.int32)[:, is_hit]
+            in_all = unmatched[:, -1:].sum(axis=1) + correction.sum(axis=1)
+            yield hits, seen, hits[:, -1:].sum(axis=1) / in_all.clip(1)
+
+    def recall(self) -> Array:
+        """(1, classes, thresholds), with all detections."""
+        labels, totals = self.evaluation.truth.labels, self.objects.sum(axis=0)
+        hits = [
+            np.bincount(labels[p.objects[self.wanted[p.objects]]], minlength=len(totals))
+            for p in self.matches
+        ]
+        return np.where(totals, hits / totals.clip(1), np.nan).T[None]
+
+    def outcomes(self) -> tuple[Array, Array]:
+        """Which detections are hits and which are false alarms, at IoU 0.5."""
+        pairs, hits, false = self.matches[0], np.zeros_like(self.alarms), self.alarms.copy()
+        hits[pairs.detections], false[pairs.detections] = self.wanted[pairs.objects], False
+        return hits, false
+
+    def class_mean(self, values: Array, weights: Array) -> Array:
+        """(R, classes, thresholds) to (R, thresholds), over the classes that have objects."""
+        shares = weights @ (self.objects > 0).astype(np.float64)
+        if not self.evaluation.rules.classes_weighted:
+            shares = shares.clip(max=1)
+        total = shares.sum(axis=1, keepdims=True)
+        return (np.nan_to_num(values) * shares[..., None]).sum(axis=1) / np.where(total, total, np.nan)

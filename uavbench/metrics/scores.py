@@ -1,0 +1,83 @@
+"""An evaluation's figures, as they are stored and printed, and on resamples of the images."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from uavbench.metrics.detections import Array
+from uavbench.metrics.evaluation import Curves, Evaluation
+from uavbench.metrics.operating_point import best_f1_point, resampled_point
+from uavbench.records import Scores
+
+# Pixels across, from and to.
+SIZES = {"ap_small": (0, 32), "ap_medium": (32, 96), "ap_large": (96, 1e5)}
+TINY_SIZES = {"ap_under_8": (0, 8), "ap_8_16": (8, 16), "ap_16_32": (16, 32)}
+# So that the tiny bins share no object. COCO's own do, where one is exactly 32 or 96 pixels across.
+_JUST_UNDER = 1 - 1e-12
+
+FigurePath = tuple[str, ...]  # within Scores, as ("per_class", "ship", "ap50")
+
+
+def of_size(evaluation: Evaluation, name: str) -> Curves:
+    low, high = (SIZES | TINY_SIZES)[name]
+    return evaluation.of_size(low, high * _JUST_UNDER if name in TINY_SIZES else high)
+
+
+def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
+    whole, rules = evaluation.whole, evaluation.rules
+    ones = whole.unweighted
+    per_class, point = whole.average_precision(ones), best_f1_point(whole)
+    figures = defined(by_threshold(whole.class_mean(per_class, ones)))
+    figures |= {name: defined(mean_ap(of_size(evaluation, name), ones))["ap"] for name in sizes}
+    for cap in rules.recall_caps:
+        recall = (whole if cap == rules.cap else evaluation.curves(cap=cap)).recall()
+        figures[f"ar{cap}"] = defined(by_threshold(whole.class_mean(recall, ones)))["ap"]
+    present = per_class[0, whole.objects.any(axis=0)]
+    return Scores.model_validate(
+        figures
+        | (vars(point) if point else {})
+        | {
+            "per_class": {
+                name: defined(by_threshold(per_class[:, label]))
+                for label, name in enumerate(evaluation.truth.classes)
+            },
+            "plain_class_mean": defined(by_threshold(present.mean(axis=0)[None]))
+            if rules.classes_weighted and len(present)
+            else None,
+        }
+    )
+
+
+def resampled(
+    evaluation: Evaluation, scores: Scores, paths: Iterable[FigurePath], weights: Array
+) -> dict[FigurePath, Array]:
+    """The figures at `paths`, for each weighting of the images. NaN where one is not defined."""
+    whole, paths = evaluation.whole, list(paths)
+    per_class = whole.average_precision(weights)
+    found: dict[FigurePath, Array] = {
+        (name,): values for name, values in by_threshold(whole.class_mean(per_class, weights)).items()
+    }
+    result = {}
+    for path in paths:
+        if path[0] == "per_class" and path[1] in evaluation.truth.classes:
+            found[path] = by_threshold(per_class[:, evaluation.truth.classes.index(path[1])])[path[2]]
+        elif path[0] in SIZES | TINY_SIZES:
+            found[path] = mean_ap(of_size(evaluation, path[0]), weights)["ap"]
+        elif path[0] in ("precision", "recall") and path not in found and scores.confidence is not None:
+            found["precision",], found["recall",] = resampled_point(whole, scores.confidence, weights)
+        result[path] = found.get(path, np.full(len(weights), np.nan))
+    return result
+
+
+def mean_ap(curves: Curves, weights: Array) -> dict[str, Array]:
+    return by_threshold(curves.class_mean(curves.average_precision(weights), weights))
+
+
+def by_threshold(values: Array) -> dict[str, Array]:
+    """From (R, thresholds). VOC has the one threshold of 0.5."""
+    ap75 = values[:, 5] if values.shape[1] > 1 else np.full(len(values), np.nan)
+    return {"ap": values.mean(axis=1), "ap50": values[:, 0], "ap75": ap75}
+
+
+def defined(figures: dict[str, Array], row: int = 0) -> dict[str, float | None]:
+    return {name: None if np.isnan(values[row]) else float(values[row]) for name, values in figures.items()}

@@ -1,0 +1,103 @@
+"""Which detections and objects a protocol scores at all, and in which order."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uavbench.metrics.detections import Array, Detections, Truth, from_corners
+from uavbench.metrics.protocols import Rules
+from uavbench.schema import IGNORED_REGION
+
+
+def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detections, Array | None, Truth]:
+    """The detections by class and falling score, each one's place under the cap, and the objects.
+
+    The places are None where they cannot matter.
+    """
+    if rules.ignored == "toolkit":
+        regions = truth[truth.labels == IGNORED_REGION]
+        detections = detections[~_in_regions(detections.images, detections.xywh, regions)]
+        truth = truth[~_in_regions(truth.images, truth.xywh, regions)]
+    if rules.ignored != "crowd":
+        truth = truth[~truth.ignored if rules.ignored == "dropped" else truth.labels != IGNORED_REGION]
+    if rules.yolo_labels:
+        truth = truth[_first_of_each_row(truth)]
+    if rules.clips_detections:
+        near, sizes = detections.xywh[:, :2], truth.scenes.sizes[detections.images]
+        corners = np.hstack([side.clip(0, sizes) for side in (near, near + detections.xywh[:, 2:])])
+        detections = replace(detections, xywh=from_corners(corners))
+
+    ranks, image_count = _ranks(-detections.scores), len(truth.scenes.ids)
+    keys = (detections.labels * len(detections) + ranks) * image_count + detections.images
+    order = _sorted(keys, detections.xywh)
+    places = None
+    if rules.cap:
+        cap = max(rules.cap, truth.objects_per_image().max(initial=0) * rules.cap_grows)
+        groups = detections.images + (rules.cap_per != "image") * image_count * (detections.labels + 1)
+        if rules.recall_caps or np.bincount(groups).max(initial=0) > cap:
+            within = np.arange(len(detections)) if rules.cap_by_file_order else ranks
+            places = _places(groups, _sorted(groups * len(detections) + within, detections.xywh))
+            order = order[places[order] < cap]
+    order = order[detections.labels[order] >= 0]
+    return detections[order], None if places is None else places[order], truth
+
+
+def _ranks(values: Array) -> Array:
+    """From 0, and equal for equal values."""
+    order, ranks = np.argsort(values), np.empty(len(values), np.int64)
+    ranks[order] = np.cumsum(np.diff(values[order], prepend=values[order[:1]]) != 0)
+    return ranks
+
+
+def _sorted(keys: Array, xywh: Array) -> Array:
+    """Equal keys are ordered by their boxes, so that the order of the input decides nothing."""
+    order = np.argsort(keys)
+    same = np.diff(keys[order]) == 0
+    if same.any():
+        is_tied = np.append(same, False) | np.append(False, same)
+        tied = order[is_tied]
+        order[is_tied] = tied[np.lexsort((tied, *xywh[tied].T[::-1], keys[tied]))]
+    return order
+
+
+def _places(groups: Array, order: Array) -> Array:
+    counts, places = np.bincount(groups), np.empty(len(groups), np.int64)
+    places[order] = np.arange(len(groups)) - (counts.cumsum() - counts).repeat(counts)
+    return places
+
+
+def _first_of_each_row(truth: Truth) -> Array:
+    rows = np.column_stack([truth.images, truth.labels, truth.xywh])
+    order = np.lexsort(rows.T)
+    return np.sort(order[np.diff(rows[order], axis=0, prepend=np.nan).any(axis=1)])
+
+
+def _in_regions(images: Array, xywh: Array, regions: Truth) -> Array:
+    """The VisDrone toolkit's test: half of a box's cells, on a grid from 1, lie in some region."""
+    found = np.zeros(len(images), np.bool_)
+    rows = np.flatnonzero(np.isin(images, regions.images))
+    if not len(rows):
+        return found
+    rows = rows[np.argsort(images[rows], kind="stable")]
+    boxes, marked = (np.floor(values + 0.5).clip(1) for values in (xywh[rows], regions.xywh))
+    sizes = regions.scenes.sizes[images[rows]]
+    near = np.minimum(boxes[:, :2], sizes)
+    far = np.minimum(near + boxes[:, 2:], sizes)
+    # A region marks the cells at both of its ends.
+    firsts, lasts = (
+        marked[:, :2] - 1,
+        np.minimum(marked[:, :2] + marked[:, 2:], regions.scenes.sizes[regions.images]),
+    )
+    present, starts = np.unique(images[rows], return_index=True)
+    for image, start, stop in zip(present, starts, [*starts[1:], len(rows)], strict=True):
+        own, part = regions.images == image, slice(start, stop)
+        covers, lengths = [], []
+        for axis in range(
+            2
+        ):  # the regions' sides cut the image into cells that are marked wholly or not at all
+            cuts = np.unique([firsts[own, axis], lasts[own, axis]])
+            covers.append((firsts[own, axis, None] <= cuts[:-1]) & (cuts[1:] <= lasts[own, axis, None]))
+            lengths.append(np.diff(cuts.clip(near[part, axis, None], far[part, axis, None])))
+        cells = ((lengths[0] @ (covers[0].T @ covers[1])) * lengths[1]).sum(axis=1)
+        found[rows[part]] = 2 * cells >= boxes[part, 2] * boxes[part, 3]
+    return found

@@ -1,0 +1,126 @@
+"""What `score` and `compare` print."""
+
+from collections.abc import Iterator, Sequence
+
+from uavbench.columns import COLUMNS
+from uavbench.metrics.detections import Scenes
+from uavbench.metrics.statistics import RESAMPLES
+from uavbench.records import Analysis, Scores
+from uavbench.report.table import UNDEFINED, Row, Table
+from uavbench.scoring.compare import Difference
+
+_ERRORS = {
+    "hits": "Hits",
+    "wrong_class": "Wrong class",
+    "localisation": "Badly placed (IoU 0.1 to 0.5)",
+    "duplicate": "Duplicate",
+    "background": "On background",
+    "missed": "Objects missed, with no such detection on them",
+}
+
+
+def percent(value: float | None) -> str:
+    return UNDEFINED if value is None else f"{100 * value:.2f}"
+
+
+def resampling_note(images: int, groups: int) -> str:
+    units = f"{images:,} images" if groups == images else f"{groups:,} capture groups"
+    return f"Intervals are at 95%, from {RESAMPLES:,} resamples of the {units}."
+
+
+def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:
+    def row(label: str, values: Sequence[float | None]) -> list[Row]:
+        return [Row([label, *map(percent, values)])] * any(value is not None for value in values)
+
+    rows = []
+    for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "precision", "recall"):
+        cells = [
+            percent(getattr(own, name)) + _bounds((own.intervals or {}).get(name)) for own in scores.values()
+        ]
+        rows.append(Row([COLUMNS[name].header, *cells]))
+    for cap in (1, 10, 100, 500):
+        rows += row(f"AR{cap}", [getattr(own, f"ar{cap}") for own in scores.values()])
+    for name in ("ap", "ap50"):
+        plain = [(own.plain_class_mean or {}).get(name) for own in scores.values()]
+        rows += row(f"{COLUMNS[name].header}, plain class mean", plain)
+    confidences = ", ".join(f"{own.confidence:.3f}" for own in scores.values() if own.confidence is not None)
+    own_notes = [f"In percent. Precision and recall are at the best mean F1 (confidence {confidences})."]
+    own_notes += ["visdrone weights each class by the images that hold it."] * ("visdrone" in scores)
+    yield Table(title, ["", *scores], rows, notes=[*own_notes, *notes])
+
+    headers = [f"{COLUMNS[name].header} ({protocol})" for protocol in scores for name in ("ap50", "ap")]
+    rows = [
+        Row([name, *(percent(own.per_class[name][key]) for own in scores.values() for key in ("ap50", "ap"))])
+        for name in next(iter(scores.values())).per_class
+    ]
+    yield Table("By class", ["Class", *headers], rows)
+    for protocol, own in scores.items():
+        if own.analysis:
+            yield from _analysis_tables(protocol, own, own.analysis)
+
+
+def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Iterator[Table]:
+    yield Table(
+        f"By condition ({protocol})",
+        ["By", "Part", "Objects", "Images", "AP50", "AP"],
+        [
+            Row([s.by, s.name, f"{s.objects:,}", f"{s.images:,}", percent(s.ap50), percent(s.ap)])
+            for s in analysis.slices
+        ],
+        2,
+        [
+            "Sizes are in the original pixels, and crowding is the objects in an image. A false alarm has no "
+            "occlusion or other attribute of an object, so it counts against every such part."
+        ],
+    )
+    where = [f"At IoU 0.5 and confidence {scores.confidence or 0:.3f}."]
+    counts = analysis.errors.model_dump()
+    yield Table(
+        f"Errors ({protocol})",
+        ["Kind", "Count"],
+        [Row([text, f"{counts[key]:,}"]) for key, text in _ERRORS.items()],
+        notes=where,
+    )
+    names = [*scores.per_class, "background"]
+    rows = [
+        Row([name, *(f"{n:,}" for n in row)]) for name, row in zip(names, analysis.confusion, strict=True)
+    ]
+    yield Table(f"Confusion ({protocol})", ["True, by detected", *names], rows, notes=where)
+
+
+def comparison(
+    title: str, protocol: str, found: dict[str, Difference], scenes: Scenes, notes: Sequence[str]
+) -> Table:
+    rows, verdicts = [], []
+    for name, figure in found.items():
+        header, gain = COLUMNS[name].header, 100 * figure.difference
+        sides = [
+            percent(s.mean) + (f" \N{PLUS-MINUS SIGN} {percent(s.std)}" if s.seeds > 1 else "")
+            for s in (figure.a, figure.b)
+        ]
+        rows.append(Row([header, *sides, f"{gain:+z.2f}{_bounds(figure.interval, '+z')}"]))
+        if figure.larger_than_noise is None:
+            verdicts.append(f"{header}: there are too few independent images to tell.")
+        elif figure.larger_than_noise:
+            verdicts.append(
+                f"{header}: {'B' if gain > 0 else 'A'} is better by {abs(gain):.2f} points, "
+                "which is larger than the noise."
+            )
+        else:
+            verdicts.append(
+                f"{header}: the difference is within the noise, so neither is shown to be better."
+            )
+    seeds = [side.seeds for figure in found.values() for side in (figure.a, figure.b)]
+    reach = (
+        "They include the spread between seeds."
+        if min(seeds, default=1) > 1
+        else "With one set of predictions on a side, they leave out what another training seed would change."
+    )
+    method = f"{resampling_note(len(scenes.ids), scenes.group_count)} {reach}"
+    return Table(
+        f"{title}, {protocol} protocol", ["", "A", "B", "B less A"], rows, notes=[*verdicts, method, *notes]
+    )
+
+
+def _bounds(interval: tuple[float, float] | None, sign: str = "") -> str:
+    return f" ({100 * interval[0]:{sign}.2f} to {100 * interval[1]:{sign}.2f})" if interval else ""

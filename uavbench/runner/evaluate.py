@@ -1,0 +1,94 @@
+"""A run's predictions on the scored split: made by its model, or read from a file, and then scored."""
+
+import re
+from pathlib import Path
+
+import torch
+
+from uavbench.data.dataset import Dataset
+from uavbench.engine.devices import environment
+from uavbench.errors import InputError
+from uavbench.files import content_digest
+from uavbench.grid import Grid, Run
+from uavbench.metrics.detections import Detections, Truth
+from uavbench.models.factory import Factory
+from uavbench.progress import bar, say
+from uavbench.records import EvaluationRecord, RunRecord
+from uavbench.runner.steps import final_model
+from uavbench.schema import Evaluation
+from uavbench.scoring.predictions import read_predictions
+from uavbench.scoring.runs import Needs, complete
+from uavbench.scoring.submission import write_submission
+from uavbench.scoring.truth import truth_of
+
+
+def predict(
+    run: Run,
+    record: RunRecord,
+    settings: Evaluation,
+    dataset: Dataset,
+    factory: Factory,
+    device: torch.device,
+) -> Detections:
+    dataset.verify(settings.split)
+    samples = dataset.samples(settings.split)
+    predictor = final_model(run, record, factory).predictor(settings.inference, device)
+    with bar(f"  {settings.split} images") as advance:
+        detections = predictor.detect(samples, lambda done: advance(done, len(samples)))
+    if (sources := factory.sources() | record.sources) != record.sources:
+        record.sources = sources  # decoding may import files that training did not
+        run.store.save_record(record)
+    return detections
+
+
+def given_predictions(run: Run, settings: Evaluation, dataset: Dataset) -> Detections:
+    path, first = run.variant.weights, run.settings.model.args.get("first_class_id")
+    assert path is not None
+    found = read_predictions(
+        path, _truth(dataset, settings), run.card, first if isinstance(first, int) else None
+    )
+    if content_digest(path) != run.settings.weights:
+        raise InputError(f"{path}: has changed since the command started; give the command again")
+    return found
+
+
+def score_anew(
+    run: Run,
+    record: RunRecord,
+    detections: Detections,
+    settings: Evaluation,
+    dataset: Dataset,
+    needs: Needs,
+    device: torch.device,
+) -> None:
+    assert record.weights is not None
+    truth = _truth(dataset, settings)
+    detections.save(run.store.predictions_path(settings), truth.scenes.ids, truth.classes)
+    evaluation = EvaluationRecord(
+        settings=settings,
+        weights=record.weights,
+        data=dataset.digest(settings.split),
+        partial_data=dataset.manifest.partial,
+        data_caveats=dataset.manifest.caveats,
+        images=len(truth.scenes.ids),
+        environment=environment(device),
+        scores={},
+    )
+    complete(evaluation, needs, truth, run.store)
+
+
+def rescore(run: Run, evaluation: EvaluationRecord, dataset: Dataset, needs: Needs) -> None:
+    complete(evaluation, needs, _truth(dataset, evaluation.settings), run.store)
+
+
+def write_submissions(grid: Grid, out: Path) -> None:
+    for run in grid.runs():
+        predictions = run.store.predictions_path(grid.suite.evaluation)
+        if grid.state(run).evaluation and predictions.is_file():
+            folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
+            write_submission(predictions, folder)
+            say(f"Wrote {folder}")
+
+
+def _truth(dataset: Dataset, settings: Evaluation) -> Truth:
+    return truth_of(dataset.samples(settings.split), dataset.manifest.classes)

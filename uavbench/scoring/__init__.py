@@ -1,0 +1,1 @@
+"""From files to scores: labels and other frameworks' predictions as arrays, without torch."""

@@ -1,0 +1,141 @@
+"""Other frameworks' predictions as rows, before their images and classes are looked up."""
+
+import io
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from uavbench.data.sources import Files
+from uavbench.errors import InputError, raise_faults
+from uavbench.files import read_lines
+from uavbench.jsonfile import decode, read_json
+from uavbench.metrics.detections import Array, image_indices
+
+VISDRONE_ROW = "x,y,w,h,score,category,truncation,occlusion"
+YOLO_ROW = "class x y width height score"
+_EXPECTED = "COCO results are a list of {image_id, category_id, bbox, score}, or [] for none"
+_PIECE_BYTES = 2**17
+
+
+@dataclass(frozen=True)
+class Rows:
+    image_keys: list[int | str]  # each once
+    images: Array  # index into those
+    xywh: Array
+    class_ids: Array
+    scores: Array
+    place: Callable[[int], str]  # of a row, for messages
+    is_yolo: bool = False  # boxes are centred and in fractions, and classes count from 0
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+    bbox: tuple[float, float, float, float]
+    score: float
+    file_name: str | None = None  # Ultralytics writes it, beside an id that it makes up from the name
+
+
+class _Wrapped(msgspec.Struct):
+    annotations: list[_Result]
+
+
+def read_coco_results(path: Path) -> Rows:
+    content = read_json(path)
+    try:
+        return _rows(path, map(msgspec.json.Decoder(list[_Result], strict=False).decode, _pieces(content)))
+    except (
+        msgspec.DecodeError,
+        UnicodeDecodeError,
+        RecursionError,
+    ):  # a cut fell badly, or the file is faulty
+        whole = decode(content, path, list[_Result] | _Wrapped, _EXPECTED)
+        return _rows(path, [whole.annotations if isinstance(whole, _Wrapped) else whole])
+
+
+def _pieces(content: bytes) -> Iterator[bytes]:
+    """The list as many short ones, which stay in the processor's cache and take far less memory.
+
+    A cut anywhere but between two detections leaves a piece that is not valid JSON.
+    """
+    start = 0
+    while (cut := content.find(b"},", start + _PIECE_BYTES)) >= 0:
+        yield b"".join([b"[" * (start > 0), content[start : cut + 1], b"]"])
+        start = cut + 2
+    yield b"[" * (start > 0) + content[start:]
+
+
+def _rows(path: Path, pieces: Iterable[list[_Result]]) -> Rows:
+    numbers: defaultdict[int | str, int] = defaultdict(itertools.count().__next__)
+    columns = []
+    for results in pieces:
+        count = len(results)
+        columns.append(
+            (
+                np.fromiter([numbers[r.file_name or r.image_id] for r in results], np.int64, count),
+                np.fromiter(itertools.chain.from_iterable([r.bbox for r in results]), np.float64, 4 * count),
+                np.fromiter([r.category_id for r in results], np.int64, count),
+                np.fromiter([r.score for r in results], np.float64, count),
+            )
+        )
+    images, boxes, class_ids, scores = map(np.concatenate, zip(*columns, strict=True))
+    return Rows(
+        list(numbers), images, boxes.reshape(-1, 4), class_ids, scores, lambda n: f"{path}: detection {n}"
+    )
+
+
+def read_text_folder(folder: Path) -> Rows:
+    """VisDrone's files or YOLO's, one for each image, told apart by their columns."""
+    files = Files([folder], {".txt"}, "file of detections")
+    stems = [stem for stem in files.by_stem if stem != "classes"]
+    if not stems and any(path.is_dir() or path.suffix == ".json" for path in folder.iterdir()):
+        raise InputError(f"{folder}: holds no .txt files itself; name the folder or the JSON file within it")
+    tables = []
+    faults: list[str] = []
+    for stem in stems:
+        try:
+            tables.append(_table(files[stem]))
+        except InputError as error:
+            faults += error.faults
+    raise_faults(faults)
+    kinds = {table.shape[1]: stem for stem, table in zip(stems, tables, strict=True) if len(table)}
+    if len(kinds) > 1:
+        raise InputError(f"{folder}: {kinds[8]}.txt is in VisDrone's format, and {kinds[6]}.txt in YOLO's")
+    images = image_indices([len(table) for table in tables])
+    rows = np.concatenate([table for table in tables if len(table)] or [np.empty((0, 8))])
+
+    def place(row: int) -> str:
+        path = files[stems[images[row]]]
+        return f"{path}:{read_lines(path)[row - np.searchsorted(images, images[row])][0]}"
+
+    if 6 in kinds:
+        return Rows(list(stems), images, rows[:, 1:5], rows[:, 0], rows[:, 5], place, is_yolo=True)
+    return Rows(list(stems), images, rows[:, :4], rows[:, 5], rows[:, 4], place)
+
+
+def _table(path: Path) -> Array:
+    lines = [(number, line.rstrip(", ")) for number, line in read_lines(path)]
+    if not lines:
+        return np.empty((0, 8))
+    # Decimal commas among spaces then give too many columns, and are not misread.
+    text = "\n".join(line or "?" for _, line in lines)
+    delimiter, columns = (",", 8) if text.partition("\n")[0].count(",") == 7 else (None, 6)
+
+    def parsed(text: str) -> Array | None:
+        try:
+            table = np.loadtxt(io.StringIO(text), delimiter=delimiter, comments=None, ndmin=2)
+        except ValueError:
+            return None
+        return table if table.shape[1] == columns else None
+
+    if (table := parsed(text)) is not None:
+        return table
+    number, line = next((number, line) for number, line in lines if parsed(line or "?") is None)
+    hint = ". It has no score: save detections with save_conf=True" * (len(line.split()) == 5)
+    raise InputError(f"{path}:{number}: expected '{VISDRONE_ROW}' or '{YOLO_ROW}', found '{line[:80]}'{hint}")

@@ -1,0 +1,65 @@
+"""The `coco` figures once more, by pycocotools itself."""
+
+import io
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from uavbench.metrics.detections import Detections, Truth
+from uavbench.records import Scores
+from uavbench.schema import IGNORED_REGION
+
+TOLERANCE = 1e-9
+
+
+def with_pycocotools(detections: Detections, truth: Truth, cap: int) -> dict[str, float | None]:
+    """Given in our order and numbered from 1, since its results depend on both."""
+    classes = range(len(truth.classes))
+    objects = [
+        {"image_id": image, "category_id": own, "bbox": box, "iscrowd": int(ignored)}
+        for image, label, box, ignored in zip(
+            truth.images.tolist(), truth.labels.tolist(), truth.xywh.tolist(), truth.ignored, strict=True
+        )
+        for own in (classes if label == IGNORED_REGION else [label])
+    ]
+    ordered = detections[np.lexsort(detections.xywh.T[::-1])]
+    found = [
+        {"image_id": image, "category_id": label, "bbox": box, "score": score, "iscrowd": 0}
+        for image, box, label, score in zip(
+            *(array.tolist() for array in vars(ordered).values()), strict=True
+        )
+    ]
+    with redirect_stdout(io.StringIO()):
+        evaluator = COCOeval(_indexed(objects, truth), _indexed(found, truth), "bbox")
+        evaluator.params.maxDets = [cap]
+        evaluator.evaluate()
+        evaluator.accumulate()
+    # Its summary is fixed at a cap of 100, so the means are taken here.
+    precision = np.asarray(evaluator.eval["precision"])[..., 0]
+    parts = {"ap": precision[..., 0], "ap50": precision[0, ..., 0], "ap75": precision[5, ..., 0]}
+    parts |= {f"ap_{size}": precision[..., n] for n, size in enumerate(("small", "medium", "large"), 1)}
+    return {
+        name: float(part[part > -1].mean()) if (part > -1).any() else None for name, part in parts.items()
+    }
+
+
+def largest_difference(ours: Scores, theirs: dict[str, float | None]) -> float:
+    pairs = [(getattr(ours, name), value) for name, value in theirs.items()]
+    return max(float(a is not b) if a is None or b is None else abs(a - b) for a, b in pairs)
+
+
+def _indexed(rows: list[dict[str, Any]], truth: Truth) -> COCO:
+    content: Any = {
+        "images": [{"id": number} for number in range(len(truth.scenes.ids))],
+        "categories": [{"id": label} for label in range(len(truth.classes))],
+        "annotations": [
+            row | {"id": n, "area": row["bbox"][2] * row["bbox"][3]} for n, row in enumerate(rows, 1)
+        ],
+    }
+    indexed = COCO()
+    indexed.dataset = content
+    indexed.createIndex()
+    return indexed
