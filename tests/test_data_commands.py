@@ -115,7 +115,7 @@ def test_pycocotools_scores_an_export_as_we_do(cli):
     truth = COCO("out/annotations/val.json")
     results = [
         {
-            "image_id": 1,
+            "image_id": 20_000_001,
             "category_id": int(label) + 1,
             "bbox": [*box[:2], *(box[2:] - box[:2])],
             "score": value,

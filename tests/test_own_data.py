@@ -1,12 +1,12 @@
 """A user's YOLO or COCO dataset, named directly."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 from conftest import edit, jpeg, samples_of, write
-
-from uavbench.data.cards import load_card
 
 ROWS = "0 0.2 0.375 0.2 0.25\n1 0.5 0.5 1 1\n"
 BOXES = [[10, 20, 30, 40], [0, 0, 100, 80]]
@@ -55,7 +55,7 @@ def _in_a_project(project):
     [
         ("images/{}", "labels/{}", "path: ../datasets/set\ntrain: images/train\nval: images/val"),
         ("images/{}", "labels/{}", "path: /content/gone\ntrain: images/train\nval: [images/val]\ntest:"),
-        ("images/{}", "labels/{}", "train: C:\\data\\set\\images\\train\nvalid: .\\images\\val\\"),
+        ("images/{}", "labels/{}", "train: C:\\data\\set\\images\\train\nValidation: .\\images\\val\\"),
         ("{}/images", "{}/labels", "train: ../train/images\nval: ../val/images\nroboflow: {version: 1}"),
         ("{}/images", "{}/labels", "train: train\nval: val\ndownload: |\n  raise SystemExit"),
         ("{}", "{}", "train: train\nval: val"),
@@ -77,6 +77,7 @@ def test_yolo_layouts(images, labels, text):
         ("annotations/instances_{}2017.json", "{}2017", "a.jpg"),
         ("annotations/{}.json", "images/{}", "a.JPG"),
         ("{}/_annotations.coco.json", "{}", "a.jpg"),
+        ("{0}/{0}.json", "{}", "a.jpg"),
         ("{}/labels.json", "{}/data", "a.jpg"),
         ("{}.json", "images/{}", "images\\{}\\a.jpg"),
         ("{}.json", "{}", "/home/gone/upload/a.jpg"),
@@ -85,7 +86,6 @@ def test_yolo_layouts(images, labels, text):
 def test_coco_layouts(file, images, file_name):
     dataset = coco(file, images, file_name)
     assert_read(dataset)
-    assert load_card(dataset).class_ids == [3, 7]
     assert samples_of(dataset)[0].ignored.tolist() == [False, True]
 
 
@@ -199,8 +199,8 @@ def test_missing_parts_of_a_yolo_dataset(cli):
     assert "no label files for the val split" in said()
     edit("set/data.yaml", "val: images/val", "val: images/train")
     assert "'a' is listed in more than one split" in said()
-    shutil.rmtree("set/images/test")
-    assert "'images/test' is not at" in said()
+    shutil.rmtree("set/images/train")
+    assert "'images/train' is not at" in said()
 
 
 def test_an_edited_label_is_never_answered_with_the_old_result(cli):
@@ -220,3 +220,76 @@ def test_two_datasets_called_data_yaml_keep_their_own_runs(cli):
     shutil.copytree("set", "night")
     edit("suite.yaml", "[tiny.yaml]", "[set/data.yaml, night/data.yaml]")
     assert "4 of 4 runs have work left" in cli("run", "suite.yaml", "--dry-run").out
+
+
+@pytest.mark.parametrize("dataset", ["set/annotations/train.json", "card.yaml"])
+def test_predictions_use_the_ids_of_the_scored_splits_own_file(cli, dataset):
+    coco()
+    write("card.yaml", "format: coco\nclasses: [bus, car]\npath: set")
+    write("set/annotations/val.json", json.dumps(coco_content()).replace(": 3", ": 9"))
+    write("found.json", json.dumps([{"image_id": 0, "category_id": 9, "bbox": [10, 20, 20, 20], "score": 1}]))
+    scores = cli("score", dataset, "found.json", "--split", "val", "--json").json["coco"]
+    assert scores["per_class"]["car"]["ap"] == pytest.approx(1)
+
+
+def test_a_coco_split_that_is_added_later_is_noticed():
+    dataset = coco(splits=["train", "val"])
+    samples_of(dataset)
+    coco(splits=["test"])
+    assert len(samples_of(dataset, "test")) == 1
+
+
+def test_cvats_export_with_a_turned_box_and_a_twin_file():
+    content = coco_content()
+    content["annotations"][0] |= {"bbox": [10, 30, 40, 10], "attributes": {"rotation": 90.0}}
+    write("set/annotations/instances_default.json", json.dumps(content))
+    write("set/images/default/a.jpg", jpeg(0))
+    write("set/images/default/a.tif", "the raw file")
+    assert samples_of("set/annotations/instances_default.json", "test")[0].xyxy[0].tolist() == [
+        25,
+        15,
+        35,
+        55,
+    ]
+
+
+def test_a_yolo_folder_is_read_by_its_class_list_and_loses_nothing(cli):
+    yolo()
+    Path("set/data.yaml").unlink()
+    write("set/classes.txt", "bus\ncar\n")
+    write("set/images/train/backgrounds/b.jpg", jpeg(9))
+    write("card.yaml", "format: yolo\nclasses: [car, bus]\npath: set")
+    assert [sample.labels.tolist() for sample in samples_of("card.yaml")] == [[1, 0], []]
+    shutil.rmtree("set/images/test")
+    assert "no image for 'a'" in cli("data", "prepare", "card.yaml", status=2).err
+
+
+def test_keypoints_are_not_an_outline():
+    yolo()
+    write("set/labels/train/a.txt", "0 0.2 0.375 0.2 0.25 0.45 0.45 2 0.55 0.55 2")
+    edit("set/data.yaml", "names:", "kpt_shape: [2, 3]\nnames:")
+    assert samples_of("set/data.yaml")[0].xyxy.tolist() == BOXES[:1]
+
+
+@pytest.mark.parametrize("lost", ["images", "labels"])
+def test_a_test_split_that_is_absent_or_unlabelled_is_left_out_and_said(cli, lost):
+    yolo()
+    shutil.rmtree(f"set/{lost}/test")
+    write("none.json", "[]")
+    assert "The test split is left out" in cli("score", "set/data.yaml", "none.json").out
+
+
+def test_folds_of_links_keep_their_own_data():
+    yolo()
+    write("shared.yaml", "train: train\nnames: [car, bus]")
+    for fold, split in [("one", "train"), ("two", "val")]:
+        Path(fold).mkdir()
+        Path(fold, "data.yaml").symlink_to("../shared.yaml")
+        Path(fold, "train").symlink_to(f"../set/images/{split}")
+    assert [samples_of(f"{fold}/data.yaml")[0].read()[0, 0, 0] for fold in ("one", "two")] == [0, 50]
+
+
+def test_a_name_that_is_not_utf8(cli):
+    yolo()
+    write(os.fsdecode(b"set/images/train/caf\xe9.jpg"), jpeg(0))
+    assert "is not UTF-8; rename it" in cli("data", "prepare", "set/data.yaml", status=2).err

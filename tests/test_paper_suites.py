@@ -69,7 +69,7 @@ def test_visdrone_regions_protect_detections_but_others_do_not(visdrone):
             "ap"
         ]
 
-    assert (car_ap([65, 65, 75, 75]), car_ap([10, 60, 30, 80])) == (1, 0.5)
+    assert (car_ap([65, 65, 75, 75]), car_ap([10, 60, 30, 80])) == pytest.approx((1, 0.5))
 
 
 @pytest.mark.parametrize(

@@ -237,7 +237,10 @@ def test_voc_in_a_folder_for_each_split(project, prepare):
         write(project / f"src/{folder}/1.jpg", jpeg(number))
         write(project / f"src/{folder}/1.xml", XML)
     write(project / "card.yaml", "format: voc\nclasses: [car, bus]\n")
-    assert list(json.loads(prepare("src").out)["splits"]) == ["train", "val"]
+    write(project / "src/train/empty.jpg", jpeg(9))
+    found = prepare("src").json
+    assert [split["images"] for split in found["splits"].values()] == [2, 1]
+    assert found["notes"] == ["1 of the train images: no label file, so taken to hold no objects."]
     write(project / "src/more/2.xml", XML)
     assert "more: nothing says which split" in prepare("src", status=2).err
 

@@ -78,7 +78,7 @@ def test_every_form_of_the_same_predictions_scores_the_same(results, score, monk
         results[::-1],
         [{"mask": {"counts": "},{"}} | row for row in results],
         "\ufeff" + json.dumps({"annotations": results}, indent=1),
-        changed(results, "image_id", lambda name: int(name[-2:]) + 1),
+        changed(results, "image_id", lambda name: 30_000_001 + int(name[-2:])),
         changed(results, "image_id", lambda name: f"C:\\data\\{name}.png"),
         changed(results, "category_id", float),
         [row | {"image_id": 1, "file_name": f"{row['image_id']}.png"} for row in results],
@@ -104,6 +104,8 @@ def test_no_detections_score_0(results, score):
             lambda n: n + 1,
             "unknown class 3; the dataset's are 0 to 2. The class ids look off by one",
         ),
+        ("image_id", lambda name: int(name[-2:]) + 1, "are not among the labels: 1, "),
+        ("bbox", lambda box: [value * 640 / 96 for value in box], "many boxes lie outside their image"),
         ("category_id", lambda n: n * 7, "unknown class 7, 14"),
         ("category_id", lambda n: "car", "Expected `int`, got `str` - at `$[0].category_id`"),
         ("score", lambda _: float("nan"), "other.json:1: holds a NaN"),
@@ -138,9 +140,9 @@ def test_a_coco_file_needs_no_images_nor_torch_and_its_ids_decide_nothing(result
     cli("data", "export", "tiny.yaml", "--out", "out")
     labels = json.loads(Path("out/annotations/test.json").read_text())
     shutil.rmtree("out")
-    labels["images"] = changed(labels["images"], "id", lambda n: 20 - n)[::-1]
+    labels["images"] = changed(labels["images"], "id", lambda n: 30_000_020 - n)[::-1]
     labels["annotations"] = changed(
-        changed(labels["annotations"], "image_id", lambda n: 20 - n), "id", lambda _: 0
+        changed(labels["annotations"], "image_id", lambda n: 30_000_020 - n), "id", lambda _: 0
     )
     write("labels.json", json.dumps(labels))
     assert (
@@ -187,6 +189,12 @@ def test_compare_says_in_words(results, cli):
         "coco"
     ]
     assert (found["ap"]["b"]["seeds"], found["ap"]["larger_than_noise"]) == (2, False)
+
+
+def test_each_side_of_a_comparison_numbers_its_classes_in_its_own_way(results, cli):
+    write("from-1.json", json.dumps(changed(results, "category_id", lambda n: n + 1)))
+    found = cli("compare", "tiny.yaml", "from-1.json", "found.json", "--first-class-id-a", 1, "--json").json
+    assert found["coco"]["ap"]["difference"] == 0
 
 
 def test_variants_that_are_only_predictions(results, score, cli):

@@ -159,6 +159,8 @@ def load_suite(
     variants = {key: _entry(key, written, models[key], changes, file) for key in written.variants}
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
+    if all(entry.is_predictions for entry in variants.values()) and (idle := evaluation.inference.changed()):
+        raise InputError(f"evaluation.{min(idle)} has no effect: predictions are scored as they are")
 
     tags = sorted(overrides) + ([f"seed={seed}" for seed in seeds] if chosen_seeds != written.seeds else [])
     suffix = re.sub(r"[^\w.=+-]", "", "".join(f"+{tag}" for tag in tags))

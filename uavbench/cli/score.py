@@ -61,7 +61,7 @@ def score(
         raise InputError("--verify checks the coco protocol; add --protocol coco")
     if file_order and "visdrone" not in names:
         raise InputError("--file-order has no effect without --protocol visdrone")
-    truth, title, notes, (detections,) = _load(dataset, split, [predictions], first_class_id)
+    truth, title, notes, (detections,) = _load(dataset, split, [(predictions, first_class_id)])
 
     found, agrees = {}, True
     for name in names:
@@ -89,6 +89,10 @@ def score(
                 f"pycocotools {'agrees' if gap <= TOLERANCE else 'DISAGREES'} on {name}: gap {gap:.1g}."
             )
 
+    if len(detections) and all(own.ap50 is not None and own.ap50 < 0.005 for own in found.values()):
+        notes.append(
+            "Hardly a detection is on an object. Are they for these images, and in their own pixels?"
+        )
     if as_json:
         print(json.dumps({name: own.model_dump() for name, own in found.items()}, indent=1))
         _say(notes)
@@ -115,7 +119,8 @@ def compare(
     ] = None,
     split: SplitName = None,
     protocol: Annotated[str, typer.Option(metavar="NAME", help=_PROTOCOLS)] = "coco",
-    first_class_id: FirstClassId = None,
+    first_class_id_a: FirstClassId = None,
+    first_class_id_b: FirstClassId = None,
     as_json: Json = False,
 ) -> None:
     """Say whether the difference between two sets of predictions is larger than the noise."""
@@ -130,7 +135,8 @@ def compare(
             raise InputError(
                 "the same predictions are given twice for one side, which would hide the spread of seeds"
             )
-    truth, title, notes, sets = _load(dataset, split, [*firsts, *seconds], first_class_id)
+    given = [(path, first_class_id_a) for path in firsts] + [(path, first_class_id_b) for path in seconds]
+    truth, title, notes, sets = _load(dataset, split, given)
     found = comparing.compare(sets[: len(firsts)], sets[len(firsts) :], truth, rules_of(protocol))
     if as_json:
         print(json.dumps({protocol: {name: figure.model_dump() for name, figure in found.items()}}, indent=1))
@@ -150,7 +156,7 @@ def _protocol(name: str) -> str:
 
 
 def _load(
-    dataset: str, split: Literal["train", "val", "test"] | None, paths: list[Path], first_class_id: int | None
+    dataset: str, split: Literal["train", "val", "test"] | None, given: list[tuple[Path, int | None]]
 ) -> tuple["Truth", str, list[str], list["Detections"]]:
     from uavbench.data.cards import load_card
     from uavbench.memory import reuse_freed_memory
@@ -162,11 +168,11 @@ def _load(
     try:
         card = load_card(dataset)
         truth, title, notes = load_truth(card, split)
-        sets = [read_predictions(path, truth, card, first_class_id) for path in paths]
+        sets = [read_predictions(path, truth, card, first_class_id) for path, first_class_id in given]
     finally:
         gc.enable()
     count = len(truth.scenes.ids)
-    for path, found in zip(paths, sets, strict=True):
+    for (path, _), found in zip(given, sets, strict=True):
         if silent := count - found.image_count():
             notes.append(f"{path} has no detection for {silent:,} of the {count:,} images.")
     return truth, title, notes, sets

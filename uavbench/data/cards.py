@@ -111,7 +111,8 @@ class Card:
     @property
     def folder(self) -> Path:
         """Of the prepared copy. Two users' cards can read the same and yet stand for other images."""
-        places = [str(path.resolve()) for path in (self.path, self.data_path) if path]
+        # A linked file's own folder counts, since its paths start from there.
+        places = [str(path.parent.resolve() / path.name) for path in (self.path, self.data_path) if path]
         identity = value_digest([self.digest, *places]) if self.is_users_data else self.digest
         return dataset_folder(self.path.stem, identity)
 
@@ -135,7 +136,7 @@ def load_card(name: str, relative_to: Path = Path()) -> Card:
     reference = name if name == path.stem else str(path)
     if path.suffix.lower() == ".json":
         ids = read_coco(path).categories
-        return _implied_card(name, path, format="coco", classes=list(ids.values()), class_ids=list(ids))
+        return _implied_card(name, path, format="coco", classes=list(ids.values()))
     file = YamlFile(path)
     if is_data_yaml(file):
         return _implied_card(name, path, format="yolo", classes=file.parse(DataYaml).classes)

@@ -83,6 +83,8 @@ def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
 
 def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | list[str]:
     """Or else all of the image's faults."""
+    if name != name.encode(errors="replace").decode():
+        return [f"the name of the image {name!a} is not UTF-8; rename it and its label file"]
     try:
         labels = reader.labels(split, name)
     except InputError as error:

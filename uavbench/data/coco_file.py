@@ -35,10 +35,20 @@ class Annotation(msgspec.Struct, gc=False):
         try:
             x, y, width, height = map(float, self.bbox if isinstance(self.bbox, list) else ())
             if math.isfinite(x + y + width + height):
-                return x, y, width, height
+                return (
+                    _around_turned(x, y, width, height, self.turn)
+                    if self.attributes
+                    else (x, y, width, height)
+                )
         except (ValueError, TypeError, OverflowError):
             pass
         raise ValueError(f"bbox should be four numbers [x, y, width, height], not {self.bbox!s:.80}")
+
+    @property
+    def turn(self) -> float:
+        """In degrees. CVAT writes a turned box as it was before turning."""
+        given = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
+        return given % 180 if isinstance(given, int | float) else 0
 
     def is_ignored(self) -> bool:
         if not self.iscrowd and not self.ignore:
@@ -47,6 +57,14 @@ class Annotation(msgspec.Struct, gc=False):
         if None in flags:
             raise ValueError("iscrowd and ignore should be 0 or 1")
         return any(flags)
+
+
+def _around_turned(
+    x: float, y: float, width: float, height: float, degrees: float
+) -> tuple[float, float, float, float]:
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    wide, tall = width * cos + height * sin, width * sin + height * cos
+    return x + (width - wide) / 2, y + (height - tall) / 2, wide, tall
 
 
 class _Content(msgspec.Struct):
@@ -78,7 +96,8 @@ class CocoFile:
         self.categories = self._categories(content.categories, annotations)
         self.images = self._images(content.images)
         unscored = ((f"unscored_objects[{n}]", item) for n, item in enumerate(content.unscored_objects))
-        for index, item in (*enumerate(annotations), *unscored):
+        placed: list[tuple[str | int, Annotation]] = [*enumerate(annotations), *unscored]
+        for index, item in placed:
             if image := self.images.get(id_text(item.image_id)):
                 image.annotations.append((index, item))
             else:
@@ -86,6 +105,11 @@ class CocoFile:
 
     def place(self, index: str | int) -> str:
         return f"{self.path}: " + (index if isinstance(index, str) else f"annotations[{index}]")
+
+    def class_ids(self, labels: dict[int, int], count: int) -> list[int]:
+        """From the label of each category's id. A class that the file lacks gets an unused id."""
+        own, spare = {label: number for number, label in labels.items()}, max(self.categories, default=0) + 1
+        return [own.get(label, spare + label) for label in range(count)]
 
     def _categories(self, given: list[Any], annotations: list[Annotation]) -> dict[int, str]:
         """Names by id, in the order of the ids."""
@@ -147,16 +171,17 @@ def id_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def sibling_folder(path: Path) -> Path:
+    """The folder under which the other splits' files would be."""
+    folder = path.absolute().parent
+    return folder.parent if SPLIT_WORD.search(folder.name) else path.parent
+
+
 def with_siblings(path: Path) -> dict[Split, Path]:
     """The files that differ from `path` only in the word for their split. A lone file is the test split."""
-    near = Path(path.absolute().parent.name, path.name)
-    in_name = bool(SPLIT_WORD.search(path.name))
-    if not in_name and not SPLIT_WORD.search(near.parts[0]):
-        return {"test": path}
-    base = path.parent if in_name else path.absolute().parent.parent
-    own = path.relative_to(base) if in_name else near
-    found: dict[Split, Path] = {}
-    for other in sorted(base.glob("*" if in_name else "*/*.[jJ][sS][oO][nN]")):
+    base, found = sibling_folder(path), dict[Split, Path]()
+    own = path.absolute().relative_to(base.absolute())
+    for other in sorted(base.glob("*/" * (len(own.parts) - 1) + "*.[jJ][sS][oO][nN]")):
         relative = other.relative_to(base)
         if SPLIT_WORD.sub("*", str(relative)) == SPLIT_WORD.sub("*", str(own)):
             split = split_named_by(relative) or "test"

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from uavbench.data.names import SPLIT_WORD
+from uavbench.data.names import SPLIT_WORD, split_named_by
 from uavbench.errors import InputError
 from uavbench.yamlfile import YamlFile
 
@@ -29,12 +29,25 @@ class DataYaml(BaseModel):
     path: str | None = None
     train: Places = []
     val: Places = []
-    valid: Places = []
     test: Places = []
     names: Annotated[list[str], BeforeValidator(_in_order)] = []
     nc: int | None = Field(default=None, ge=1, le=10_000)
     ignored: str | None = None  # `data export` keeps here what YOLO's labels cannot say
     roboflow: object = None
+    kpt_shape: object = None  # says that the numbers after a box are keypoints
+
+    @model_validator(mode="before")
+    @classmethod
+    def _splits_however_spelt(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        found = {}
+        for key, value in given.items():
+            name = split_named_by(PurePosixPath(key)) if SPLIT_WORD.fullmatch(key) else key
+            if name in found:
+                raise ValueError(f"names the {name} split twice; keep one")
+            found[name] = value
+        return found
 
     @model_validator(mode="after")
     def _classes_are_clear(self) -> Self:
@@ -42,8 +55,6 @@ class DataYaml(BaseModel):
             raise ValueError("needs `names`, the list of classes")
         if self.names and self.nc not in (None, len(self.names)):
             raise ValueError(f"nc is {self.nc}, but there are {len(self.names)} names")
-        if self.val and self.valid:
-            raise ValueError("has both `val` and `valid`; keep one")
         return self
 
     @property

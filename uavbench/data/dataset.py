@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from uavbench.data.cards import Card
 from uavbench.data.images import Floats, Image, read_image
 from uavbench.errors import InputError
-from uavbench.files import file_digest
+from uavbench.files import file_digest, value_digest
 from uavbench.records import Stored, StoredPart
-from uavbench.schema import Split
+from uavbench.schema import SPLITS, Split
 
 MANIFEST = "dataset.json"
 
@@ -64,6 +64,7 @@ class Manifest(Stored):
     partial: str | None = None  # how this copy differs from the complete dataset
     caveats: list[str] = []  # for every table made from this copy
     notes: list[str] = []  # what preparing it assumed or left out
+    class_ids: dict[Split, list[int]] = {}  # of the COCO files that it came from
     origin: Origin | None = None
 
 
@@ -79,7 +80,7 @@ class Sample:
     attributes: dict[str, list[int]] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
     group: str | None = None
-    coco_id: int | str = 0  # the source's own; or the name, if all are numbers; or the place, from 1
+    coco_id: int | str = 0  # the source's own; or the name, if all are numbers; or one made up
 
     def read(self) -> Image:
         return read_image(self.path)
@@ -93,13 +94,18 @@ class Dataset:
 
     def digest(self, split: Split) -> str:
         """Covers the split's labels and, through their file names, its images."""
-        return file_digest(self._label_file(split))
+        labels, ids = file_digest(self._label_file(split)), self.manifest.class_ids.get(split)
+        return value_digest([labels, ids]) if ids else labels
+
+    def class_ids(self, split: Split) -> list[int]:
+        return self.card.facts.class_ids or self.manifest.class_ids.get(split) or self.card.class_ids
 
     def samples(self, split: Split) -> list[Sample]:
         images, folder = SplitLabels.read(self._label_file(split)).images, self.folder / "images"
         numbers = [int(image.id) for image in images if image.id.isdecimal() and len(image.id) < 16]
         if len(set(numbers)) < len(images):
-            numbers = list(range(1, len(images) + 1))
+            # Unlike the ids of any other split or converter, so that predictions for those are refused.
+            numbers = [(SPLITS.index(split) + 1) * 10**7 + place for place in range(1, len(images) + 1)]
         return [
             Sample(
                 image.id,

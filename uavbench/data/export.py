@@ -39,7 +39,10 @@ def export(dataset: Dataset, kind: Literal["coco", "yolo"], out: Path) -> Path:
         for split, samples in splits.items():
             names = _write_images(samples, folder / "images" / split)
             if kind == "coco":
-                _write(folder / "annotations" / f"{split}.json", json.dumps(_coco(dataset, samples, names)))
+                _write(
+                    folder / "annotations" / f"{split}.json",
+                    json.dumps(_coco(dataset, split, samples, names)),
+                )
             else:
                 _write_yolo_labels(samples, names, folder, split)
         if kind == "yolo":
@@ -74,8 +77,8 @@ def _write_images(samples: Sequence[Sample], folder: Path) -> list[str]:
     return list(in_parallel(f"Writing {folder.name} images", write, samples))
 
 
-def _coco(dataset: Dataset, samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Any]:
-    ids = dataset.card.class_ids
+def _coco(dataset: Dataset, split: Split, samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Any]:
+    ids = dataset.class_ids(split)
     boxes = [box for sample in samples for box in _coco_boxes(sample, ids)]
     for number, box in enumerate(boxes, 1):  # pycocotools takes the id 0 for "unmatched"
         box["id"] = number

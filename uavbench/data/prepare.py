@@ -46,8 +46,9 @@ def ensure_prepared(card: Card) -> Dataset:
 
 
 def mend(card: Card) -> Dataset:
-    """The prepared copy if it is whole, or else a new one."""
-    if not _previous(card):
+    """A user's data read anew. Otherwise the prepared copy if it is whole, or else a new one."""
+    dataset = _previous(card)
+    if not dataset or (card.data_path and card.data_path.exists()):
         return prepare(card)
     dataset = ensure_prepared(card)
     try:
@@ -93,6 +94,7 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
             classes=card.facts.classes,
             splits={split: _summary(items, card.facts.classes) for split, items in splits.items()},
             label_files={split: _store_labels(split, items, card.folder) for split, items in splits.items()},
+            class_ids=reader.class_ids,
             caveats=list(_caveats(splits)),
             notes=[*reader.notes, *_remarks(splits)],
         )

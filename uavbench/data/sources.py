@@ -23,10 +23,10 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def stamp(path: Path) -> str:
-    """Changes when a file is written, or a folder's own images, labels or list of subfolders."""
+    """Changes when a file is written, or a folder's own images and labels, or what else it lists."""
     digest = hashlib.sha256()
     for item in entries(path) if path.is_dir() else [path]:
-        if item.is_dir():
+        if item.is_dir() or (item is not path and item.name.lower().endswith(".json")):
             digest.update(os.fsencode(item.name))
         elif item.is_file() and (item is path or stem_and_suffix(item.name)[1] in _DATA_SUFFIXES):
             status = item.stat()
@@ -47,6 +47,14 @@ class Files:
 
     def __contains__(self, stem: str) -> bool:
         return stem in self.by_stem
+
+    def exactly(self, name: str) -> Path:
+        """By its stem, unless several files have that and one has the whole name."""
+        stem = stem_and_suffix(name)[0]
+        return (
+            next((path for path in map(Path, self.by_stem.get(stem, [])) if path.name == name), None)
+            or self[stem]
+        )
 
     def __getitem__(self, stem: str) -> Path:
         found = self.by_stem.get(stem, [])

@@ -75,6 +75,7 @@ class Truth:
     labels: Array  # a class, or IGNORED_REGION
     ignored: Array
     attributes: dict[str, Array] = field(default_factory=dict)
+    class_ids: Sequence[int] = ()  # what predictions call the classes
 
     def __getitem__(self, rows: Array) -> "Truth":
         columns = {name: getattr(self, name)[rows] for name in ("images", "xywh", "labels", "ignored")}

@@ -33,7 +33,7 @@ class Integration:
             last = recall[:, -1:]
             line = (self.samples >= last) * (1 - self.samples) / (1 - last).clip(1e-12)
             area += final_precision * (line @ self.weights)
-        return area
+        return area.clip(max=1)  # the weights sum to 1 only within rounding
 
 
 def envelope(precision: Array) -> Array:

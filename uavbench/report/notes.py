@@ -49,11 +49,12 @@ def _scoring(measured: Measurements) -> Iterator[str]:
     datasets = ", ".join(measured.grid.cards[name].title for name in spec.datasets)
     protocol = f"{spec.protocol} protocol" + f" (cap {COCO_CAP})" * (spec.protocol == "coco")
     protocol += " unless a column names another" * (measured.protocols() != [spec.protocol])
-    yield (
-        f"{datasets}, {settings.split} split, {protocol}, in percent. "
-        f"Confidence {settings.conf:g}, NMS IoU {settings.iou:g}, {settings.max_det} detections an image, "
-        f"{settings.precision}."
+    given = [suite.variants[name].is_predictions for name in spec.variants]
+    decoding = (
+        f" {'For models: confidence' if any(given) else 'Confidence'} {settings.conf:g}, "
+        f"NMS IoU {settings.iou:g}, {settings.max_det} detections an image, {settings.precision}."
     )
+    yield f"{datasets}, {settings.split} split, {protocol}, in percent." + decoding * (not all(given))
     if any(name.startswith("ap50.") for name in spec.columns):
         yield "A column headed by a class is that class's AP50."
     if any(name.startswith(("precision", "recall")) for name in spec.columns):

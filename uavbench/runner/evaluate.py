@@ -10,7 +10,7 @@ from uavbench.engine.devices import environment
 from uavbench.errors import InputError
 from uavbench.files import content_digest
 from uavbench.grid import Grid, Run
-from uavbench.metrics.detections import Detections, Truth
+from uavbench.metrics.detections import Detections
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, say
 from uavbench.records import EvaluationRecord, RunRecord
@@ -19,7 +19,7 @@ from uavbench.schema import Evaluation
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.runs import Needs, complete
 from uavbench.scoring.submission import write_submission
-from uavbench.scoring.truth import truth_of
+from uavbench.scoring.truth import truth_of_split
 
 
 def predict(
@@ -45,7 +45,7 @@ def given_predictions(run: Run, settings: Evaluation, dataset: Dataset) -> Detec
     path, first = run.variant.weights, run.settings.model.args.get("first_class_id")
     assert path is not None
     found = read_predictions(
-        path, _truth(dataset, settings), run.card, first if isinstance(first, int) else None
+        path, truth_of_split(dataset, settings.split), run.card, first if isinstance(first, int) else None
     )
     if content_digest(path) != run.settings.weights:
         raise InputError(f"{path}: has changed since the command started; give the command again")
@@ -62,14 +62,14 @@ def score_anew(
     device: torch.device,
 ) -> None:
     assert record.weights is not None
-    truth = _truth(dataset, settings)
+    truth = truth_of_split(dataset, settings.split)
     detections.save(run.store.predictions_path(settings), truth.scenes.ids, truth.classes)
     evaluation = EvaluationRecord(
         settings=settings,
         weights=record.weights,
         data=dataset.digest(settings.split),
         partial_data=dataset.manifest.partial,
-        data_caveats=dataset.manifest.caveats,
+        data_caveats=[*dataset.manifest.caveats, *dataset.manifest.notes],
         images=len(truth.scenes.ids),
         environment=environment(device),
         scores={},
@@ -78,7 +78,7 @@ def score_anew(
 
 
 def rescore(run: Run, evaluation: EvaluationRecord, dataset: Dataset, needs: Needs) -> None:
-    complete(evaluation, needs, _truth(dataset, evaluation.settings), run.store)
+    complete(evaluation, needs, truth_of_split(dataset, evaluation.settings.split), run.store)
 
 
 def write_submissions(grid: Grid, out: Path) -> None:
@@ -88,7 +88,3 @@ def write_submissions(grid: Grid, out: Path) -> None:
             folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
             write_submission(predictions, folder)
             say(f"Wrote {folder}")
-
-
-def _truth(dataset: Dataset, settings: Evaluation) -> Truth:
-    return truth_of(dataset.samples(settings.split), dataset.manifest.classes)

@@ -27,7 +27,7 @@ def read_predictions(path: Path, truth: Truth, card: Card, first_class_id: int |
     images = _image_numbers(path, rows.image_keys, truth.scenes)[rows.images]
     count = len(truth.classes)
     first = 0 if rows.is_yolo and first_class_id is None else first_class_id
-    ids = card.class_ids if first is None else list(range(first, first + count))
+    ids = truth.class_ids if first is None else list(range(first, first + count))
     # VisDrone's toolkit lets detections of its two other categories pass, unscored.
     spare = [0, count + 1] if card.facts.format == "visdrone" and first is None else []
     found = Detections(images, _in_pixels(path, rows, images, truth), _labels(rows, ids, spare), rows.scores)
@@ -115,6 +115,10 @@ def _in_pixels(path: Path, rows: Rows, images: Array, truth: Truth) -> Array:
         raise InputError(
             f"{path}: the boxes look like corners (x1, y1, x2, y2); they should be x, y, width, height"
         )
+    if (near > sizes[images[some]]).any(axis=1).sum() >= max(5, len(near) / 5):
+        raise InputError(
+            f"{path}: many boxes lie outside their image; are they in the network input's pixels?"
+        )
     return xywh
 
 
@@ -160,5 +164,5 @@ def _span(ids: Sequence[int]) -> str:
 
 def _shift_hint(first: int, ids: Sequence[int]) -> str:
     cause = "off by one" if abs(first - ids[0]) == 1 else "renumbered"
-    mend = f"--first-class-id {first}, or `first_class_id: {first}` in a suite"
+    mend = f"--first-class-id {first} (for `compare`, -a or -b after its name; in a suite, first_class_id)"
     return f"The class ids look {cause}. If they count from {first}, say so: {mend}"

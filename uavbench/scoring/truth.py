@@ -1,6 +1,7 @@
 """A split's labels in the form that the metrics take."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from uavbench.metrics.detections import Array, Scenes, Truth, from_corners, imag
 from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 
 if TYPE_CHECKING:  # it brings OpenCV along, which scoring against a COCO file does without
-    from uavbench.data.dataset import Sample
+    from uavbench.data.dataset import Dataset, Sample
 
 
 def truth_of(samples: Sequence["Sample"], classes: Sequence[str]) -> Truth:
@@ -38,6 +39,12 @@ def truth_of(samples: Sequence["Sample"], classes: Sequence[str]) -> Truth:
     ]
 
 
+def truth_of_split(dataset: "Dataset", split: Split) -> Truth:
+    return replace(
+        truth_of(dataset.samples(split), dataset.manifest.classes), class_ids=dataset.class_ids(split)
+    )
+
+
 def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
     """With a name for it, and what a reader of its scores should know. A COCO file needs no images."""
     if card.path.suffix.lower() == ".json":
@@ -56,8 +63,8 @@ def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
         manifest.partial and f"Made from a partial or altered copy: {manifest.partial}.",
         card.facts.caveat,
     ]
-    truth = truth_of(dataset.samples(split), manifest.classes)
-    return truth, f"{card.title}, {split} split", [*filter(None, notes), *manifest.caveats]
+    truth = truth_of_split(dataset, split)
+    return truth, f"{card.title}, {split} split", [*filter(None, notes), *manifest.caveats, *manifest.notes]
 
 
 def _of_coco_file(path: Path, card: Card) -> Truth:
@@ -101,8 +108,9 @@ def _of_coco_file(path: Path, card: Card) -> Truth:
     attributes = {
         key: np.array(column) for key, column in columns.items() if set(map(type, column)) <= {int, bool}
     }
+    class_ids = coco.class_ids({int(number): label for number, label in known.items()}, len(classes))
     numbers, labels = table[:, :2].astype(np.int64).T
-    truth = Truth(classes, scenes, numbers, table[:, 3:], labels, table[:, 2] > 0, attributes)
+    truth = Truth(classes, scenes, numbers, table[:, 3:], labels, table[:, 2] > 0, attributes, class_ids)
     return truth[labels != UNSCORED_OBJECT]
 
 

@@ -14,6 +14,8 @@ from uavbench.files import read_lines
 from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 
 Box = tuple[float, float, float, float]
+TURNED = "outlines or turned boxes, read as the upright boxes around them"
+UNLABELLED = "no label file, so taken to hold no objects"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Reader(ABC):
         self.splits: dict[Split, list[str]] = {}  # a source without splits lists everything under train
         self.faults: list[str] = []  # that belong to no one image
         self.notes: list[str] = []
+        self.class_ids: dict[Split, list[int]] = {}  # where the source numbers the classes in its own way
         self._labels: dict[str, int] = {}
         if card.facts.format == "visdrone":
             self._labels = {
@@ -73,6 +76,9 @@ class Reader(ABC):
 
     @abstractmethod
     def labels(self, split: Split, name: str) -> Labels: ...
+
+    def is_class(self, name: str) -> bool:
+        return name in self._labels or plain(name) in self._labels
 
     def label(self, class_name: str) -> int:
         """By name, since re-packaged copies number their classes in other orders."""

@@ -12,9 +12,10 @@ from uavbench.data.coco_file import (
     CocoFile,
     CocoImage,
     id_text,
+    sibling_folder,
     with_siblings,
 )
-from uavbench.data.formats.base import Labels, Reader, SourceObject
+from uavbench.data.formats.base import TURNED, Labels, Reader, SourceObject
 from uavbench.data.names import IMAGE_SUFFIXES, image_ids, plain, split_named_by, stem_and_suffix
 from uavbench.data.sources import Files, Source, entries
 from uavbench.errors import InputError
@@ -41,6 +42,9 @@ class CocoReader(Reader):
                 if (first := self._images[split].setdefault(name, image)) is not image:
                     self.faults.append(f"{path}: the images {first.id} and {image.id} are both called {name}")
             self.splits[split] = sorted(self._images[split])
+            if card.is_users_data:
+                labels = {n: self.label(name) for n, name in coco.categories.items() if self.is_class(name)}
+                self.class_ids[split] = coco.class_ids(labels, len(card.facts.classes))
         self._folders = {split: self._image_folder(split) for split in self.splits}
 
     def image(self, split: Split, name: str) -> Path:
@@ -48,13 +52,15 @@ class CocoReader(Reader):
         folder, stem = _place(self._folders[split], file_name)
         if stem not in self._images_in(folder):
             raise InputError(f"{self._coco[split].path}: no image '{file_name}' in {folder}")
-        return self._images_in(folder)[stem]
+        return self._images_in(folder).exactly(file_name.replace("\\", "/").rpartition("/")[2])
 
     def labels(self, split: Split, name: str) -> Labels:
         image = self._images[split][name]
         found = Labels(stated_size=image.size, source_id=image.id, tags=image.tags, group=image.group)
         for index, annotation in image.annotations:
             place = self._coco[split].place(index)
+            if annotation.turn:
+                found.remarks.add(TURNED)
             if annotation.role != COPY_OF_REGION:
                 found.add(place, functools.partial(self._parse, split, place, annotation))
         return found
@@ -78,8 +84,14 @@ class CocoReader(Reader):
         if stated:
             return {split: self._located(file) for split, file in stated.items()}
         if source.named_file:
-            return with_siblings(source.named_file)
+            source.watch(sibling_folder(source.named_file))
+            return {
+                split: source.watch(file.parent) / file.name
+                for split, file in with_siblings(source.named_file).items()
+            }
         files = source.find({".json"})
+        for folder in (*source.roots, *(file.parent for file in files)):
+            source.watch(folder)
         if len(files) == 1 and self.card.splits:
             return {"train": files[0]}
         found: dict[Split, Path] = {}
@@ -108,10 +120,11 @@ class CocoReader(Reader):
             return self._located(self.card.facts.images[split])
         here = self._coco[split].path.absolute().parent
         candidates: list[Path] = []
+        subset = self._coco[split].path.stem.partition("_")[2]  # CVAT: instances_NAME.json and images/NAME
         for top in (here, here.parent):
-            inner = _subfolders(top, split)
+            inner = _subfolders(top, split, subset)
             candidates += [
-                *(deeper for folder in inner for deeper in _subfolders(folder, split)),
+                *(deeper for folder in inner for deeper in _subfolders(folder, split, subset)),
                 *inner,
                 top,
             ]
@@ -132,6 +145,10 @@ def _place(top: Path, file_name: str) -> tuple[Path, str]:
     return top / written if written and (top / written).is_dir() else top, stem_and_suffix(name)[0]
 
 
-def _subfolders(folder: Path, split: Split) -> list[Path]:
+def _subfolders(folder: Path, split: Split, subset: str) -> list[Path]:
     found = [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
-    return [f for f in found if plain(f.name) in _IMAGE_FOLDERS or split_named_by(Path(f.name)) == split]
+    return [
+        f
+        for f in found
+        if plain(f.name) in (*_IMAGE_FOLDERS, plain(subset)) or split_named_by(Path(f.name)) == split
+    ]

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import ElementTree
 
 from uavbench.data.cards import Card, read_split_list
-from uavbench.data.formats.base import Labels, Reader, SourceObject, numbers
+from uavbench.data.formats.base import UNLABELLED, Labels, Reader, SourceObject, numbers
 from uavbench.data.names import IMAGE_SUFFIXES, plain
 from uavbench.data.sources import Files, Source
 from uavbench.errors import InputError
@@ -29,6 +29,7 @@ class VocReader(Reader):
         images = [folder for folder in images if plain(folder.name).startswith("jpegimages")] or images
         self._files: dict[Split, tuple[Files, Files]] = {}
         lists = {} if card.splits else self._split_lists()
+        self._may_be_unlabelled = card.is_users_data  # labelling tools write no file for an empty image
         if card.splits or lists:
             self._files = dict.fromkeys(SPLITS, self._index(images, xml))
             self.splits = lists or {"train": self._names("train")}
@@ -51,6 +52,8 @@ class VocReader(Reader):
         return self._files[split][0][name]
 
     def labels(self, split: Split, name: str) -> Labels:
+        if self._may_be_unlabelled and name not in self._files[split][1]:
+            return Labels(remarks={UNLABELLED})
         path = self._files[split][1][name]
         try:
             root = ElementTree.fromstring(read_small_file(path).lstrip())

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from uavbench.data.cards import Card
 from uavbench.data.data_yaml import DataYaml, is_data_yaml, moved_path
-from uavbench.data.formats.base import Labels, Reader, SourceObject, numbers
-from uavbench.data.names import IMAGE_SUFFIXES, image_ids, stem_and_suffix
+from uavbench.data.formats.base import TURNED, UNLABELLED, Labels, Reader, SourceObject, numbers
+from uavbench.data.names import IMAGE_SUFFIXES, SPLIT_WORD, image_ids, stem_and_suffix
 from uavbench.data.sources import YAML_SUFFIXES, Files, Source
 from uavbench.errors import InputError
 from uavbench.files import read_lines
@@ -18,6 +18,7 @@ from uavbench.yamlfile import YamlFile
 
 MAX_FRACTION = 2  # beyond it, a row is in pixels
 _NOT_LABELS = {"classes", "readme", "readme.dataset", "readme.roboflow", *SPLITS}
+_CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
 
 Place = tuple[Path, str]  # an image's folder and stem
 
@@ -31,13 +32,16 @@ class YoloReader(Reader):
         self._stated = YamlFile(source.watch(self._file)).parse(DataYaml) if self._file else None
         self._places: dict[Split, dict[str, Place]] = {}
         for split, places in (self._stated_splits() if source.named_file else self._found_splits()).items():
-            ids = image_ids([f"{folder}/{stem}.jpg" for folder, stem in places])
-            self._places[split] = dict(zip(ids, places, strict=True))
-            self.splits[split] = sorted(ids)
             if places and not any(stem in self._rows_in(folder) for folder, stem in places):
+                if split == "test":
+                    self.notes.append("The test split is left out: it has no label files.")
+                    continue
                 self.faults.append(
                     f"{self._rows_in(places[0][0]).place}: no label files for the {split} split"
                 )
+            ids = image_ids([f"{folder}/{stem}.jpg" for folder, stem in places])
+            self._places[split] = dict(zip(ids, places, strict=True))
+            self.splits[split] = sorted(ids)
         if not self.splits:
             raise InputError(f"{source}: names no train, val or test images with YOLO labels")
         self._classes = self._numbering()
@@ -50,7 +54,7 @@ class YoloReader(Reader):
         folder, stem = self._places[split][name]
         found, rows = Labels(in_fractions=True), self._rows_in(folder)
         if stem not in rows:
-            found.remarks.add("no label file, so taken to hold no objects")
+            found.remarks.add(UNLABELLED)
             return found
         found.add_rows(rows[stem], functools.partial(self._parse, found, rows[stem], False))
         if (
@@ -63,6 +67,8 @@ class YoloReader(Reader):
 
     def _parse(self, found: Labels, path: Path, ignored: bool, place: str, line: str) -> SourceObject:
         number, *row = numbers(_fields(line)) or [0]
+        if self._stated and self._stated.kpt_shape:
+            row = row[:4]
         if len(row) in (5, 6) and not (len(row) == 6 and _has_outlines(path)):
             raise ValueError(f"has {len(row) + 1} columns, not 'class x y width height'; is it a detection?")
         if len(row) < 4 or len(row) % 2:
@@ -83,7 +89,7 @@ class YoloReader(Reader):
             x, y, width, height = row
             box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         else:
-            found.remarks.add("outlines or turned boxes, read as the upright boxes around them")
+            found.remarks.add(TURNED)
             box = min(row[::2]), min(row[1::2]), max(row[::2]), max(row[1::2])
         return SourceObject(place, box, label, ignored or label < 0)
 
@@ -100,7 +106,18 @@ class YoloReader(Reader):
 
     def _found_splits(self) -> dict[Split, list[Place]]:
         """By folder names, since the paths in a re-packaged copy's data.yaml are those of another machine."""
-        folders = [f for f in self.source.holding(IMAGE_SUFFIXES) if self._rows_in(f).by_stem]
+        pictured = self.source.holding(IMAGE_SUFFIXES)
+        labelled = {_split_folder(folder) for folder in pictured if self._rows_in(folder).by_stem}
+        folders = [folder for folder in pictured if _split_folder(folder) in labelled]
+        for folder in (f for f in pictured if _split_folder(f) not in labelled and self.source.split_of(f)):
+            self.notes.append(
+                f"The images in {folder.parent.name}/{folder.name} are left out: they have no labels."
+            )
+        read = {_label_folder(folder) for folder in folders}
+        for labels in self.source.called("labels"):  # a whole folder of images may be missing
+            unread = (f for f in self.source.within(labels).holding({".txt"}) if f not in read)
+            folders += [labels.with_name("images") / folder.relative_to(labels) for folder in unread]
+        folders = [folder for folder in folders if self._in_folders([folder])]
         found = {split: [f for f in folders if self.source.split_of(f) == split] for split in SPLITS}
         if self.card.splits:
             found = {"train": folders}
@@ -114,10 +131,20 @@ class YoloReader(Reader):
         assert file is not None
         written: dict[Split, list[str]] = {
             "train": stated.train,
-            "val": stated.val or stated.valid,
+            "val": stated.val,
             "test": stated.test,
         }
-        paths = {split: [stated.locate(place, file) for place in places] for split, places in written.items()}
+        paths: dict[Split, list[Path]] = {}
+        for split, places in written.items():
+            try:
+                paths[split] = [stated.locate(place, file) for place in places]
+            except InputError:
+                if split != "test":
+                    raise
+                paths[split] = []  # Roboflow names a test folder even where it has made none
+                self.notes.append(f"The test split is left out: {places[0]} is not there.")
+                for folder in (file.parent, *file.parent.glob("images")):
+                    self.source.watch(folder)
         if paths["test"] and [p.resolve() for p in paths["test"]] == [p.resolve() for p in paths["val"]]:
             self.notes.append(
                 "The test split is left out: it is the val split, on which checkpoints are chosen."
@@ -156,11 +183,19 @@ class YoloReader(Reader):
         return places
 
     def _numbering(self) -> dict[int, str]:
-        """The class of each number: as data.yaml says, or as the counts show, or else in the card's order."""
+        """The class of each number: as the files say, or as the counts show, or else in the card's order."""
         facts = self.card.facts
         if self._stated and (self._stated.names or self._stated.classes == facts.classes):
             return dict(enumerate(self._stated.classes))
-        known = self._numbering_by_counts() or dict(enumerate(facts.classes))
+        listing = next(
+            (p for p in self.source.find({".txt", ".names"}) if p.name.lower() in _CLASS_LISTS), None
+        )
+        if listing:
+            return dict(enumerate(name for _, name in read_lines(self.source.watch(listing))))
+        known = self._numbering_by_counts()
+        if not known:
+            known = dict(enumerate(facts.classes))
+            self.notes.append("The files name no classes, so their numbers are taken in the card's order.")
         if facts.format == "visdrone":  # copies may keep its two other categories, before and after
             return {0: "ignored regions"} | known | {max(known) + 1: "others"}
         return known
@@ -191,6 +226,12 @@ class YoloReader(Reader):
         return totals
 
 
+def _split_folder(images: Path) -> Path:
+    """`images/train` or `train/images`, for any folder within them."""
+    naming = (f for f in (images, *images.parents) if f.name.lower() == "images" or SPLIT_WORD.search(f.name))
+    return next(naming, images)
+
+
 def _label_folder(images: Path, name: str = "labels") -> Path:
     """With `name` in place of the last `images` or else, for the labels proper, beside the images."""
     parts = images.parts
@@ -198,6 +239,8 @@ def _label_folder(images: Path, name: str = "labels") -> Path:
     options = [
         Path(*parts[:n], spelt, *parts[n + 1 :]) for n in places[-1:] for spelt in (name, name.title())
     ]
+    if not options and images.is_symlink():
+        return _label_folder(images.resolve(), name)
     if name == "labels" and (not options or Files([images], {".txt"}, "label file").by_stem):
         options.append(images)
     return next((option for option in options if option.is_dir()), options[0] if options else images / name)
