@@ -1,18 +1,13 @@
 """`score` and `compare`."""
 
-import gc
 import json
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from uavbench.cli.options import DatasetName, Json
 from uavbench.errors import InputError
-
-if TYPE_CHECKING:
-    from uavbench.metrics.detections import Detections, Truth
 
 _FORMS = "COCO results, a folder of VisDrone or YOLO text files, or a run's predictions-*.npz."
 _PROTOCOLS = "coco, coco-N (a cap of N), visdrone, voc07, voc12, ultralytics or ultralytics-8.3."
@@ -49,50 +44,17 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score any framework's saved predictions."""
-    from uavbench.metrics import scores as scoring
-    from uavbench.metrics.analysis import analyse
-    from uavbench.metrics.evaluation import Evaluation
-    from uavbench.metrics.protocols import rules_of
-    from uavbench.metrics.statistics import interval
-    from uavbench.scoring.compare import observe
+    from uavbench.scoring.standalone import load_inputs, score_under
 
     names = [_protocol(name) for name in dict.fromkeys(protocols or ["coco"])]
     if verify and not any(name.startswith("coco") for name in names):
         raise InputError("--verify checks the coco protocol; add --protocol coco")
     if file_order and "visdrone" not in names:
         raise InputError("--file-order has no effect without --protocol visdrone")
-    truth, title, notes, (detections,) = _load(dataset, split, [(predictions, first_class_id)])
-
-    found, agrees = {}, True
-    for name in names:
-        rules = replace(rules_of(name), cap_by_file_order=file_order and name == "visdrone")
-        evaluation = Evaluation(detections, truth, rules)
-        own = found[name] = scoring.score(
-            evaluation, scoring.SIZES | (scoring.TINY_SIZES if analysis else {})
-        )
-        if analysis:
-            own.analysis = analyse(evaluation, own.confidence or 0)
-        if intervals:
-            bounds = {
-                key: interval([run], truth.scenes.group_count)
-                for key, run in observe(evaluation, own).items()
-            }
-            own.intervals = {key: (both.low, both.high) if both else None for key, both in bounds.items()}
-        if verify and name.startswith("coco") and rules.cap:
-            from uavbench.scoring.verify import TOLERANCE, largest_difference, with_pycocotools
-
-            gap = own.pycocotools_difference = largest_difference(
-                own, with_pycocotools(detections, truth, rules.cap)
-            )
-            agrees &= gap <= TOLERANCE
-            notes.append(
-                f"pycocotools {'agrees' if gap <= TOLERANCE else 'DISAGREES'} on {name}: gap {gap:.1g}."
-            )
-
-    if len(detections) and all(own.ap50 is not None and own.ap50 < 0.005 for own in found.values()):
-        notes.append(
-            "Hardly a detection is on an object. Are they for these images, and in their own pixels?"
-        )
+    inputs = load_inputs(dataset, split, [(predictions, first_class_id)])
+    options = {"intervals": intervals, "analysis": analysis, "verify": verify, "file_order": file_order}
+    found = {name: score_under(name, inputs, **options) for name in names}
+    truth, title, notes = inputs.truth, inputs.title, list(dict.fromkeys(inputs.notes))
     if as_json:
         print(json.dumps({name: own.model_dump() for name, own in found.items()}, indent=1))
         _say(notes)
@@ -103,7 +65,7 @@ def score(
         notes += [resampling_note(len(truth.scenes.ids), truth.scenes.group_count)] * intervals
         for table in score_tables(title, found, notes):
             show(table)
-    if not agrees:
+    if inputs.is_disputed:
         raise typer.Exit(1)
 
 
@@ -128,6 +90,7 @@ def compare(
     from uavbench.report.scores import comparison
     from uavbench.report.terminal import show
     from uavbench.scoring import compare as comparing
+    from uavbench.scoring.standalone import load_inputs
 
     protocol, firsts, seconds = _protocol(protocol), [a, *(more_a or [])], [b, *(more_b or [])]
     for side in (firsts, seconds):
@@ -136,7 +99,8 @@ def compare(
                 "the same predictions are given twice for one side, which would hide the spread of seeds"
             )
     given = [(path, first_class_id_a) for path in firsts] + [(path, first_class_id_b) for path in seconds]
-    truth, title, notes, sets = _load(dataset, split, given)
+    inputs = load_inputs(dataset, split, given)
+    truth, title, notes, sets = inputs.truth, inputs.title, inputs.notes, inputs.predictions
     found = comparing.compare(sets[: len(firsts)], sets[len(firsts) :], truth, rules_of(protocol))
     if as_json:
         print(json.dumps({protocol: {name: figure.model_dump() for name, figure in found.items()}}, indent=1))
@@ -153,29 +117,6 @@ def _protocol(name: str) -> str:
         return known_protocol(name)
     except ValueError as error:
         raise InputError(f"--protocol: {error}") from error
-
-
-def _load(
-    dataset: str, split: Literal["train", "val", "test"] | None, given: list[tuple[Path, int | None]]
-) -> tuple["Truth", str, list[str], list["Detections"]]:
-    from uavbench.data.cards import load_card
-    from uavbench.memory import reuse_freed_memory
-    from uavbench.scoring.predictions import read_predictions
-    from uavbench.scoring.truth import load_truth
-
-    reuse_freed_memory()
-    gc.disable()  # parsing makes millions of objects and no cycles, which the collector would keep walking
-    try:
-        card = load_card(dataset)
-        truth, title, notes = load_truth(card, split)
-        sets = [read_predictions(path, truth, card, first_class_id) for path, first_class_id in given]
-    finally:
-        gc.enable()
-    count = len(truth.scenes.ids)
-    for (path, _), found in zip(given, sets, strict=True):
-        if silent := count - found.image_count():
-            notes.append(f"{path} has no detection for {silent:,} of the {count:,} images.")
-    return truth, title, notes, sets
 
 
 def _say(notes: list[str]) -> None:
