@@ -13,7 +13,7 @@ recipes:
     augment: {close_mosaic: 2, scale: 0.2}
   brief-detr:
     <<: *brief
-    epochs: 8
+    epochs: 10
     optimizer: {kind: adamw, lr: 0.001}
 variants:
   yolov13n: {label: YOLOv13n, model: yolov13n, recipe: brief}
