@@ -173,7 +173,7 @@ def test_errors_confusions_and_slices():
     assert slices["size", "8 to 16 px"] == (1, 0)
     assert slices["size", "large (over 96 px)"] == slices["crowding", "over 100"] == (0, None)
     assert slices["occlusion", "0"] == (2, pytest.approx(1))
-    assert slices["occlusion", "1"] == (3, pytest.approx(34 / 101 / 4))
+    assert slices["occlusion", "1"] == (3, pytest.approx(34 / 101 / (1 + 3 * 3 / 5)))  # 3/5 of 3 false alarms
 
 
 def test_compare_says_in_words(results, cli):

@@ -1,6 +1,7 @@
 """Where a detector fails: AP on parts of the split, the kinds of error, and which classes it confuses."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,7 +57,10 @@ def _slices(evaluation: Evaluation) -> Iterator[Slice]:
     )
     for key, values in truth.attributes.items():
         for value in _conditions(values[~truth.ignored]):
-            yield from slices(key, [str(value)], evaluation.curves(values == value), whole.unweighted)
+            # A false alarm has no such attribute. Counted in full, it would make every rare part look hard.
+            part = evaluation.curves(values == value)
+            part = replace(part, alarm_shares=part.objects.sum(axis=0) / whole.objects.sum(axis=0).clip(1))
+            yield from slices(key, [str(value)], part, whole.unweighted)
     for key, values in truth.scenes.tags.items():
         if names := _conditions(values[values != ""]):
             yield from slices(

@@ -84,6 +84,7 @@ class Curves:
     wanted: Array  # the objects that give a hit
     counted: Array  # the objects in recall's denominator
     alarms: Array  # the detections that are false alarms unless matched
+    alarm_shares: Array | None = None  # for each class, how much one false alarm counts
 
     @property
     def unweighted(self) -> Array:
@@ -106,7 +107,11 @@ class Curves:
             for part in (slice(start, start + step) for start in range(0, len(weights), step)):
                 for level, (hits, seen, last) in enumerate(self.running_counts(label, weights[part])):
                     recall = hits / totals[part, label, None].clip(1)
-                    found[part, label, level] = integration.area(hits / seen.clip(1), recall, last)
+                    precision = hits / seen.clip(1)
+                    if self.alarm_shares is not None:
+                        share = self.alarm_shares[label]
+                        precision, last = (p / (p + share * (1 - p)) for p in (precision, last))
+                    found[part, label, level] = integration.area(precision, recall, last)
         found[totals == 0] = np.nan
         return found
 

@@ -70,7 +70,7 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
         2,
         [
             "Sizes are in the original pixels, and crowding is the objects in an image. A false alarm has no "
-            "occlusion or other attribute of an object, so it counts against every such part."
+            "occlusion or other attribute of an object, so each such part bears its share of them."
         ],
     )
     where = [f"At IoU 0.5 and confidence {scores.confidence or 0:.3f}."]
