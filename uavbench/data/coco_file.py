@@ -156,7 +156,7 @@ class CocoFile:
 
 
 def read_coco(path: Path) -> CocoFile:
-    """Scoring reads a file for its classes and then for its boxes, so the last one is kept."""
+    """A file is read for its classes and then for its boxes, so the last one is kept."""
     status = path.stat()
     return _read_version(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 

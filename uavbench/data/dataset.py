@@ -67,6 +67,11 @@ class Manifest(Stored):
     class_ids: dict[Split, list[int]] = {}  # of the COCO files that it came from
     origin: Origin | None = None
 
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader of any figure from this copy should know."""
+        return [*self.caveats, *self.notes]
+
 
 @dataclass(frozen=True)
 class Sample:

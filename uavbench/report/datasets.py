@@ -66,8 +66,7 @@ def dataset_table(dataset: Dataset) -> Table:
     partial = manifest.partial and f"This is a partial or altered copy: {manifest.partial}."
     notes = [
         partial,
-        *manifest.caveats,
-        *manifest.notes,
+        *manifest.remarks,
         facts.caveat,
         facts.credit and f"Credit: {facts.credit}.",
         f"Prepared in {dataset.folder}",

@@ -88,7 +88,7 @@ class Measurements:
         return [profile for state in self.states(key) for profile in state.profiles]
 
     def scored_data(self, key: Key) -> set[str]:
-        return {state.evaluation.data for state in self.states(key) if state.evaluation}
+        return {evaluation.data for evaluation in self.evaluations(key)}
 
     def _values(self) -> list[tuple[str, str, str, float | None]]:
         values = []
@@ -99,9 +99,7 @@ class Measurements:
             }
             for name in self.spec.columns:
                 if column := self.column(name):
-                    parts["scores"] = [
-                        s.evaluation.scores.get(column.protocol) for s in self.states(key) if s.evaluation
-                    ]
+                    parts["scores"] = [found.scores.get(column.protocol) for found in self.evaluations(key)]
                     values += [(*key, name, column.read(part)) for part in parts[column.source]]
         return values
 

@@ -69,7 +69,7 @@ def score_anew(
         weights=record.weights,
         data=dataset.digest(settings.split),
         partial_data=dataset.manifest.partial,
-        data_caveats=[*dataset.manifest.caveats, *dataset.manifest.notes],
+        data_caveats=dataset.manifest.remarks,
         images=len(truth.scenes.ids),
         environment=environment(device),
         scores={},

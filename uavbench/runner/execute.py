@@ -55,7 +55,7 @@ class Runner:
 
     def pending(self) -> list[Run]:
         """The runs that have to be trained or scored."""
-        return [run for run in self.grid.runs() if {"score", "rescore"} & {*self.steps_left(run)}]
+        return [run for run in self.grid.runs() if self._is_pending(run)]
 
     def predicting(self) -> list[Run]:
         """Those of them that have no saved predictions to score."""
@@ -89,6 +89,9 @@ class Runner:
             elif (state := self.grid.state(run)).status == "diverged":
                 problems[run.store.key] = f"{run.title} diverged: {state.reason}"
         return list(problems.values())
+
+    def _is_pending(self, run: Run) -> bool:
+        return not {"score", "rescore"}.isdisjoint(self.steps_left(run))
 
     def _needs(self, run: Run) -> Needs:
         return Needs.of(self._tables[run.store.key])
@@ -128,7 +131,7 @@ class Runner:
 
     def _train_and_score(self, run: Run, position: str) -> None:
         self.grid.forget_digests()
-        if not {"score", "rescore"} & {*self.steps_left(run)}:
+        if not self._is_pending(run):
             return
         dataset = ensure_prepared(run.card)
         self.grid.forget_digests()

@@ -64,7 +64,7 @@ def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
         card.facts.caveat,
     ]
     truth = truth_of_split(dataset, split)
-    return truth, f"{card.title}, {split} split", [*filter(None, notes), *manifest.caveats, *manifest.notes]
+    return truth, f"{card.title}, {split} split", [*filter(None, notes), *manifest.remarks]
 
 
 def _of_coco_file(path: Path, card: Card) -> Truth:

@@ -12,6 +12,7 @@ from uavbench.data.coco_file import (
     CocoFile,
     CocoImage,
     id_text,
+    read_coco,
     sibling_folder,
     with_siblings,
 )
@@ -33,7 +34,7 @@ class CocoReader(Reader):
         self._images: dict[Split, dict[str, CocoImage]] = {}
         self._categories: dict[Split, dict[str, str]] = {}
         for split, path in sorted(self._files().items(), key=lambda item: SPLITS.index(item[0])):
-            coco = self._coco[split] = CocoFile(source.watch(path))
+            coco = self._coco[split] = read_coco(source.watch(path))
             self.faults += coco.faults
             self._categories[split] = {str(number): name for number, name in coco.categories.items()}
             ids = image_ids([image.file_name for image in coco.images.values()])
