@@ -48,6 +48,12 @@ def overfit(session: nox.Session) -> None:
 
 
 @nox.session
+def backends(session: nox.Session) -> None:
+    """Slow: every built-in model exports in each precision; torch.compile trains and predicts."""
+    session.run("pytest", "-m", "slow", "tests/test_backends.py", "tests/test_export.py", *session.posargs)
+
+
+@nox.session
 def intervals(session: nox.Session) -> None:
     """Slow: in 1,000 simulated experiments of each kind, 95% intervals hold the true score that often."""
     session.run("pytest", "-m", "slow", "-s", "tests/test_statistics.py", *session.posargs)

@@ -51,11 +51,11 @@ tables:
   visdrone:
     title: Every model on VisDrone
     datasets: [visdrone]
-    columns: [ap50, ap, ap_small, ap50@visdrone, ap@visdrone, params_fused_m, gflops, fps]
+    columns: [ap50, ap, ap_small, ap50@visdrone, ap@visdrone, params_fused_m, gflops, fps, fps@auto]
   dior:
     title: Every model on DIOR
     datasets: [dior]
-    columns: &columns [ap50, ap, ap_small, params_fused_m, gflops, fps]
+    columns: &columns [ap50, ap, ap_small, params_fused_m, gflops, fps, fps@auto]
   nwpu-vhr10:
     title: Every model on NWPU VHR-10
     datasets: [nwpu-vhr10]

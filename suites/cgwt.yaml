@@ -116,7 +116,7 @@ tables:
     baseline: rtdetr-r50
     protocol: ultralytics-8.3
     columns: [args.wtf, args.cgd, recipe.epochs, recipe.batch_size, precision, recall, ap50, ap, ap50@coco,
-              ap@coco, params_m, gflops, latency_ms, quoted.Stored (M), quoted.Layers, quoted.GPU]
+              ap@coco, params_m, gflops, latency_ms, latency_ms@auto, quoted.Stored (M), quoted.Layers, quoted.GPU]
     notes:
       - *protocol
       - *flops

@@ -55,7 +55,7 @@ tables:
     variants: [yolov8s, yolov10s, yolo11s, yolo12s, rtdetr-r18, dfine-s, yolov13s, waveuav]
     protocol: ultralytics-8.3
     columns: [params_fused_m, gflops_conv_linear, gflops, precision, recall, ap50, ap, ap50@coco, ap@coco,
-              ap50@visdrone, ap@visdrone, fps]
+              ap50@visdrone, ap@visdrone, fps, fps@auto]
     notes:
       - &protocol >-
         The paper names no protocol. Its figures stand under ultralytics-8.3, which it most likely used.
@@ -119,7 +119,7 @@ tables:
     datasets: [dior]
     variants: [yolo11s, yolov13s, waveuav]
     protocol: ultralytics-8.3
-    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, ap50@coco, ap@coco, fps]
+    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, ap50@coco, ap@coco, fps, fps@auto]
     notes: [*protocol, *flops, *gpu]
     reported:
       - {variant: yolo11s, label: YOLO11, source: &table3 "WaveUAV-YOLO, Table 3; FPS from section 4.4",
@@ -137,7 +137,7 @@ tables:
     variants: [yolov13s, waveuav]
     baseline: yolov13s
     protocol: ultralytics-8.3
-    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, ap50@coco, ap@coco, fps]
+    columns: [params_fused_m, gflops_conv_linear, gflops, ap50, ap, ap50@coco, ap@coco, fps, fps@auto]
     notes: [*protocol, *flops, *gpu]
     reported:
       - {variant: yolov13s, dataset: nwpu-vhr10, source: &table4 "WaveUAV-YOLO, Table 4; FPS from section 4.4",

@@ -18,6 +18,7 @@ from uavbench.data.prepare import ensure_prepared
 
 # Tests reach no host. Those of downloading allow it again, for a server of their own.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "UAVBENCH_OFFLINE": "1"}
+os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 ROOT = Path(__file__).parents[1]
 
@@ -73,12 +74,39 @@ def brief_timing(monkeypatch):
 def project(tmp_path, monkeypatch, brief_timing):
     """A user's folder with a suite, a dataset card and a model that trains in a moment."""
     folder = tmp_path / "project"
+    fill_project(folder)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def fill_project(folder):
     folder.mkdir()
     shutil.copy(ROOT / "docs/examples/net.py", folder)
     (folder / "tiny.yaml").write_text(TINY_CARD)
     (folder / "suite.yaml").write_text(TINY_SUITE)
-    monkeypatch.chdir(folder)
+
+
+@pytest.fixture(scope="session")
+def _trained_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UAVBENCH_HOME", str(folder / "home"))
+        patch.setattr("uavbench.engine.latency.MEASURE", (3, 0))
+        fill_project(folder / "project")
+        patch.chdir(folder / "project")
+        edit("suite.yaml", "epochs: 3,", "epochs: 60, validate_every: 20,")
+        edit("suite.yaml", "close_mosaic: 1", "mosaic: 0, scale: 0.1")
+        edit("tiny.yaml", "images: 12", "images: 24")
+        call("run", "suite.yaml")
     return folder
+
+
+@pytest.fixture
+def trained(_trained_once, project, home):
+    """As `project`, after a run long enough for the models to find objects."""
+    shutil.copytree(_trained_once / "project", project, dirs_exist_ok=True)
+    shutil.copytree(_trained_once / "home", home)
+    return project
 
 
 @dataclass
@@ -97,15 +125,16 @@ class Outcome:
         return next(row for row in rows if row[0] == label)
 
 
+def call(*arguments, status=0):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stopped:
+        main([str(argument) for argument in arguments])
+    assert stopped.value.code == status, err.getvalue()
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
 @pytest.fixture
 def cli():
-    def call(*arguments, status=0):
-        out, err = io.StringIO(), io.StringIO()
-        with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        assert stopped.value.code == status, err.getvalue()
-        return Outcome(status, out.getvalue(), err.getvalue())
-
     return call
 
 

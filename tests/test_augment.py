@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -38,7 +40,7 @@ def samples(folder, count=6):
 @given(seeds)
 def test_boxes_follow_pixels_through_an_affine_map(seed):
     settings = Augmentation(scale=0.3, degrees=180, shear=10)
-    moved = augment.affine(white_box(), 96, settings, np.random.default_rng(seed))
+    moved = augment.affine(augment.centred(white_box(), 96), 96, settings, np.random.default_rng(seed))
     assert moved.xyxy[0] == pytest.approx(bright_extent(moved.image), abs=1.6)
 
 
@@ -46,7 +48,7 @@ def test_boxes_follow_pixels_through_an_affine_map(seed):
 def test_scaling_shifts_no_box_by_a_fraction_of_a_pixel(seed):
     example = white_box(256, 256, (110, 116, 134, 136))
     example.image[:] = cv2.GaussianBlur(example.image, (0, 0), 2)  # a hard edge would alias
-    moved = augment.affine(example, 96, Augmentation(), np.random.default_rng(seed))
+    moved = augment.affine(augment.centred(example, 256), 96, Augmentation(), np.random.default_rng(seed))
     moments = cv2.moments(moved.image[..., 0])
     centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
     assert moved.xyxy.reshape(2, 2).mean(axis=0) == pytest.approx(centre, abs=0.03)
@@ -54,11 +56,40 @@ def test_scaling_shifts_no_box_by_a_fraction_of_a_pixel(seed):
 
 @given(seeds)
 def test_mosaic_boxes_cover_exactly_the_objects(seed):
-    result = augment.mosaic([white_box(), white_box(64, 96)] * 2, 96, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    layout = augment.mosaic([white_box(), white_box(64, 96)] * 2, 96, rng)
+    result = augment.affine(layout, 192, Augmentation(scale=0, translate=0), rng)
     covered = np.zeros((192, 192), bool)
     for x1, y1, x2, y2 in result.xyxy.astype(int):
         covered[y1:y2, x1:x2] = True
-    assert (covered == (result.image[..., 0] == 255)).all()
+    white = result.image[..., 0] == 255
+    assert white[covered].all()
+    assert not (white & ~covered)[2:-2, 2:-2].any()  # a sliver at the canvas's edge is no box
+
+
+@given(seeds, st.sampled_from([0, 30]))
+def test_a_mosaic_drawn_in_one_pass_equals_a_warped_canvas_but_for_its_seams(seed, degrees):
+    rng = np.random.default_rng(seed)
+    tiles = [replace(white_box(), image=scene(96, 64, rng).image) for _ in range(4)]
+    layout, canvas = augment.mosaic(tiles, 96, rng), np.full((400, 400, 3), 114, np.uint8)
+    for tile, (left, top) in zip(tiles, layout.origins + 100, strict=True):
+        canvas[top : top + 64, left : left + 96] = tile.image
+    whole = augment.centred(replace(white_box(), image=canvas[100:292, 100:292]), 192)
+    drawn, warped = (
+        augment.affine(source, 96, Augmentation(degrees=degrees), np.random.default_rng(seed)).image
+        for source in (layout, whole)
+    )
+    assert (cv2.absdiff(drawn, warped).max(axis=2) > 1).mean() < 0.07
+
+
+@pytest.mark.parametrize("gain", [0.3, 1])
+@given(seeds)
+def test_hue_goes_round_the_circle(gain, seed):
+    magenta = replace(white_box(), image=np.full((2, 40, 3), (255, 0, 85), np.uint8))  # a hue of 170
+    settings = Augmentation(hue=gain, saturation=0, brightness=0)
+    turned = augment.jitter_colour(magenta, settings, np.random.default_rng(seed)).image
+    expected = 170 * (1 + gain * np.random.default_rng(seed).uniform(-1, 1, 3)[0])
+    assert abs((cv2.cvtColor(turned, cv2.COLOR_RGB2HSV)[..., 0] - expected + 90) % 180 - 90).max() < 1.5
 
 
 @pytest.mark.parametrize(("horizontal", "expected"), [(True, [42, 20, 66, 40]), (False, [30, 24, 54, 44])])
@@ -103,11 +134,11 @@ def test_without_augmentation_an_example_is_the_letterboxed_image_less_ignored_a
     assert placement.to_original(example.xyxy).tolist() == [[60, 40, 108, 80]]
 
 
-def test_examples_depend_on_seed_epoch_and_index_alone(tmp_path, monkeypatch):
+def test_examples_depend_on_seed_epoch_and_index_alone(tmp_path):
     recipe = Recipe(image_size=96, batch_size=4, augment=Augmentation(mixup=0.5, erasing=0.5))
     first, other = (TrainingSet(samples(tmp_path), recipe, seed) for seed in (0, 1))
-    monkeypatch.setattr("uavbench.data.training_set.CACHE_BYTES", 0)
-    uncached = TrainingSet(samples(tmp_path), recipe, 0)
+    uncached = TrainingSet(samples(tmp_path), recipe, 0, cache_bytes=int(2.5 * 96 * 64 * 3))
+    assert len(uncached._cache) == 2
     distinct = [first[0, 0], first[0, 1], first[1, 0], other[0, 0]]
     assert len({example.image.tobytes() for example in distinct}) == 4
     assert (first[1, 0].image == uncached[1, 0].image).all()

@@ -63,8 +63,8 @@ def test_every_model_keeps_the_contract(name, args):
         ("boxes.flatten(0, 1)", "boxes.flatten(0, 1) / 160", "corners in input pixels"),
         ("self.body(images)", "self.body(images - images.mean())", "rest of its batch"),
         (
-            "    def decode",
-            "    def deploy(self):\n        self.body[1] = nn.Identity()\n\n    def decode",
+            "    def candidates",
+            "    def deploy(self):\n        self.body[1] = nn.Identity()\n\n    def candidates",
             "after deploy",
         ),
     ],

@@ -52,17 +52,18 @@ def test_latency_leaves_out_the_warm_up_and_splits_the_stages(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     network_seconds = itertools.chain([9] * 5, [0.2] * 27, itertools.repeat(0.5))
 
-    def spend(seconds):
-        clock.now += seconds
-        return None, None
+    def predictor(_images, lap):
+        for stage, seconds in [
+            ("preprocess", 0.01),
+            ("network", next(network_seconds)),
+            ("postprocess", 0.04),
+        ]:
+            clock.now += seconds
+            lap(stage)
 
     monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    predictor = SimpleNamespace(
-        device=torch.device("cpu"),
-        settings=Inference(),
-        preprocess=lambda _: spend(0.01),
-        network=lambda _: spend(next(network_seconds)),
-        postprocess=lambda *_: spend(0.04),
+    vars(predictor).update(
+        device=torch.device("cpu"), settings=Inference(), backend="eager", exported_as=None
     )
     timing = latency.measure(predictor, [np.zeros((2, 2, 3))], "test")
     expected = {"median": 250, "p95": 550, "preprocess": 10, "network": 200, "postprocess": 40}
@@ -72,7 +73,19 @@ def test_latency_leaves_out_the_warm_up_and_splits_the_stages(monkeypatch):
 
 def test_json_of_named_models(project, cli):
     (found,) = json.loads(
-        cli("profile", "yolov13n", "--classes", 80, "--image-size", 64, "--device", "cpu", "--json").out
+        cli(
+            "profile",
+            "yolov13n",
+            "--classes",
+            80,
+            "--image-size",
+            64,
+            "--device",
+            "cpu",
+            "--backend",
+            "eager",
+            "--json",
+        ).out
     )
     assert (found["model"], found["params"], found["params_fused"]) == ("yolov13n", 2_494_135, 2_481_975)
     assert found["fps"] == pytest.approx(1000 / found["latency_ms"]["median"])
@@ -94,7 +107,17 @@ def test_weights_bring_their_classes_and_size(project, cli, home):
     weights = max(home.glob("weights/*/*/best.safetensors"), key=lambda path: path.stat().st_size)
     images = next(home.glob("datasets/*/images"))
     shown = cli(
-        "profile", "net.py:build", "--arg", "width=16", "--weights", weights, "--images", images, "--json"
+        "profile",
+        "net.py:build",
+        "--arg",
+        "width=16",
+        "--weights",
+        weights,
+        "--images",
+        images,
+        "--backend",
+        "eager",
+        "--json",
     )
     (found,) = json.loads(shown.out)
     assert [found[key] for key in ("trained", "classes", "image_size", "images")] == [

@@ -7,9 +7,10 @@ from uavbench.catalog import resolve_model
 from uavbench.data.cards import load_card
 from uavbench.data.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
+from uavbench.engine.convolutions import FastConvolutions
 from uavbench.engine.optimise import Optimisation, Schedule
 from uavbench.engine.predict import Predictor
-from uavbench.engine.train import Trainer
+from uavbench.engine.train import Diverged, Trainer, _Losses
 from uavbench.models.factory import build_model
 from uavbench.schema import Inference, Recipe
 from uavbench.scoring.runs import headline_scores
@@ -88,6 +89,51 @@ def test_a_resumed_run_equals_an_unbroken_one_even_mid_accumulation(make_trainer
     first.save(tmp_path / "checkpoint.pt")
     second.resume(tmp_path / "checkpoint.pt")
     assert torch.equal(train(second, 1), unbroken)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "kernel", "stride", "size", "form"),
+    [
+        (32, 3, 2, (21, 30), "_UnfoldedGradient"),
+        (40, (1, 5), 1, (9, 8), "_UnfoldedGradient"),
+        (128, 3, 1, (32, 36), "_Winograd"),
+    ],
+)
+def test_fast_convolutions_give_the_usual_output_and_gradients(inputs, kernel, stride, size, form):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(inputs, 136, kernel, stride, padding=1)
+    x = torch.randn(2, inputs, *size, requires_grad=True)
+    with FastConvolutions():
+        fast = conv(x)
+    assert form in fast.grad_fn.next_functions[0][0].name()
+    weights = torch.randn_like(fast)
+    results = [(y, *torch.autograd.grad(y, (x, conv.weight, conv.bias), weights)) for y in (fast, conv(x))]
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
+def test_losses_that_are_read_late_still_name_the_first_nan():
+    def crash_after_a_nan():
+        with _Losses(3, torch.device("cuda")) as losses:
+            losses.add({"box": torch.tensor(1.0), "class": torch.tensor(math.inf)})
+            losses.add({"box": torch.tensor(math.nan), "class": torch.tensor(math.nan)})
+            raise AssertionError("what NaN weights may lead to")
+
+    with pytest.raises(Diverged, match="the class loss became inf in epoch 3"):
+        crash_after_a_nan()
+
+
+@pytest.mark.cuda
+def test_a_yolo_step_never_waits_for_the_gpu(make_trainer):
+    trainer = make_trainer("yolov13n", device="cuda", effective_batch_size=4)
+    train(trainer, 1)
+    images, targets = next(trainer.loader.epoch(1))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.optimisation.add(sum(trainer.model.loss(images, targets).values()))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert trainer.optimisation.steps == 4
 
 
 def test_the_seed_decides_the_weights_and_the_worker_count_does_not(make_trainer):

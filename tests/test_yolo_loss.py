@@ -65,6 +65,25 @@ def test_assigner_follows_its_definition(seed, counts):
         assert float(found.quality[row]) == pytest.approx(quality, abs=1e-4)
 
 
+@given(st.integers(0, 10**6), st.lists(st.integers(0, 12), min_size=1, max_size=3))
+def test_with_boxes_on_the_host_the_loss_is_the_same(seed, counts):
+    output, targets = random_case(seed, counts)
+    as_on_a_gpu = [Target(target.xyxy, target.labels, target.xyxy) for target in targets]
+    torch.testing.assert_close(
+        detection_loss(output, as_on_a_gpu, None), detection_loss(output, targets, None)
+    )
+
+
+def test_with_boxes_on_the_host_the_loss_reads_nothing_from_the_device():
+    """The meta device holds no values, so whatever would wait for a GPU raises on it."""
+    output = AnchorOutput.of([(torch.empty(1, 64, n, n, device="meta"),) * 2 for n in (8, 4, 2)])
+    (target,) = random_case(0, [5])[1]
+    terms = detection_loss(
+        output, [Target(target.xyxy.to("meta"), target.labels.to("meta"), target.xyxy)], None
+    )
+    assert all(term.is_meta for term in terms.values())
+
+
 def test_a_box_whose_edge_only_touches_anchor_points_gets_none():
     output, _ = random_case(0, [0])
     assert len(assign(output, [Target(torch.tensor([[12.0, 12, 16, 20]]), torch.tensor([0]))]).anchors) == 0

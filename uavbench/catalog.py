@@ -90,6 +90,21 @@ class AdapterArgs(ModelArgs):
     def must_be_file(self) -> bool:
         return self.source.endswith((".pt", ".json")) or self.source.startswith((".", "/", "~"))
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether it is a name that the library itself defines."""
+        return bool(re.fullmatch(r"[a-z0-9-]+", self.source)) and not self.is_checkpoint
+
+
+class ExportedArgs(AdapterArgs):
+    @property
+    def is_checkpoint(self) -> bool:
+        return True
+
+    @property
+    def must_be_file(self) -> bool:
+        return True
+
 
 class TransformersArgs(AdapterArgs):
     PRESETS: ClassVar[tuple[str, ...]] = ("dfine-s", "deformable-detr")
@@ -107,9 +122,9 @@ class Family:
     args: type[ModelArgs]
     revision: int  # raise it when the same arguments start to give other outputs or losses
     is_detr: bool = False
-    requirement: str | None = None  # what to install for an adapter, whose library has the family's name
 
 
+EXPORTED = "onnx"
 FAMILIES = {
     "yolov13": Family("uavbench.models.yolo.network:build", YoloArgs, revision=1),
     "rtdetr": Family("uavbench.models.rtdetr.network:build", DetrArgs, revision=1, is_detr=True),
@@ -117,15 +132,21 @@ FAMILIES = {
         "uavbench.models.adapters.ultralytics:build",
         AdapterArgs,
         revision=1,
-        requirement="ultralytics-opencv-headless>=8.4.190",
     ),
     "transformers": Family(
         "uavbench.models.adapters.transformers:build",
         TransformersArgs,
         revision=1,
         is_detr=True,
-        requirement="transformers>=5.27",
     ),
+    EXPORTED: Family("uavbench.engine.exported:build", ExportedArgs, revision=1),
+}
+# Each extra's libraries and how to install them. An adapter's library has its family's name.
+EXTRAS = {
+    "ultralytics": (("ultralytics",), "'ultralytics-opencv-headless>=8.4.190'"),
+    "transformers": (("transformers",), "'transformers>=5.27'"),
+    "export": (("onnx", "onnxscript", "onnxruntime", "openvino"), "onnx onnxscript onnxruntime openvino"),
+    "slurm": (("submitit",), "submitit"),
 }
 
 _WAVEUAV_BLOCKS = {"whfd": True, "amsb": True, "ffm": True, "csfm": True}
@@ -148,14 +169,16 @@ USER_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+")  # ./net.py:build or my_p
 def resolve_model(name: str, args: Mapping[str, Any]) -> ModelSpec:
     """Apply `args` to a named model. Raises pydantic's ValidationError for bad arguments."""
     prefix, _, source = name.partition(":")
-    if prefix in FAMILIES and FAMILIES[prefix].requirement:
+    if prefix in FAMILIES and issubclass(FAMILIES[prefix].args, AdapterArgs):
         family_name, preset = prefix, {"source": source}
+    elif name.lower().endswith(".onnx"):
+        family_name, preset = EXPORTED, {"source": name}
     elif USER_FACTORY.fullmatch(name):
         return ModelSpec(family=name.removeprefix("./"), revision=0, args=typed(dict(args)))
     elif name in MODELS:
         family_name, preset = MODELS[name]
     else:
-        forms = ["ultralytics:NAME", "transformers:NAME", "./FILE.py:FUNCTION"]
+        forms = ["ultralytics:NAME", "transformers:NAME", "./FILE.py:FUNCTION", "FILE.onnx"]
         raise InputError(unknown("model", name, [*MODELS, *forms]))
     family = FAMILIES[family_name]
     resolved = family.args.model_validate(preset | dict(args))
@@ -190,7 +213,7 @@ def revision_marks(modules: Iterable[str] | None = None) -> dict[str, str]:
     return {
         f"uavbench's {name}": f"revision {family.revision}"
         for name, family in FAMILIES.items()
-        if packages is None or family.factory.rpartition(".")[0] in packages
+        if name != EXPORTED and (packages is None or family.factory.rpartition(".")[0] in packages)
     }
 
 
@@ -207,9 +230,13 @@ def checkpoint_of(model: ModelSpec) -> str | None:
 
 def missing_extra(model: ModelSpec) -> str | None:
     """What to tell users whose model needs a library that they do not have."""
-    requirement = FAMILIES[model.family].requirement if model.family in FAMILIES else None
-    if requirement and not importlib.util.find_spec(model.family):
-        return f"the '{model.family}' extra is not installed. Install it with: pip install '{requirement}'"
+    return missing_library(model.family)
+
+
+def missing_library(name: str) -> str | None:
+    for extra, (libraries, requirements) in EXTRAS.items():
+        if name in libraries and not importlib.util.find_spec(name):
+            return f"the '{extra}' extra is not installed. Install it with: pip install {requirements}"
     return None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from uavbench.schema import is_protocol
+from uavbench.schema import BACKENDS, is_protocol
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Column:
     factor: float = 1
     decimals: int = 1
     protocol: str = "coco"  # of a score
+    backend: str = "eager"  # of a timing
+    exported_as: str | None = None  # the precision of the exported files that a timing is of
 
     @property
     def key(self) -> str:
@@ -54,9 +56,14 @@ PER_CLASS = ("ap", "ap50", "ap75")  # as in "ap50.ship"
 def measured_column(name: str, protocol: str = "coco") -> Column | None:
     """None for the other kinds: `args.NAME`, `recipe.NAME` and `quoted.HEADER`.
 
-    A score is under `protocol` unless it names its own, as `ap50@visdrone` does.
+    A score is under `protocol` unless it names its own, as `ap50@visdrone` does. A timing is under
+    eager unless it names another back end, as `fps@auto` does, or a precision of exported files: `fps@int8`.
     """
     figure, _, own = name.rpartition("@")
+    if figure in COLUMNS and COLUMNS[figure].source == "timing":
+        if own in ("fp16", "int8"):
+            return replace(COLUMNS[figure], backend="auto", exported_as=own)
+        return replace(COLUMNS[figure], backend=own) if own in BACKENDS else None
     if figure and is_protocol(own):
         column = measured_column(figure, own)
         return column if column and column.source == "scores" else None

@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from uavbench.schema import Resize
+from uavbench.decoding import Boxes as Boxes
+from uavbench.decoding import select
+from uavbench.schema import Resize, Selection
 
 
 @dataclass(frozen=True)
@@ -15,15 +18,7 @@ class Target:
 
     xyxy: Tensor
     labels: Tensor
-
-
-@dataclass(frozen=True)
-class Boxes:
-    """One image's detections by falling score: (N, 4) corners in input pixels, (N,) classes and scores."""
-
-    xyxy: Tensor
-    labels: Tensor
-    scores: Tensor
+    host_xyxy: Tensor | None = None  # on CUDA, a copy that a loss can read without waiting for the GPU
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,7 @@ class Detector(nn.Module, ABC):
 
     max_detections: int | None = None  # the most objects that it can find in one image, such as its queries
     needs_autocast = False  # for 16-bit inference, keep the weights in float32 and use autocast
+    selection: Selection = "nms"
     checkpoint: Checkpoint | None = None
 
     @abstractmethod
@@ -50,15 +46,35 @@ class Detector(nn.Module, ABC):
     def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
         """Run the network and return its weighted loss terms, on a scale that does not grow with B."""
 
-    @abstractmethod
+    def candidates(self, raw: Any) -> tuple[Tensor, Tensor]:
+        """The output of `forward` as (B, A, 4) corners in input pixels and (B, A, C) scores in [0, 1]."""
+        raise NotImplementedError(f"{type(self).__name__} needs a candidates() or a decode() method")
+
     def decode(self, raw: Any, *, conf: float, iou: float, max_det: int) -> list[Boxes]:
-        """Turn the output of `forward` into each image's detections."""
+        """Turn the output of `forward` into each image's detections. Override it for another rule."""
+        images = zip(*self.candidates(raw), strict=True)
+        return [select(*image, self.selection, conf=conf, iou=iou, max_det=max_det) for image in images]
+
+    @property
+    def has_own_decoding(self) -> bool:
+        return getattr(self.decode, "__func__", None) is not Detector.decode
 
     def start_epoch(self, epoch: int, epochs: int) -> None:
         """Called before each epoch, counted from 0, for a loss that changes over the run."""
 
     def deploy(self) -> None:
         """Fold layers for inference. The output stays the same, and the model can no longer be trained."""
+
+    def accelerate(self, device: torch.device) -> None:
+        """After `deploy`, for every back end but eager: take forms that compute the same, but faster."""
+
+    def static_parts(self) -> list[nn.Module]:
+        """The modules to compile for training. Their shapes must not depend on the labels."""
+        return [self]
+
+    def feature_layers(self) -> list[str]:
+        """Names of the modules whose output `explain` draws by default."""
+        return []
 
     def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Rename another program's tensors to the names of this model's `state_dict`."""

@@ -50,6 +50,7 @@ class Grid:
         self.suite, self.results = suite, results
         self._file_digest = functools.cache(content_digest)
         self._data_digests: dict[Path, dict[Split, str] | None] = {}
+        self._cells: dict[tuple[str, str], list[Run]] = {}
         self.cards: dict[str, Card] = {}
         for table_name, table in suite.tables.items():
             for name in table.datasets:
@@ -84,6 +85,11 @@ class Grid:
 
     def cell(self, variant: str, dataset: str) -> list[Run]:
         """One run for each seed, or a single one where nothing is trained."""
+        if (variant, dataset) not in self._cells:
+            self._cells[variant, dataset] = self._new_cell(variant, dataset)
+        return self._cells[variant, dataset]
+
+    def _new_cell(self, variant: str, dataset: str) -> list[Run]:
         entry, card = self.suite.variants[variant], self.cards[dataset]
         seeds: list[int | None] = [*self.suite.seeds] if entry.recipe else [None]
         runs = []
@@ -106,6 +112,18 @@ class Grid:
     def runs_of(self, table: TableSpec) -> list[Run]:
         cells = (self.cell(variant, dataset) for dataset in table.datasets for variant in table.variants)
         return [run for cell in cells for run in cell]
+
+    def tables_of(self, run: Run) -> list[TableSpec]:
+        """Those that show the run, under whatever name."""
+        return self._tables[run.store.key]
+
+    @functools.cached_property
+    def _tables(self) -> dict[str, list[TableSpec]]:
+        tables: dict[str, list[TableSpec]] = {}
+        for table in self.suite.tables.values():
+            for run in self.runs_of(table):
+                tables.setdefault(run.store.key, []).append(table)
+        return tables
 
     def runs(self) -> list[Run]:
         """The union of the tables, each run once. Seeds come last, so that whole tables fill early."""

@@ -1,8 +1,9 @@
 """Progress on stderr: bars with the time left on a terminal, and plain lines in a log."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -55,6 +56,18 @@ def in_parallel(description: str, work: Callable[[Item], Result], items: Sequenc
             for done, result in enumerate(pool.map(work, items[start : start + _CHUNK]), start + 1):
                 advance(done, len(items))
                 yield result
+
+
+def read_ahead(work: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:
+    """In order, with at most `depth` results made before they are asked for."""
+    with ThreadPoolExecutor(min(depth, os.cpu_count() or 1)) as pool:
+        waiting: deque[Future[Result]] = deque()
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def duration(seconds: float) -> str:

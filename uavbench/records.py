@@ -1,16 +1,18 @@
 """What is stored about a run. A later release must open every file that these classes write."""
 
 import json
+import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from uavbench.errors import InputError
 from uavbench.files import write_text
-from uavbench.schema import Evaluation, Inference, Resize, RunSettings, Split
+from uavbench.schema import Evaluation, ExportPrecision, Inference, Resize, RunSettings, Split
 
 FORMAT = 1
 OWN_CHECKPOINT = "checkpoint"  # in place of a digest, for the weights that an adapter's model comes with
@@ -49,6 +51,9 @@ class Environment(StoredPart):
     threads: int
     tf32: bool
     versions: dict[str, str]
+
+    def machine(self) -> dict[str, JsonValue]:
+        return self.model_dump(exclude={"versions"})
 
 
 class Epoch(StoredPart):
@@ -139,6 +144,8 @@ class EvaluationRecord(Stored):
     partial_data: str | None = None
     data_caveats: list[str] = []
     images: int
+    backend: str = "eager"
+    exported_as: ExportPrecision | None = None
     environment: Environment
     scores: dict[str, Scores]  # by protocol
     groups: int | None = None  # of images, that resampling draws from
@@ -171,16 +178,18 @@ class Timing(StoredPart):
     frames: int
     images: str  # what was timed: a split, a folder or synthetic frames
     backend: str
+    exported_as: ExportPrecision | None = None  # for an exported file that is not float32
     inference: Inference
     environment: Environment
 
     def conditions(self) -> dict[str, JsonValue]:
         """What must be equal for two timings to stand in one column."""
-        return timing_conditions(self.backend, self.inference, self.environment)
+        lowered: dict[str, JsonValue] = {"precision": self.exported_as} if self.exported_as else {}
+        return {"backend": self.backend, **self.inference.changed(), **lowered, **self.environment.machine()}
 
-
-def timing_conditions(backend: str, inference: Inference, environment: Environment) -> dict[str, JsonValue]:
-    return {"backend": backend, **inference.changed(), **environment.model_dump(exclude={"versions"})}
+    @property
+    def precision(self) -> str:
+        return self.exported_as or self.inference.precision
 
 
 class ProfileRecord(Stored):
@@ -190,6 +199,12 @@ class ProfileRecord(Stored):
     sources: dict[str, str] = {}
     counts: Counts
     timing: Timing | None = None
+    refused: dict[str, str] = {}  # the back ends that were tried with it and cannot run the model, and why
+
+
+def fastest(speeds: Mapping[str, Mapping[Any, float]]) -> str | None:
+    """Among back ends with an FPS for the same rows: that of the highest geometric mean."""
+    return max(speeds, key=lambda name: statistics.geometric_mean(speeds[name].values()), default=None)
 
 
 @dataclass(frozen=True)
@@ -201,3 +216,4 @@ class Profiled:
     record: ProfileRecord
     dataset: str | None = None
     seed: int | None = None
+    others: tuple[Timing, ...] = ()  # under the back ends that `auto` passed over

@@ -12,6 +12,11 @@ Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Precision = Literal["fp32", "bf16", "fp16"]
 Resize = Literal["letterbox", "stretch"]
+# How candidates become detections: by NMS, as each one's best class, or as the best (box, class) pairs.
+Selection = Literal["nms", "best-class", "best-pairs"]
+ExportPrecision = Literal["fp32", "fp16", "int8"]
+RUNTIMES = ("openvino", "onnxruntime")  # the back ends that run an ONNX graph
+BACKENDS = ("auto", "eager", "compile", "cuda-graph", *RUNTIMES)
 
 PROTOCOLS = ("coco", "visdrone", "voc07", "voc12", "ultralytics", "ultralytics-8.3")
 COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few for aerial images
@@ -134,6 +139,14 @@ class Inference(Settings):
     iou: Fraction = 0.6
     max_det: int = Field(default=300, ge=1, le=30_000)
     precision: Precision = "fp32"
+    slice_size: int | None = Field(default=None, ge=32, le=16_384)  # side of a tile, in the image's pixels
+    slice_overlap: float = Field(default=0.2, ge=0, le=0.75)
+
+    @model_validator(mode="after")
+    def _overlap_has_an_effect(self) -> Self:
+        if not self.slice_size and "slice_overlap" in self.changed():
+            raise ValueError("slice_overlap has no effect without slice_size")
+        return self
 
 
 class Evaluation(Inference):

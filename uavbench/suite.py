@@ -8,10 +8,18 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from uavbench.catalog import PREDICTIONS, all_args, checkpoint_of, recipe_defaults, resolve_model
-from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, measured_column
+from uavbench.catalog import (
+    EXPORTED,
+    FAMILIES,
+    PREDICTIONS,
+    all_args,
+    checkpoint_of,
+    recipe_defaults,
+    resolve_model,
+)
+from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, Column, measured_column
 from uavbench.errors import InputError, raise_faults, unknown
-from uavbench.files import locate, value_digest
+from uavbench.files import bundled, locate, value_digest
 from uavbench.schema import Evaluation, ImageSize, ModelSpec, Protocol, Recipe, Seed, Settings, flatten
 from uavbench.yamlfile import Place, YamlFile, blaming, explain, parse_assignments
 
@@ -87,6 +95,11 @@ class TableSpec(Settings):
     reported: list[Quote] = []
     notes: list[str] = []
 
+    def measured(self, source: str) -> list[Column]:
+        """Its columns from one part of the records."""
+        columns = (measured_column(name, self.protocol) for name in self.columns)
+        return [column for column in columns if column and column.source == source]
+
 
 class SuiteFile(Settings):
     seeds: Items[Seed] = [0]
@@ -111,6 +124,10 @@ class Entry:
     def is_predictions(self) -> bool:
         return self.model.family == PREDICTIONS
 
+    @property
+    def is_exported(self) -> bool:
+        return self.model.family == EXPORTED
+
 
 @dataclass(frozen=True)
 class Suite:
@@ -124,6 +141,11 @@ class Suite:
     @property
     def folder(self) -> Path:
         return self.file.path.parent.resolve()
+
+
+def names_a_suite(name: str) -> bool:
+    is_yaml = name.lower().endswith((".yaml", ".yml")) and name.split(":")[0] not in FAMILIES
+    return is_yaml or name in bundled("suite")
 
 
 def load_suite(
@@ -222,6 +244,9 @@ def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: di
             yield place, "is in no table, so it would never run; add it to one or remove it"
         if variant.recipe is not None and variant.recipe not in written.recipes:
             yield (*place, "recipe"), unknown("recipe", variant.recipe, written.recipes)
+        if name in models and models[name].family == EXPORTED:
+            for key in sorted(variant.model_fields_set & {"recipe", "weights", "image_size"}):
+                yield (*place, key), "has no effect on an exported file, which is scored as it is"
         is_trained = name in models and _is_trained(variant, models[name])
         if written.recipes and is_trained and not variant.recipe:
             yield place, "needs a recipe to train with, or weights to score"

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.detector import Boxes, Detector, Target
-from uavbench.models.boxes import complete_iou, multi_label_nms
+from uavbench.detector import Detector, Target
+from uavbench.models.boxes import complete_iou
 
 STRIDE = 8
 
@@ -44,13 +44,9 @@ class CentreNet(Detector):
             "class": F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / objects,
         }
 
-    def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
-        return [
-            multi_label_nms(
-                boxes.flatten(0, 1), logits.flatten(0, 1).sigmoid(), conf=conf, iou=iou, max_det=max_det
-            )
-            for boxes, logits in zip(*raw, strict=True)
-        ]
+    def candidates(self, raw: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        boxes, logits = raw
+        return boxes.flatten(1, 2), logits.flatten(1, 2).sigmoid()
 
 
 def build(*, num_classes: int, width: int = 32) -> Detector:

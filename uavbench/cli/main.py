@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from uavbench.cli import data, profile, score, suites
+from uavbench.cli import data, export, profile, score, suites
 from uavbench.errors import InputError
 from uavbench.progress import say
 
@@ -17,6 +17,7 @@ app.command()(profile.profile)
 app.command()(suites.report)
 app.command()(score.score)
 app.command()(score.compare)
+app.command()(export.export)
 app.add_typer(data.app, name="data")
 
 

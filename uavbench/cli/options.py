@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from uavbench.errors import InputError
+
 if TYPE_CHECKING:
     from uavbench.grid import Grid
+    from uavbench.runner.named import Request
 
+MAX_CLASSES = 10_000
 DEFAULT_RESULTS = Path("results")
 
 SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A bundled suite's name, or a YAML file.")]
@@ -32,6 +36,36 @@ Overrides = Annotated[
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto (CUDA if there is one, else CPU), cpu, cuda, cuda:N or mps.")]
+Backend = Literal["auto", "eager", "compile", "cuda-graph", "onnxruntime", "openvino"]
+JobBackend = Annotated[
+    Backend, typer.Option(help="auto: a tuned one where the job is long enough to pay for it.")
+]
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="A finished run as SUITE:VARIANT, a .safetensors or .onnx file, or a model's name.",
+    ),
+]
+WeightsFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A safetensors file for the model named.")
+]
+ModelArgs = Annotated[
+    list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="A model argument, such as whfd=true.")
+]
+Classes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|DATASET", help="Their number, or a dataset for their names. Default: the weights', or 10."
+    ),
+]
+ImageSize = Annotated[int | None, typer.Option(help="Default: the weights', or 640.")]
+SliceSize = Annotated[
+    int | None, typer.Option(metavar="PIXELS", help="Also look at each frame in square tiles of this side.")
+]
+SliceOverlap = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="Of neighbouring tiles. Default: 0.2.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
@@ -46,3 +80,37 @@ def open_grid(
     from uavbench.suite import load_suite
 
     return Grid(load_suite(suite, tables=tables or (), seeds=seeds or (), overrides=overrides or ()), results)
+
+
+def model_request(
+    name: str,
+    results: Path,
+    args: Sequence[str] | None,
+    weights: Path | None,
+    classes: str | None,
+    image_size: int | None,
+) -> "Request":
+    from uavbench.data.cards import load_card
+    from uavbench.schema import Recipe
+    from uavbench.yamlfile import blaming, parse_assignments
+
+    with blaming("option"):
+        Recipe.model_validate(given(image_size=image_size))
+    is_count = classes is not None and classes.removeprefix("-").isdecimal()
+    wanted = None if classes is None else int(classes) if is_count else load_card(classes).facts.classes
+    if isinstance(wanted, int) and not 1 <= wanted <= MAX_CLASSES:
+        raise InputError(f"--classes {classes}: expected a number from 1 to {MAX_CLASSES:,}, or a dataset")
+    arguments = parse_assignments("--arg", args or ())
+
+    from uavbench.runner.named import Request
+
+    return Request(name, results, arguments, weights, wanted, image_size)
+
+
+def given(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def refuse(when: str, **options: object) -> None:
+    for name in given(**options):
+        raise InputError(f"--{name.replace('_', '-')} has no effect {when}")

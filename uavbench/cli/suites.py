@@ -9,6 +9,7 @@ import typer
 from uavbench.cli.options import (
     DEFAULT_RESULTS,
     Device,
+    JobBackend,
     Overrides,
     Results,
     Seeds,
@@ -38,6 +39,14 @@ def run(
         int | None,
         typer.Option(min=0, max=256, help="Loader processes: 0 on CPU, up to 8 on a GPU. Changes no result."),
     ] = None,
+    cache_gib: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=4096, help="For decoded training images. Default: 6, or a quarter of memory."
+        ),
+    ] = None,
+    compiled: Annotated[bool, typer.Option("--compile", help="Train under torch.compile.")] = False,
+    backend: JobBackend = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would run and what is done.")] = False,
     submission: Annotated[
         Path | None,
@@ -51,8 +60,9 @@ def run(
     from uavbench.memory import reuse_freed_memory
     from uavbench.runner.evaluate import write_submissions
     from uavbench.runner.execute import Runner
+    from uavbench.runner.options import Options
 
-    runner = Runner(grid, choose_device(device), workers)
+    runner = Runner(grid, choose_device(device), Options(workers, cache_gib, compiled, backend))
     if dry_run:
         _show_plan(runner)
         return

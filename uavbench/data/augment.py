@@ -9,8 +9,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from uavbench.data.images import GREY, Floats, Image, to_square
+from uavbench.data.images import GREY, Floats, Image
 from uavbench.schema import Augmentation
+
+_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # for each quadrant: left of it, and above it
+_CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,6 @@ class Example:
         return Example(self.image, self.xyxy[mask], self.labels[mask])
 
 
-def centred(example: Example, size: int) -> Example:
-    """Pad an image whose long side is `size` to a square."""
-    image, placement = to_square(example.image, size)
-    return Example(image, example.xyxy + np.tile(placement.offset, 2), example.labels)
-
-
 def mask(image: Image, regions: Floats, objects: Floats) -> Image:
     """Paint regions grey, but not the objects that reach into them."""
     painted = image.copy()
@@ -39,42 +36,65 @@ def mask(image: Image, regions: Floats, objects: Floats) -> Image:
     return painted
 
 
-def mosaic(tiles: Sequence[Example], size: int, rng: Generator) -> Example:
+@dataclass(frozen=True)
+class Layout:
+    """Images on a square canvas that is never painted: `affine` draws each straight onto its output."""
+
+    side: int
+    tiles: Sequence[Example]
+    origins: NDArray[np.int64]  # (N, 2): where each image's top left corner lies
+
+
+def centred(example: Example, size: int) -> Layout:
+    """An image whose long side is `size`, in the middle of a square."""
+    return Layout(size, [example], (size - np.array([example.image.shape[1::-1]])) // 2)
+
+
+def mosaic(tiles: Sequence[Example], size: int, rng: Generator) -> Layout:
     """Four images around a random point of a canvas twice `size`, clipped by its edges."""
-    side = 2 * size
-    canvas = np.full((side, side, 3), GREY, np.uint8)
-    centre_x, centre_y = rng.integers(size // 2, 3 * size // 2, size=2, endpoint=True)
-    boxes = []
-    for quadrant, tile in enumerate(tiles):
-        height, width = tile.image.shape[:2]
-        left = centre_x if quadrant % 2 else centre_x - width
-        top = centre_y if quadrant // 2 else centre_y - height
-        x0, y0, x1, y1 = np.clip([left, top, left + width, top + height], 0, side)
-        canvas[y0:y1, x0:x1] = tile.image[y0 - top : y1 - top, x0 - left : x1 - left]
-        boxes.append(tile.xyxy + np.tile((left, top), 2))
-    xyxy = np.concatenate(boxes).clip(0, side)
-    return Example(canvas, xyxy, np.concatenate([tile.labels for tile in tiles])).keep(_areas(xyxy) > 0)
+    centre = rng.integers(size // 2, 3 * size // 2, size=2, endpoint=True)
+    sizes = np.array([tile.image.shape[1::-1] for tile in tiles])
+    return Layout(2 * size, tiles, centre - sizes * _BEFORE_CENTRE)
 
 
-def affine(example: Example, size: int, settings: Augmentation, rng: Generator) -> Example:
+def affine(layout: Layout, size: int, settings: Augmentation, rng: Generator) -> Example:
     """Scale, turn, shear and shift onto a `size` square, dropping boxes of which too little is left."""
     scale = rng.uniform(1 - settings.scale, 1 + settings.scale)
     angle = math.radians(rng.uniform(-settings.degrees, settings.degrees))
     shear_x, shear_y = np.tan(np.radians(rng.uniform(-settings.shear, settings.shear, 2)))
     turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
     linear = scale * np.array([[1, shear_x], [shear_y, 1]]) @ turn
-    centre = np.array(example.image.shape[1::-1]) / 2
-    shift = size * rng.uniform(0.5 - settings.translate, 0.5 + settings.translate, 2) - linear @ centre
+    shift = size * rng.uniform(0.5 - settings.translate, 0.5 + settings.translate, 2)
+    shift -= linear.sum(axis=1) * layout.side / 2
 
-    # Boxes count from pixel edges and OpenCV from pixel centres. Half a pixel matters to tiny objects.
-    matrix = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
-    image = cv2.warpAffine(example.image, matrix, (size, size), borderValue=(GREY,) * 3)
+    image = np.full((size, size, 3), GREY, np.uint8)
+    placed = []
+    for tile, origin in zip(layout.tiles, layout.origins, strict=True):
+        near, far = np.maximum(-origin, 0), layout.side - origin
+        _draw(tile.image[near[1] : far[1], near[0] : far[0]], linear, linear @ (origin + near) + shift, image)
+        placed.append(tile.xyxy + np.concatenate([origin, origin]))
 
-    corners = example.xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]] @ linear.T + shift
+    before = np.concatenate(placed).clip(0, layout.side)
+    corners = before[:, _CORNERS] @ linear.T + shift
     xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).clip(0, size)
     short, long = np.sort(xyxy[:, 2:] - xyxy[:, :2], axis=1).T
-    visible = (short > 2) & (long < 100 * short) & (_areas(xyxy) > 0.1 * scale**2 * _areas(example.xyxy))
-    return Example(image, xyxy, example.labels).keep(visible)
+    areas = _areas(before)
+    visible = (areas > 0) & (short > 2) & (long < 100 * short) & (_areas(xyxy) > 0.1 * scale**2 * areas)
+    return Example(image, xyxy, np.concatenate([tile.labels for tile in layout.tiles])).keep(visible)
+
+
+def _draw(source: Image, linear: Floats, shift: Floats, target: Image) -> None:
+    """Paint those pixels of `target` whose centres the mapped `source` covers."""
+    height, width = source.shape[:2]
+    corners = np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T + shift
+    near, far = np.ceil([corners.min(axis=0) - 0.5, corners.max(axis=0) - 0.5]).clip(0, len(target))
+    region = target[int(near[1]) : int(far[1]), int(near[0]) : int(far[0])]
+    if region.size:
+        # Boxes count from pixel edges and OpenCV from pixel centres. Half a pixel matters to tiny objects.
+        matrix = np.column_stack([linear, shift - near + linear.sum(axis=1) / 2 - 0.5])
+        is_upright = not (linear[0, 1] or linear[1, 0])
+        border = cv2.BORDER_REPLICATE if is_upright else cv2.BORDER_TRANSPARENT
+        cv2.warpAffine(source, matrix, region.shape[1::-1], region, borderMode=border)
 
 
 def mixup(first: Example, second: Example, rng: Generator) -> Example:
@@ -91,11 +111,12 @@ def jitter_colour(example: Example, settings: Augmentation, rng: Generator) -> E
     gains = np.array([settings.hue, settings.saturation, settings.brightness])
     if not gains.any():
         return example
-    table = np.arange(256)[:, None] * (1 + gains * rng.uniform(-1, 1, 3))
-    table[:, 0] %= 180
-    lookup = table.clip(0, 255).astype(np.uint8).reshape(256, 1, 3)
-    hsv = cv2.LUT(cv2.cvtColor(example.image, cv2.COLOR_RGB2HSV), lookup)
-    return replace(example, image=cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB))
+    factors = 1 + gains * rng.uniform(-1, 1, 3)
+    hsv = cv2.cvtColor(example.image, cv2.COLOR_RGB2HSV)
+    scaled = cv2.transform(hsv, np.diag(factors))  # three times as fast as a lookup table
+    if 180 * factors[0] > 255:  # up to there, the conversion takes hue round the circle by itself
+        scaled[..., 0] = hsv[..., 0] * factors[0] % 180
+    return replace(example, image=cv2.cvtColor(scaled, cv2.COLOR_HSV2RGB, hsv))
 
 
 def flip(example: Example, *, horizontal: bool) -> Example:

@@ -96,13 +96,8 @@ def _stretched(image: Image) -> Image:
 
 def resize(image: Image, size: int, mode: Resize) -> Image:
     """Scale the long side to `size`, or when stretching both sides."""
-    if mode == "stretch":
-        return cv2.resize(image, (size, size))
-    height, width = image.shape[:2]
-    ratio = size / max(height, width)
-    if ratio == 1:
-        return image
-    return cv2.resize(image, (max(1, round(width * ratio)), max(1, round(height * ratio))))
+    placement = Placement.of(image, size, mode)
+    return image if placement.resized == placement.original else cv2.resize(image, placement.resized)
 
 
 @dataclass(frozen=True)
@@ -113,6 +108,18 @@ class Placement:
     resized: tuple[int, int]
     offset: tuple[int, int]
 
+    @classmethod
+    def of(cls, image: Image, size: int, mode: Resize) -> "Placement":
+        original = image.shape[1], image.shape[0]
+        ratio = size / max(original)
+        width, height = (size if mode == "stretch" else max(1, round(side * ratio)) for side in original)
+        return cls(original, (width, height), ((size - width) // 2, (size - height) // 2))
+
+    def margins(self, size: int) -> tuple[int, int, int, int]:
+        """Top, bottom, left and right."""
+        (width, height), (left, top) = self.resized, self.offset
+        return top, size - height - top, left, size - width - left
+
     def to_original(self, xyxy: Floats) -> Floats:
         """Map (N, 4) corners back to the original image, and clip them to it."""
         scale = np.divide(self.original, self.resized)
@@ -121,10 +128,6 @@ class Placement:
 
 def to_square(image: Image, size: int, mode: Resize = "letterbox") -> tuple[Image, Placement]:
     """Resize, and centre the result on a grey square."""
-    resized = resize(image, size, mode)
-    height, width = resized.shape[:2]
-    left, top = (size - width) // 2, (size - height) // 2
-    square = cv2.copyMakeBorder(
-        resized, top, size - height - top, left, size - width - left, cv2.BORDER_CONSTANT, value=(GREY,) * 3
-    )
-    return square, Placement((image.shape[1], image.shape[0]), (width, height), (left, top))
+    resized, placement = resize(image, size, mode), Placement.of(image, size, mode)
+    square = cv2.copyMakeBorder(resized, *placement.margins(size), cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+    return square, placement

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 from numpy.random import Generator
 
 from uavbench.data import augment
@@ -12,14 +13,26 @@ from uavbench.data.dataset import Sample
 from uavbench.data.images import resize
 from uavbench.schema import UNSCORED_OBJECT, Recipe
 
-CACHE_BYTES = 2 * 2**30
+DEFAULT_CACHE_BYTES = 6 * 2**30
+
+
+def default_cache_bytes() -> int:
+    return min(DEFAULT_CACHE_BYTES, psutil.virtual_memory().total // 4)
 
 
 class TrainingSet:
-    def __init__(self, samples: Sequence[Sample], recipe: Recipe, seed: int) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None
+    ) -> None:
         self.samples, self.recipe, self.seed = samples, recipe, seed
+        shares = [
+            1 if recipe.resize == "stretch" else min(s.width, s.height) / max(s.width, s.height)
+            for s in samples
+        ]
+        needed = np.cumsum(shares) * 3 * recipe.image_size**2
+        limit = default_cache_bytes() if cache_bytes is None else cache_bytes
+        cached = samples[: int((needed <= limit).sum())]
         # Filled now, so that forked loader workers share one copy.
-        cached = samples[: CACHE_BYTES // (3 * recipe.image_size**2)]
         with ThreadPoolExecutor() as pool:
             self._cache = list(pool.map(self._read, cached))
 
@@ -59,10 +72,10 @@ class TrainingSet:
     def _placed(self, index: int, mixing: bool, rng: Generator) -> Example:
         size, settings = self.recipe.image_size, self.recipe.augment
         if mixing and rng.random() < settings.mosaic:
-            canvas = augment.mosaic([self._load(i) for i in (index, *self.mosaic_partners(rng))], size, rng)
+            layout = augment.mosaic([self._load(i) for i in (index, *self.mosaic_partners(rng))], size, rng)
         else:
-            canvas = augment.centred(self._load(index), size)
-        return augment.affine(canvas, size, settings, rng)
+            layout = augment.centred(self._load(index), size)
+        return augment.affine(layout, size, settings, rng)
 
     def _load(self, index: int) -> Example:
         return self._cache[index] if index < len(self._cache) else self._read(self.samples[index])

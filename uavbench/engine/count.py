@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from uavbench.detector import Detector
+from uavbench.engine.exported import Exported
 from uavbench.engine.predict import deployed
 from uavbench.errors import InputError
 from uavbench.records import Counts
@@ -33,6 +34,8 @@ _FREE_OPERATORS = """
 
 def count(model: Detector, image_size: int) -> Counts:
     """Counts of an unfolded model. The FLOPs are those of its folded form, on one image."""
+    if isinstance(model, Exported):
+        return model.header.counts
     folded = deployed(model).to("cpu", torch.float32)
     analysis = FlopCountAnalysis(folded, torch.zeros(1, 3, image_size, image_size))
     analysis.set_op_handle("aten::scaled_dot_product_attention", _attention, "aten::baddbmm", _baddbmm)

@@ -15,9 +15,10 @@ from uavbench.errors import InputError
 from uavbench.records import Environment
 from uavbench.schema import Precision
 
+CPU = torch.device("cpu")
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-ADAPTED_LIBRARIES = ("ultralytics", "transformers")
+OPTIONAL_LIBRARIES = ("ultralytics", "transformers", "onnxruntime", "openvino")
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -47,10 +48,15 @@ def place(model: Module, device: torch.device, dtype: torch.dtype = torch.float3
     return model.to(device, dtype, memory_format=memory_format(device))  # type: ignore[call-overload]
 
 
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_pinned())
+
+
 def to_input(images: Tensor, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
     """(B, H, W, 3) uint8 on the host -> (B, 3, H, W) in [0, 1] on the device."""
-    moved = images.to(device, non_blocking=images.is_pinned() if device.type == "cuda" else False)
-    return moved.permute(0, 3, 1, 2).to(dtype, memory_format=memory_format(device)).div_(255)
+    return (
+        to_device(images, device).permute(0, 3, 1, 2).to(dtype, memory_format=memory_format(device)).div_(255)
+    )
 
 
 def synchronize(device: torch.device) -> None:
@@ -62,7 +68,7 @@ def environment(device: torch.device) -> Environment:
     on_cuda = device.type == "cuda"
     versions = {name: version(name) for name in ("uavbench", "torch", "torchvision", "numpy")}
     versions |= {"opencv": cv2.__version__, "python": platform.python_version()}
-    versions |= {name: sys.modules[name].__version__ for name in ADAPTED_LIBRARIES if name in sys.modules}
+    versions |= {name: sys.modules[name].__version__ for name in OPTIONAL_LIBRARIES if name in sys.modules}
     return Environment(
         device=device.type,
         hardware=torch.cuda.get_device_name(device) if on_cuda else _processor(),

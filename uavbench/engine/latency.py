@@ -3,20 +3,18 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 import numpy as np
 
 from uavbench.data.images import Image
 from uavbench.engine.devices import environment, synchronize
-from uavbench.engine.predict import Predictor
+from uavbench.engine.predict import Predictor, Stage
 from uavbench.records import Latency, Timing
 
-BACKEND = "eager"
 # Each phase lasts until it has both its frames and its seconds.
 WARM_UP = (5, 0.5)
 MEASURE = (30, 2.0)
-
-Stages = tuple[float, float, float]
 
 
 def measure(predictor: Predictor, images: Sequence[Image], description: str) -> Timing:
@@ -24,20 +22,15 @@ def measure(predictor: Predictor, images: Sequence[Image], description: str) -> 
     _time_frames(predictor, frames, *WARM_UP)
     milliseconds = 1000 * np.array(_time_frames(predictor, frames, *MEASURE))
     totals = milliseconds.sum(axis=1)
-    preprocess, network, postprocess = np.median(milliseconds, axis=0)
-    latency = Latency(
-        median=np.median(totals),
-        p95=np.percentile(totals, 95),
-        preprocess=preprocess,
-        network=network,
-        postprocess=postprocess,
-    )
+    stages = dict(zip(get_args(Stage), np.median(milliseconds, axis=0), strict=True))
+    latency = Latency(median=np.median(totals), p95=np.percentile(totals, 95), **stages)
     return Timing(
         latency_ms=latency,
         fps=1000 / latency.median,
         frames=len(totals),
         images=description,
-        backend=BACKEND,
+        backend=predictor.backend,
+        exported_as=predictor.exported_as,
         inference=predictor.settings,
         environment=environment(predictor.device),
     )
@@ -45,20 +38,24 @@ def measure(predictor: Predictor, images: Sequence[Image], description: str) -> 
 
 def _time_frames(
     predictor: Predictor, frames: Iterator[Image], at_least: int, seconds: float
-) -> list[Stages]:
+) -> list[list[float]]:
+    """Each frame's seconds in each stage."""
+
     def now() -> float:
         synchronize(predictor.device)
         return time.perf_counter()
 
-    timings: list[Stages] = []
-    deadline = now() + seconds
+    def lap(stage: Stage) -> None:
+        nonlocal last
+        previous, last = last, now()
+        timings[-1][stage] += last - previous
+
+    timings: list[dict[Stage, float]] = []
+    last = now()
+    deadline = last + seconds
     while len(timings) < at_least or now() < deadline:
         image = next(frames)
-        started = now()
-        batch, placements = predictor.preprocess([image])
-        prepared = now()
-        raw = predictor.network(batch)
-        inferred = now()
-        predictor.postprocess(raw, placements)
-        timings.append((prepared - started, inferred - prepared, now() - inferred))
-    return timings
+        timings.append(dict.fromkeys(get_args(Stage), 0.0))
+        last = now()
+        predictor([image], lap)
+    return [list(frame.values()) for frame in timings]

@@ -1,6 +1,5 @@
 """Batches of training examples on the device."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -13,12 +12,13 @@ from torch.utils.data import DataLoader, Dataset
 from uavbench.data.augment import Example
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Target
-from uavbench.engine.devices import to_input
+from uavbench.engine.devices import to_device, to_input
+from uavbench.processes import die_with_parent, usable_cores
 
 
 def default_workers(device: torch.device) -> int:
     # On CPU the network already uses every core.
-    return 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
+    return 0 if device.type == "cpu" else min(8, usable_cores() - 1)
 
 
 class _EpochKeys:
@@ -42,7 +42,7 @@ class Loader:
             collate_fn=_collate,
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=_single_threaded,
+            worker_init_fn=_start_worker,
             pin_memory=device.type == "cuda",
             # Its own generator: drawing from the global one would tie dropout to the worker count.
             generator=torch.Generator(),
@@ -51,8 +51,9 @@ class Loader:
     def epoch(self, epoch: int) -> Iterator[tuple[Tensor, list[Target]]]:
         self._keys.epoch = epoch
         for images, xyxy, labels, counts in self._loader:
-            rows = zip(xyxy.to(self.device).split(counts), labels.to(self.device).split(counts), strict=True)
-            yield to_input(images, self.device), [Target(*row) for row in rows]
+            columns = [to_device(part, self.device).split(counts) for part in (xyxy, labels)]
+            columns += [xyxy.split(counts)] * (self.device.type == "cuda")
+            yield to_input(images, self.device), [Target(*row) for row in zip(*columns, strict=True)]
 
 
 def _collate(examples: list[Example]) -> tuple[Tensor, Tensor, Tensor, list[int]]:
@@ -64,5 +65,6 @@ def _collate(examples: list[Example]) -> tuple[Tensor, Tensor, Tensor, list[int]
     )
 
 
-def _single_threaded(_worker: int) -> None:
+def _start_worker(_worker: int) -> None:
     cv2.setNumThreads(0)
+    die_with_parent()

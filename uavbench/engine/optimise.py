@@ -79,7 +79,7 @@ class Optimisation:
         get_ema_multi_avg_fn(decay)(self._averaged, self._live, self.steps)
 
     def is_finite(self) -> bool:
-        return all(tensor.isfinite().all() for tensor in self._averaged)
+        return bool(torch.stack([tensor.isfinite().all() for tensor in self._averaged]).all())
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -127,11 +127,12 @@ def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> 
         {"params": scales, "weight_decay": 0.0, "start_lr": 0.0},
         {"params": biases, "weight_decay": 0.0, "start_lr": recipe.warmup_bias_lr},
     ]
-    if settings.kind == "sgd":
-        return torch.optim.SGD(
-            groups, settings.lr, settings.momentum, nesterov=settings.momentum > 0, foreach=True
-        )
-    # On CUDA, PyTorch already picks a multi-tensor kernel by itself.
-    return torch.optim.AdamW(
-        groups, settings.lr, (settings.momentum, 0.999), fused=device.type == "cpu" or None
-    )
+    # A fused step is one kernel, and skips an fp16 overflow without asking the host.
+    fused = device.type != "mps" or None
+    if settings.kind == "adamw":
+        return torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.999), fused=fused)
+    sgd = torch.optim.SGD(groups, settings.lr, settings.momentum, nesterov=settings.momentum > 0, fused=fused)
+    # The fused kernel needs all of these or none, but a parameter may get its first gradient late.
+    for parameter in (*decayed, *scales, *biases) if settings.momentum else ():
+        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd

@@ -1,25 +1,31 @@
-"""From decoded images to boxes in their own pixels. Scoring and timing share these three stages."""
+"""From decoded images to boxes in their own pixels. Scoring, timing and `predict` share this one path."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from uavbench.data.dataset import Sample
-from uavbench.data.images import Image, Placement, to_square
-from uavbench.detector import Detector
-from uavbench.engine.devices import DTYPES, place, to_input
-from uavbench.metrics.detections import Array, Detections, from_corners, image_indices
-from uavbench.schema import Inference, Resize
+from uavbench.data.images import GREY, Image, Placement, to_square
+from uavbench.data.synthetic import scene
+from uavbench.detector import Boxes, Detector
+from uavbench.engine import backends, runtimes, slices
+from uavbench.engine.devices import DTYPES, memory_format, place, to_input
+from uavbench.engine.exported import Exported, LoadedGraph
+from uavbench.engine.slices import ImageBoxes
+from uavbench.metrics.detections import Detections, from_corners, image_indices
+from uavbench.progress import read_ahead
+from uavbench.schema import RUNTIMES, ExportPrecision, Inference, Resize
 
 # A batch is bounded by its pixels, so that memory holds at any input size.
 BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}
 
-ImageBoxes = tuple[Array, Array, Array]  # corners, labels and scores
+Stage = Literal["preprocess", "network", "postprocess"]
 
 
 def deployed(model: Detector) -> Detector:
@@ -27,6 +33,26 @@ def deployed(model: Detector) -> Detector:
     folded = copy.deepcopy(model).eval()
     folded.deploy()
     return folded.eval().requires_grad_(False)
+
+
+def example_batch(
+    size: int, device: torch.device, dtype: torch.dtype = torch.float32, count: int = 1
+) -> Tensor:
+    """A scene without padding, whose equal pixels would give a DETR ties to break as it likes."""
+    image = to_square(scene(512, 512, np.random.default_rng(0)).image, size)[0]
+    return to_input(torch.from_numpy(np.stack([image] * count)), device, dtype)
+
+
+def to_square_on_device(
+    image: Image, size: int, mode: Resize, device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, Placement]:
+    """As `to_square` and `to_input`, to within one grey level."""
+    placement = Placement.of(image, size, mode)
+    pixels = torch.from_numpy(image).to(device).permute(2, 0, 1)[None].float()
+    resized = F.interpolate(pixels, placement.resized[::-1], mode="bilinear").round()
+    top, bottom, left, right = placement.margins(size)
+    square = F.pad(resized, (left, right, top, bottom), value=GREY) / 255
+    return square.to(dtype, memory_format=memory_format(device)), placement
 
 
 class Predictor:
@@ -37,64 +63,125 @@ class Predictor:
         settings: Inference,
         device: torch.device,
         resize: Resize = "letterbox",
+        backend: str = "eager",
+        *,
+        one_at_a_time: bool = False,
     ) -> None:
+        """Raises `BackendError` unless the back end runs the model and agrees with eager."""
         self.image_size, self.settings, self.device = image_size, settings, device
-        self.resize = resize
-        self.uses_autocast = model.needs_autocast and settings.precision != "fp32"
-        self.dtype = torch.float32 if self.uses_autocast else DTYPES[settings.precision]
+        self.resize, self.backend = resize, backend
+        self.batch_size = 1 if one_at_a_time else _batch_size(model, image_size, device, backend)
+        lowered = DTYPES[settings.precision]
+        autocast = lowered if model.needs_autocast and settings.precision != "fp32" else None
+        self.dtype = torch.float32 if autocast else lowered
+        self._tuned: backends.Tuned | LoadedGraph | None = None
+        if isinstance(model, Exported):
+            self.model: Detector = model
+            example = example_batch(image_size, device, count=self.batch_size)
+            self._tuned = LoadedGraph(model, backend, example, settings)
+            return
         self.model = place(deployed(model), device, self.dtype)
+        self._eager = backends.Flat(self.model, autocast)
+        if backend != "eager":
+            backends.require(backend, device, settings.precision)
+            example = example_batch(image_size, device, self.dtype, self.batch_size)
+            self._tuned = backends.Tuned(backend, self._eager, example, settings.precision)
+
+    @property
+    def exported_as(self) -> ExportPrecision | None:
+        """An exported file's precision, where that is not float32."""
+        precision = self.model.header.precision if isinstance(self.model, Exported) else "fp32"
+        return None if precision == "fp32" else precision
 
     def preprocess(self, images: Sequence[Image]) -> tuple[Tensor, Sequence[Placement]]:
-        squares, placements = zip(
-            *(to_square(image, self.image_size, self.resize) for image in images), strict=True
-        )
+        size = self.image_size
+        if self._tuned and self.device.type == "cuda":
+            parts = [
+                to_square_on_device(image, size, self.resize, self.device, self.dtype) for image in images
+            ]
+            return torch.cat([batch for batch, _ in parts]), [placement for _, placement in parts]
+        squares, placements = zip(*(to_square(image, size, self.resize) for image in images), strict=True)
+        if self.backend in RUNTIMES:  # in NumPy: PyTorch's threads would spin on while the runtime's work
+            planes = np.stack(squares).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            return torch.from_numpy(np.divide(planes, 255, out=planes)), placements
         return to_input(torch.from_numpy(np.stack(squares)), self.device, self.dtype), placements
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def network(self, batch: Tensor) -> Any:
-        with torch.autocast(self.device.type, DTYPES[self.settings.precision], enabled=self.uses_autocast):
-            return self.model(batch)
+        if not self._tuned:
+            with torch.inference_mode():
+                return self._eager.raw(batch)
+        spare = self.batch_size - len(batch)  # a tuned network has one shape
+        return self._tuned.run(torch.cat([batch, *[batch[:1]] * spare]) if spare else batch)
 
     @torch.inference_mode()
     def postprocess(self, raw: Any, placements: Sequence[Placement]) -> list[ImageBoxes]:
-        found = self.model.decode(
-            raw, conf=self.settings.conf, iou=self.settings.iou, max_det=self.settings.max_det
-        )
-        return [
-            (
-                placement.to_original(boxes.xyxy.float().cpu().numpy()).astype(np.float32),
-                boxes.labels.long().cpu().numpy(),
-                boxes.scores.float().cpu().numpy(),
-            )
-            for boxes, placement in zip(found, placements, strict=True)
-        ]
+        settings = self.settings
+        if self._tuned:
+            found = self._tuned.decode(raw, settings)[: len(placements)]
+        else:
+            found = self.model.decode(raw, conf=settings.conf, iou=settings.iou, max_det=settings.max_det)
+        return [self._on_host(boxes, placement) for boxes, placement in zip(found, placements, strict=True)]
 
-    def __call__(self, images: Sequence[Image]) -> list[ImageBoxes]:
-        batch, placements = self.preprocess(images)
-        return self.postprocess(self.network(batch), placements)
+    def __call__(
+        self, images: Sequence[Image], lap: Callable[[Stage], None] | None = None
+    ) -> list[ImageBoxes]:
+        """`lap` is told whenever a stage's work ends. Without it, NaN is looked for too."""
+        by_image = [slices.views(image, self.settings) for image in images]
+        views = [view for views in by_image for view in views]
+        found: list[ImageBoxes] = []
+        done = lap or (lambda _: None)
+        for start in range(0, len(views), self.batch_size):
+            batch, placements = self.preprocess(
+                [view.pixels for view in views[start : start + self.batch_size]]
+            )
+            done("preprocess")
+            raw = self.network(batch)
+            done("network")
+            # Decoding would drop a NaN score as too low, and the model would seem to have found nothing.
+            if not lap and _has_nan(raw):
+                raise FloatingPointError(f"the network's output is NaN in {self.settings.precision}")
+            found += self.postprocess(raw, placements)
+            done("postprocess")
+        each = iter(found)
+        merged = [slices.merge(seen, [next(each) for _ in seen], self.settings) for seen in by_image]
+        done("postprocess")
+        return merged
+
+    def stream(self, images: Iterable[Image]) -> Iterator[ImageBoxes]:
+        """Holds one batch of images at a time."""
+        images = iter(images)
+        while batch := list(itertools.islice(images, 1 if self.settings.slice_size else self.batch_size)):
+            yield from self(batch)
 
     def detect(
         self, samples: Sequence[Sample], on_images: Callable[[int], None] = lambda _: None
     ) -> Detections:
-        size = max(1, BATCH_PIXELS[self.device.type] // self.image_size**2)
-        found: list[ImageBoxes] = []
-        with ThreadPoolExecutor() as pool:
-            for start in range(0, len(samples), size):
-                batch, placements = self.preprocess(
-                    list(pool.map(Sample.read, samples[start : start + size]))
-                )
-                raw = self.network(batch)
-                # Decoding would drop a NaN score as too low, and the run would seem to have found nothing.
-                if _has_nan(raw):
-                    raise FloatingPointError(f"the network's output is NaN in {self.settings.precision}")
-                found += self.postprocess(raw, placements)
-                on_images(len(found))
-        xyxy, labels, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
-        if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
+        found = []
+        for boxes in self.stream(read_ahead(Sample.read, samples, self.batch_size + 1)):
+            found.append(boxes)
+            on_images(len(found))
+        return as_detections(found)
+
+    def _on_host(self, boxes: Boxes, placement: Placement) -> ImageBoxes:
+        columns = (boxes.xyxy, boxes.labels[:, None], boxes.scores[:, None])
+        rows = torch.cat([column.float() for column in columns], dim=1).cpu().numpy()  # one wait, not three
+        if not np.isfinite(rows).all():
             raise FloatingPointError(f"the model gave NaN or infinite boxes in {self.settings.precision}")
-        return Detections(
-            image_indices([len(boxes) for boxes, _, _ in found]), from_corners(xyxy), labels, scores
-        )
+        return placement.to_original(rows[:, :4]).astype(np.float32), rows[:, 4].astype(np.int64), rows[:, 5]
+
+
+def _batch_size(model: Detector, image_size: int, device: torch.device, backend: str) -> int:
+    if backend in RUNTIMES:  # whose outputs are joined by their first axis, as only `candidates` promises
+        return 1 if model.has_own_decoding else runtimes.images_at_once(backend)
+    return max(1, BATCH_PIXELS[device.type] // image_size**2)
+
+
+def as_detections(found: Sequence[ImageBoxes]) -> Detections:
+    xyxy, labels, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    return Detections(
+        image_indices([len(boxes) for boxes, _, _ in found]), from_corners(xyxy), labels, scores
+    )
 
 
 def _has_nan(raw: Any) -> bool:

@@ -5,13 +5,17 @@ import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Detector
+from uavbench.engine.convolutions import fast_convolutions
 from uavbench.engine.devices import DTYPES, place
 from uavbench.engine.loader import Loader
 from uavbench.engine.optimise import Optimisation
@@ -19,16 +23,55 @@ from uavbench.errors import InputError
 from uavbench.files import atomic_write
 from uavbench.records import FORMAT, Epoch, Scores
 
+BATCHES_BETWEEN_READS = 50
+
 
 class Diverged(Exception):
     """The loss or the weights are no longer finite."""
+
+
+class _Losses:
+    """An epoch's loss terms. They are read from a GPU only now and then, since that makes the host wait."""
+
+    def __init__(self, epoch: int, device: torch.device) -> None:
+        self.epoch, self.patience = epoch, 1 if device.type == "cpu" else BATCHES_BETWEEN_READS
+        self.sums: dict[str, float] = defaultdict(float)
+        self._unread: list[tuple[list[str], Tensor]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._read()  # after an error too, whose cause may be a NaN not yet seen
+
+    def add(self, terms: dict[str, Tensor]) -> Tensor:
+        """Returns their sum."""
+        values = torch.stack([term.float() for term in terms.values()])
+        self._unread.append((list(terms), values.detach()))
+        if len(self._unread) >= self.patience:
+            self._read()
+        return values.sum()
+
+    def _read(self) -> None:
+        unread, self._unread = self._unread, []
+        for names, values in unread:
+            for name, value in zip(names, values.tolist(), strict=True):
+                if not math.isfinite(value):
+                    raise Diverged(f"the {name} loss became {value} in epoch {self.epoch}")
+                self.sums[name] += value
 
 
 class Trainer:
     """Trains an epoch at a time. `average` holds the weights to validate and keep."""
 
     def __init__(
-        self, model: Detector, examples: TrainingSet, device: torch.device, workers: int = 0
+        self,
+        model: Detector,
+        examples: TrainingSet,
+        device: torch.device,
+        workers: int = 0,
+        *,
+        compiled: bool = False,
     ) -> None:
         self.recipe, self.seed, self.device = examples.recipe, examples.seed, device
         self.model = place(model, device)
@@ -36,6 +79,11 @@ class Trainer:
         self.optimisation = Optimisation(self.model, self.recipe, self.loader.batches_per_epoch, device)
         self.average = self.optimisation.average
         self.history: list[Epoch] = []
+        self._convolutions = nullcontext() if compiled else fast_convolutions(device)
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True  # a run has few input shapes, so the search pays
+        for part in self.model.static_parts() if compiled else ():
+            part.compile(dynamic=False)
 
     def train_epoch(
         self, validate: Callable[[Detector], Scores], on_batch: Callable[[int], None] = lambda _: None
@@ -45,17 +93,13 @@ class Trainer:
         torch.manual_seed(int(np.random.SeedSequence((self.seed, index)).generate_state(1)[0]))
         self.model.train().start_epoch(index, self.recipe.epochs)
         precision = self.recipe.precision
-        sums: dict[str, float] = defaultdict(float)
-        for images, targets in self.loader.epoch(index):
-            with torch.autocast(self.device.type, DTYPES[precision], enabled=precision != "fp32"):
-                terms = self.model.loss(images, targets)
-            values = torch.stack([term.float() for term in terms.values()])
-            for name, value in zip(terms, values.tolist(), strict=True):
-                if not math.isfinite(value):
-                    raise Diverged(f"the {name} loss became {value} in epoch {index + 1}")
-                sums[name] += value
-            self.optimisation.add(values.sum() * (len(images) if self.recipe.loss_scale == "batch" else 1))
-            on_batch(self.optimisation.batches)
+        with _Losses(index + 1, self.device) as losses:
+            for images, targets in self.loader.epoch(index):
+                autocast = torch.autocast(self.device.type, DTYPES[precision], enabled=precision != "fp32")
+                with autocast, self._convolutions:
+                    total = losses.add(self.model.loss(images, targets))
+                self.optimisation.add(total * (len(images) if self.recipe.loss_scale == "batch" else 1))
+                on_batch(self.optimisation.batches)
         if not self.optimisation.is_finite():
             raise Diverged(f"the weights stopped being finite in epoch {index + 1}")
 
@@ -64,7 +108,7 @@ class Trainer:
         scores = validate(self.average) if is_due else None
         epoch = Epoch(
             epoch=number,
-            losses={name: total / self.loader.batches_per_epoch for name, total in sums.items()},
+            losses={name: total / self.loader.batches_per_epoch for name, total in losses.sums.items()},
             lr=self.optimisation.schedule.lr(self.optimisation.batches - 1),
             seconds=round(time.perf_counter() - started, 3),
             val_ap=scores.ap if scores else None,

@@ -4,12 +4,11 @@ import math
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
-from uavbench.detector import Boxes
+from uavbench.decoding import best_boxes as best_boxes
+from uavbench.decoding import multi_label_nms as multi_label_nms
 
 EPSILON = 1e-7
-MAX_CANDIDATES = 30_000
 
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -61,7 +60,9 @@ def to_centred(corners: Tensor) -> Tensor:
 def extent(images: Tensor) -> Tensor:
     """(W, H, W, H): the factor between a box in pixels and in fractions of the image."""
     height, width = images.shape[-2:]
-    return torch.tensor([width, height, width, height], dtype=torch.float32, device=images.device)
+    # Filled on the device: a copy from the host could not be part of a CUDA graph.
+    sides = [images.new_full((1,), side, dtype=torch.float32) for side in (width, height)]
+    return torch.cat(sides * 2)
 
 
 def wasserstein_similarity(first: Tensor, second: Tensor, constant: float) -> Tensor:
@@ -70,30 +71,3 @@ def wasserstein_similarity(first: Tensor, second: Tensor, constant: float) -> Te
     centre, size = (near + far) / 2, far - near
     distance = (centre**2 + size**2 / 4).sum(-1)
     return torch.exp(-(distance + EPSILON).sqrt() / constant)
-
-
-def best_boxes(xyxy: Tensor, labels: Tensor, scores: Tensor, *, conf: float, max_det: int) -> Boxes:
-    """The decoding of a detector that needs no NMS."""
-    best_scores, best = scores.topk(min(max_det, len(scores)))
-    best = best[best_scores > conf]
-    return Boxes(xyxy[best], labels[best], scores[best])
-
-
-def multi_label_nms(xyxy: Tensor, scores: Tensor, *, conf: float, iou: float, max_det: int) -> Boxes:
-    """Per-class greedy NMS over every (box, class) pair above `conf`, for (A, 4) boxes and (A, C) scores.
-
-    Whether a candidate survives depends only on better ones. So NMS on the best few gives exactly the
-    start of the full result, and more are looked at only while fewer than `max_det` survive.
-    """
-    anchors, labels = (scores > conf).nonzero(as_tuple=True)
-    candidate_scores = scores[anchors, labels]
-    limit = min(len(anchors), MAX_CANDIDATES)
-    # batched_nms parts classes by adding offsets, which is only sound for coordinates from 0 up.
-    shifted = xyxy - xyxy.min().clamp(max=0)
-    considered = 4 * max_det
-    while True:
-        best_scores, best = candidate_scores.topk(min(considered, limit))
-        survivors = best[batched_nms(shifted[anchors[best]], best_scores, labels[best], iou)[:max_det]]
-        if len(survivors) == max_det or considered >= limit:
-            return Boxes(xyxy[anchors[survivors]], labels[survivors], candidate_scores[survivors])
-        considered *= 4

@@ -1,5 +1,6 @@
 """From a model's spec to a `Detector`. Built-in and users' factories are called alike."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -40,7 +41,9 @@ class Factory:
         if not self._is_built_in:
             for name in self._user_modules():
                 del sys.modules[name]
-            sys.path[:], sys.dont_write_bytecode = self._import_settings
+            before, sys.dont_write_bytecode = self._import_settings
+            # A library that was imported meanwhile stays, and may need what it added to the path.
+            sys.path[:] = before + [e for e in sys.path if e not in before and _is_in_a_library(Path(e))]
 
     def build(self, num_classes: int | None) -> Detector:
         """`num_classes` may be None only for a checkpoint, which then keeps its own."""
@@ -119,12 +122,10 @@ class Factory:
 
     def _user_modules(self) -> dict[str, Path]:
         """New Python modules that are not libraries, and the factory's own package wherever it lies."""
-        libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-        roots = [Path(root).resolve() for root in (*libraries, *uavbench.__path__)]
 
         def is_library(name: str) -> bool:
             path = _source_file(name)
-            return path is not None and any(path.resolve().is_relative_to(root) for root in roots)
+            return path is not None and _is_in_a_library(path)
 
         package = self.spec.family.replace(":", ".").partition(".")[0]
         is_file = self.spec.family.rpartition(":")[0].endswith(".py")
@@ -135,6 +136,14 @@ class Factory:
             if path and ((top == package and not is_file) or not (is_library(name) or is_library(top))):
                 found[name] = path
         return found
+
+
+@functools.cache
+def _is_in_a_library(path: Path) -> bool:
+    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return any(
+        path.resolve().is_relative_to(Path(root).resolve()) for root in (*libraries, *uavbench.__path__)
+    )
 
 
 def _source_file(module_name: str) -> Path | None:

@@ -57,6 +57,9 @@ def _header(measured: Measurements, name: str) -> str:
     column = measured.column(name)
     if not column:
         return name.partition(".")[2]
+    if column.source == "timing" and (column.backend != "eager" or "@" in name):
+        backend = measured.timings.backend(column) or column.backend.replace("auto", "tuned")
+        return f"{column.header} ({', '.join(filter(None, [backend, column.exported_as]))})"
     is_apart = column.source == "scores" and column.protocol != measured.spec.protocol
     return column.header + f" ({column.protocol})" * is_apart
 
@@ -69,8 +72,7 @@ def _cell(measured: Measurements, key: Key, name: str) -> str:
     if column.source == "scores" and measured.lacks(key, column):
         return "unscored"
     if figure is None:
-        has_no_model = measured.grid.suite.variants[variant].is_predictions
-        if measured.scored_data(key) if column.source == "scores" else has_no_model:
+        if measured.scored_data(key) if column.source == "scores" else not measured.applies(key, column):
             return UNDEFINED
         status = measured.commonest_status(key)
         return status if column.source == "scores" or status == "stale" else "missing"

@@ -7,15 +7,15 @@ from typing import Any
 import pandas as pd
 
 from uavbench.columns import Column, measured_column
-from uavbench.files import value_digest
 from uavbench.grid import Grid, Run, RunState
 from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Interval, Observed, interval
 from uavbench.records import EvaluationRecord, ProfileRecord
+from uavbench.report.timings import Key as Key
+from uavbench.report.timings import Timings
+from uavbench.schema import RUNTIMES
 from uavbench.scoring.runs import stored_resamples
 from uavbench.suite import TableSpec
-
-Key = tuple[str, str]  # variant and dataset
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Measurements:
             for variant in spec.variants
         }
         self._resamples: dict[str, dict[str, Array]] = {}
-        self.timed = self._comparable_timings()
+        profiles = {key: self.profiles(key) for key in self.runs}
+        self.timings = Timings(profiles, grid.suite.evaluation.inference)
         values = pd.DataFrame(self._values(), columns=["variant", "dataset", "column", "value"]).dropna()
         summary = (
             values.astype({"value": float})
@@ -48,8 +49,7 @@ class Measurements:
         return measured_column(name, self.spec.protocol)
 
     def protocols(self) -> list[str]:
-        columns = filter(None, map(self.column, self.spec.columns))
-        return list(dict.fromkeys(column.protocol for column in columns if column.source == "scores"))
+        return list(dict.fromkeys(column.protocol for column in self.spec.measured("scores")))
 
     def evaluations(self, key: Key) -> list[EvaluationRecord]:
         return [state.evaluation for state in self.states(key) if state.evaluation]
@@ -57,6 +57,16 @@ class Measurements:
     def lacks(self, key: Key, column: Column) -> bool:
         """Whether a finished run has yet to be scored under the column's protocol."""
         return any(column.protocol not in evaluation.scores for evaluation in self.evaluations(key))
+
+    def applies(self, key: Key, column: Column) -> bool:
+        """Whether the row can ever have a count or a timing in this column."""
+        variant = self.grid.suite.variants[key[0]]
+        if variant.is_predictions or column.source == "counts":
+            return not variant.is_predictions
+        if not variant.is_exported:
+            return not column.exported_as
+        precisions = {evaluation.exported_as for evaluation in self.evaluations(key)}
+        return column.backend in ("auto", *RUNTIMES) and precisions <= {column.exported_as}
 
     def interval(self, key: Key, column: Column, baseline: Key | None = None) -> Interval | None:
         """Of the figure, or of its difference from the baseline's."""
@@ -93,35 +103,17 @@ class Measurements:
     def _values(self) -> list[tuple[str, str, str, float | None]]:
         values = []
         for key in self.runs:
-            parts: dict[str, list[Any]] = {
-                "counts": [profile.counts for profile in self.profiles(key)[:1]],
-                "timing": [profile.timing for profile in self.timed[key]],
-            }
             for name in self.spec.columns:
                 if column := self.column(name):
-                    parts["scores"] = [found.scores.get(column.protocol) for found in self.evaluations(key)]
-                    values += [(*key, name, column.read(part)) for part in parts[column.source]]
+                    values += [(*key, name, column.read(part)) for part in self._parts(key, column)]
         return values
 
-    def _comparable_timings(self) -> dict[Key, list[ProfileRecord]]:
-        """The timings made under one set of conditions: that which covers most rows, or else the latest."""
-        inference = self.grid.suite.evaluation.inference
-        groups: dict[str, dict[Key, list[ProfileRecord]]] = {}
-        for key in self.runs:
-            for profile in self.profiles(key):
-                if profile.timing and profile.timing.inference == inference:
-                    group = groups.setdefault(value_digest(profile.timing.conditions()), {})
-                    group.setdefault(key, []).append(profile)
-
-        def merit(group: dict[Key, list[ProfileRecord]]) -> tuple[int, int, float]:
-            trained = sum(any(profile.weights for profile in profiles) for profiles in group.values())
-            latest = max(profile.measured.timestamp() for profiles in group.values() for profile in profiles)
-            return trained, len(group), latest
-
-        chosen = max(groups.values(), key=merit, default={})
-        return {
-            key: [p for p in chosen.get(key, []) if p.weights] or chosen.get(key, []) for key in self.runs
-        }
+    def _parts(self, key: Key, column: Column) -> list[Any]:
+        if column.source == "scores":
+            return [found.scores.get(column.protocol) for found in self.evaluations(key)]
+        if column.source == "counts":
+            return [profile.counts for profile in self.profiles(key)[:1]]
+        return [profile.timing for profile in self.timings.of(column).get(key, [])]
 
     def commonest_status(self, key: Key) -> str:
         return Counter(state.status for state in self.states(key)).most_common(1)[0][0]

@@ -1,6 +1,6 @@
 """What a reader must know to trust a table: how it was measured, and what makes its rows unequal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from uavbench.catalog import FAMILIES, checkpoint_of
@@ -8,7 +8,8 @@ from uavbench.columns import measured_column
 from uavbench.records import Timing
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.scores import resampling_note
-from uavbench.schema import COCO_CAP, Recipe, flatten
+from uavbench.report.timings import timing_of
+from uavbench.schema import COCO_CAP, Inference, Recipe, flatten
 
 FLOP_RULE = "GFLOPs are 2 x the multiply-adds of the folded network at its input size, attention included."
 
@@ -25,13 +26,24 @@ def notes(measured: Measurements) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def describe_timing(timing: Timing) -> str:
-    where, inference = timing.environment, timing.inference
+def describe_timing(timings: Sequence[Timing]) -> str:
+    """Of timings from one machine."""
+
+    def listed(names: Iterable[str]) -> str:
+        return " and ".join(dict.fromkeys(names))
+
+    where, inference = timings[0].environment, timings[0].inference
     return (
         f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
-        f"{_plural(where.threads, 'thread')}), {timing.backend}, {inference.precision}, "
-        f"TF32 {'on' if where.tf32 else 'off'}, confidence {inference.conf:g}, on {timing.images}."
-    )
+        f"{_plural(where.threads, 'thread')}), {listed(timing.backend for timing in timings)}, "
+        f"{listed(timing.precision for timing in timings)}, TF32 {'on' if where.tf32 else 'off'}, "
+        f"confidence {inference.conf:g}, on {listed(timing.images for timing in timings)}."
+    ) + _slicing(inference)
+
+
+def _slicing(settings: Inference) -> str:
+    tiles = f"tiles of {settings.slice_size} px that overlap by {settings.slice_overlap:.0%} or more"
+    return f" Each image is seen whole and in {tiles}." if settings.slice_size else ""
 
 
 def _plural(count: int, noun: str) -> str:
@@ -53,7 +65,7 @@ def _scoring(measured: Measurements) -> Iterator[str]:
     decoding = (
         f" {'For models: confidence' if any(given) else 'Confidence'} {settings.conf:g}, "
         f"NMS IoU {settings.iou:g}, {settings.max_det} detections an image, {settings.precision}."
-    )
+    ) + _slicing(settings)
     yield f"{datasets}, {settings.split} split, {protocol}, in percent." + decoding * (not all(given))
     if any(name.startswith("ap50.") for name in spec.columns):
         yield "A column headed by a class is that class's AP50."
@@ -90,6 +102,10 @@ def _training(measured: Measurements) -> Iterator[str]:
         start = f"from {origin}" if origin else unweighted
         if entry.is_predictions:
             text = f"predictions from {origin}, made elsewhere and scored as they are"
+        elif entry.is_exported:
+            scored = [e for name in measured.spec.datasets for e in measured.evaluations((entry.name, name))]
+            how = "".join(f", in {e.exported_as or 'fp32'} and scored under {e.backend}" for e in scored[:1])
+            text = f"the exported file {origin}{how}"
         elif entry.recipe and first:
             recipe = entry.recipe
             text = (
@@ -152,14 +168,18 @@ def _counting(measured: Measurements) -> Iterator[str]:
 
 
 def _timing(measured: Measurements) -> Iterator[str]:
-    timings = [p.timing for profiles in measured.timed.values() for p in profiles if p.timing]
-    if timings:
-        images = " and ".join(dict.fromkeys(timing.images for timing in timings))
-        yield describe_timing(timings[0].model_copy(update={"images": images}))
-    untrained = [
-        _label(measured, key)
-        for key, profiles in measured.timed.items()
-        if any(not p.weights for p in profiles)
-    ]
+    columns = measured.spec.measured("timing")
+    shown = [pair for column in columns for pair in measured.timings.of(column).items()]
+    if timings := [timing_of(profile) for _, profiles in shown for profile in profiles]:
+        yield describe_timing(timings)
+    untrained = [_label(measured, key) for key, profiles in shown if not profiles[0].weights]
     if untrained:
-        yield f"Timed with untrained weights, which changes the work left to NMS: {', '.join(untrained)}."
+        names = ", ".join(dict.fromkeys(untrained))
+        yield f"Timed with untrained weights, which changes the work left to NMS: {names}."
+    for key, profiles in measured.timings.rows.items():
+        for backend in filter(None, map(measured.timings.backend, columns)):
+            if reason := profiles[0].refused.get(backend):
+                yield f"{_label(measured, key)}: {reason}."
+        if not any(measured.applies(key, column) for column in columns):
+            column = f"fps@{timing_of(profiles[0]).exported_as or 'auto'}"
+            yield f"{_label(measured, key)} is an exported file, whose speed belongs in a column {column}."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uavbench.records import Profiled
+from uavbench.records import Profiled, Timing
 from uavbench.report.notes import FLOP_RULE, describe_timing
 from uavbench.report.table import Row, Table
 
@@ -24,7 +24,10 @@ def profile_document(item: Profiled) -> dict[str, Any]:
         **record.counts.model_dump(),
         **dict.fromkeys(("fps", "latency_ms", "backend", "precision")),
         **(
-            timing.model_dump(exclude={"inference", "environment"}) | timing.inference.model_dump()
+            timing.model_dump(exclude={"inference", "environment", "exported_as"})
+            | timing.inference.model_dump()
+            | {"precision": timing.precision}
+            | {"fps_by_backend": {other.backend: other.fps for other in (timing, *item.others)}}
             if timing
             else {}
         ),
@@ -33,9 +36,11 @@ def profile_document(item: Profiled) -> dict[str, Any]:
 
 
 def profile_tables(items: list[Profiled], *, detail: bool) -> list[Table]:
-    tables = [_counts(items)]
-    if any(item.record.timing for item in items):
-        tables.append(_latency(items))
+    alike: dict[str, list[tuple[Profiled, Timing]]] = {}
+    for item in items:
+        if timing := item.record.timing:
+            alike.setdefault(str(timing.conditions()), []).append((item, timing))
+    tables = [_counts(items), *map(_latency, alike.values())]
     if detail:
         tables.append(
             _breakdown(items, "operator", [item.record.counts.gflops_by_operator for item in items])
@@ -70,23 +75,16 @@ def _counts(items: list[Profiled]) -> Table:
     return Table("Parameters and GFLOPs", headers, rows, notes=notes)
 
 
-def _latency(items: list[Profiled]) -> Table:
-    rows, notes = [], []
-    for item in items:
-        if timing := item.record.timing:
-            figures = (timing.fps, *timing.latency_ms.model_dump().values())
-            rows.append(
-                Row(
-                    [
-                        _name(item),
-                        "trained" if item.record.weights else "untrained",
-                        *(f"{n:.1f}" for n in figures),
-                    ]
-                )
-            )
-            notes.append(describe_timing(timing))
+def _latency(timed: list[tuple[Profiled, Timing]]) -> Table:
+    rows, notes = [], [describe_timing([timing for _, timing in timed])]
+    for item, timing in timed:
+        figures = (f"{n:.1f}" for n in (timing.fps, *timing.latency_ms.model_dump().values()))
+        rows.append(Row([_name(item), "trained" if item.record.weights else "untrained", *figures]))
+        if others := ", ".join(f"{other.backend} {other.fps:.1f}" for other in item.others):
+            notes.append(f"{_name(item)}, FPS under other back ends: {others}.")
     headers = ["Model", "Weights", "FPS", "Median", "p95", "Preprocess", "Network", "Postprocess"]
-    return Table("Latency (ms)", headers, rows, text_columns=2, notes=list(dict.fromkeys(notes)))
+    title = f"Latency (ms): {timed[0][1].backend}, {timed[0][1].precision}"
+    return Table(title, headers, rows, text_columns=2, notes=notes)
 
 
 def _breakdown(items: list[Profiled], kind: str, gflops: list[dict[str, float]]) -> Table:

@@ -7,6 +7,8 @@ import torch
 
 from uavbench.data.dataset import Dataset
 from uavbench.engine.devices import environment
+from uavbench.engine.predict import Predictor
+from uavbench.engine.slices import windows
 from uavbench.errors import InputError
 from uavbench.files import content_digest
 from uavbench.grid import Grid, Run
@@ -14,8 +16,8 @@ from uavbench.metrics.detections import Detections
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, say
 from uavbench.records import EvaluationRecord, RunRecord
-from uavbench.runner.steps import final_model
-from uavbench.schema import Evaluation
+from uavbench.runner.loading import final_model
+from uavbench.schema import RUNTIMES, Evaluation
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.runs import Needs, complete
 from uavbench.scoring.submission import write_submission
@@ -29,16 +31,19 @@ def predict(
     dataset: Dataset,
     factory: Factory,
     device: torch.device,
-) -> Detections:
+    backend: str,
+) -> tuple[Detections, Predictor]:
     dataset.verify(settings.split)
     samples = dataset.samples(settings.split)
-    predictor = final_model(run, record, factory).predictor(settings.inference, device)
+    passes = sum(len(windows(sample.width, sample.height, settings)) for sample in samples)
+    backend = "auto" if run.variant.is_exported and backend not in RUNTIMES else backend
+    predictor = final_model(run, record, factory).predictor(settings.inference, device, backend, passes)
     with bar(f"  {settings.split} images") as advance:
         detections = predictor.detect(samples, lambda done: advance(done, len(samples)))
     if (sources := factory.sources() | record.sources) != record.sources:
         record.sources = sources  # decoding may import files that training did not
         run.store.save_record(record)
-    return detections
+    return detections, predictor
 
 
 def given_predictions(run: Run, settings: Evaluation, dataset: Dataset) -> Detections:
@@ -60,6 +65,7 @@ def score_anew(
     dataset: Dataset,
     needs: Needs,
     device: torch.device,
+    predictor: Predictor | None,
 ) -> None:
     assert record.weights is not None
     truth = truth_of_split(dataset, settings.split)
@@ -71,6 +77,8 @@ def score_anew(
         partial_data=dataset.manifest.partial,
         data_caveats=dataset.manifest.remarks,
         images=len(truth.scenes.ids),
+        backend=predictor.backend if predictor else "eager",
+        exported_as=predictor.exported_as if predictor else None,
         environment=environment(device),
         scores={},
     )

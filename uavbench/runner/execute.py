@@ -11,31 +11,24 @@ import torch
 
 from uavbench.data.prepare import can_prepare, current_dataset, ensure_prepared
 from uavbench.engine.devices import environment
-from uavbench.engine.latency import BACKEND
-from uavbench.engine.loader import default_workers
 from uavbench.errors import InputError
 from uavbench.files import write_text
 from uavbench.grid import Grid, Run, RunState
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.records import timing_conditions
 from uavbench.runner import evaluate, preflight, steps
-from uavbench.runner.profile import profile_run
+from uavbench.runner.loading import has_weights
+from uavbench.runner.options import Options
+from uavbench.runner.profile import profile_run, wanted_backends
 from uavbench.scoring.runs import Needs
 from uavbench.store import dataset_counts_path
-from uavbench.suite import TableSpec
 
 Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions
 
 
 class Runner:
-    def __init__(self, grid: Grid, device: torch.device, workers: int | None = None) -> None:
-        self.grid, self.device = grid, device
-        self.workers = default_workers(device) if workers is None else workers
-        self._tables: dict[str, list[TableSpec]] = {}  # that show each run
-        for table in grid.suite.tables.values():
-            for run in grid.runs_of(table):
-                self._tables.setdefault(run.store.key, []).append(table)
+    def __init__(self, grid: Grid, device: torch.device, options: Options) -> None:
+        self.grid, self.device, self.options = grid, device, options
 
     def steps_left(self, run: Run) -> list[Step]:
         state = self.grid.state(run)
@@ -85,7 +78,13 @@ class Runner:
         # Last, so that none of our training shares the device with the stopwatch.
         for run in runs:
             if self.steps_left(run) == ["profile"]:
-                self._guarded(run, partial(profile_run, self.grid, run, self.device), problems)
+                self._guarded(
+                    run,
+                    partial(
+                        profile_run, self.grid, run, self.device, wanted_backends(self.grid, run, self.device)
+                    ),
+                    problems,
+                )
             elif (state := self.grid.state(run)).status == "diverged":
                 problems[run.store.key] = f"{run.title} diverged: {state.reason}"
         return list(problems.values())
@@ -94,7 +93,7 @@ class Runner:
         return not {"score", "rescore"}.isdisjoint(self.steps_left(run))
 
     def _needs(self, run: Run) -> Needs:
-        return Needs.of(self._tables[run.store.key])
+        return Needs.of(self.grid.tables_of(run))
 
     def _prepare_users_data(self) -> None:
         """First, since what is stale depends on it."""
@@ -123,11 +122,20 @@ class Runner:
         timed = [
             (p.weights, p.timing) for p in state.profiles if p.timing and p.timing.inference == inference
         ]
-        here = timing_conditions(BACKEND, inference, environment(self.device))
-        if any(weights and timing.conditions() == here for weights, timing in timed):
+        here = environment(self.device).machine()
+        tried = {
+            n
+            for p in state.profiles
+            if p.weights
+            and p.timing
+            and p.timing.inference == inference
+            and p.timing.environment.machine() == here
+            for n in (p.timing.backend, *p.refused)
+        }
+        if tried >= set(wanted_backends(self.grid, run, self.device)):
             return True
         # Records copied without their weights keep the timing that came with them.
-        return not steps.has_weights(run, state.record) and (bool(timed) or not run.settings.recipe)
+        return not has_weights(run, state.record) and (bool(timed) or not run.settings.recipe)
 
     def _train_and_score(self, run: Run, position: str) -> None:
         self.grid.forget_digests()
@@ -139,7 +147,7 @@ class Runner:
         say(
             f"{position} {run.title}" + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold"
         )
-        record, detections = state.record, None
+        record, detections, predictor = state.record, None, None
         if state.evaluation and "rescore" in self.steps_left(run):
             evaluate.rescore(run, state.evaluation, dataset, self._needs(run))
         elif run.variant.is_predictions:
@@ -150,11 +158,15 @@ class Runner:
         else:
             with Factory(run.settings.model, self.grid.suite.folder) as factory:
                 if not record or record.state != "done":
-                    record = steps.obtain_weights(run, record, dataset, factory, self.device, self.workers)
+                    record = steps.obtain_weights(run, record, dataset, factory, self.device, self.options)
                 if record.state == "done":
-                    detections = evaluate.predict(run, record, settings, dataset, factory, self.device)
+                    detections, predictor = evaluate.predict(
+                        run, record, settings, dataset, factory, self.device, self.options.backend
+                    )
         if record and detections is not None:
-            evaluate.score_anew(run, record, detections, settings, dataset, self._needs(run), self.device)
+            evaluate.score_anew(
+                run, record, detections, settings, dataset, self._needs(run), self.device, predictor
+            )
         self.grid.forget_digests()
 
     def _guarded(self, run: Run, step: Callable[[], object], problems: dict[str, str]) -> None:

@@ -14,7 +14,7 @@ from uavbench.grid import Grid, Run
 from uavbench.metrics.detections import Array
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.runner import evaluate, steps
+from uavbench.runner import evaluate, loading, steps
 from uavbench.schema import Inference
 
 
@@ -72,9 +72,9 @@ def _recall_limit(objects: Array, most: int, cause: str) -> str:
 def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
     record = grid.state(run).record
     is_trained = record is not None and record.state == "done"
-    if record and is_trained and not run.variant.is_predictions and not steps.has_weights(run, record):
+    if record and is_trained and not run.variant.is_predictions and not loading.has_weights(run, record):
         raise InputError(
-            f"{run.title} has to be scored, but its weights are not at {steps.weights_file(run, record)}. "
+            f"{run.title} has to be scored, but its weights are not at {loading.weights_file(run, record)}. "
             f"Put them there, or delete {run.store.folder} to do the run again"
         )
     needed = steps.TRAINING_SPLITS if run.settings.recipe and not is_trained else ()
@@ -97,9 +97,9 @@ def _tried(grid: Grid, run: Run) -> Detector:
         with Factory(run.settings.model, grid.suite.folder) as factory:
             is_trained = record and record.state == "done"
             loaded = (
-                steps.final_model(run, record, factory)
+                loading.final_model(run, record, factory)
                 if record and is_trained
-                else steps.initial_model(run, factory)
+                else loading.initial_model(run, factory)
             )
             with explaining(f"the model cannot run at {loaded.image_size} px"):
                 loaded.predictor(Inference(), torch.device("cpu"))([np.full((8, 8, 3), GREY, np.uint8)])

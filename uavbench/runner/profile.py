@@ -1,92 +1,50 @@
 """Counts and latency, of named models or of a suite's runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from uavbench.catalog import checkpoint_of, missing_extra
+from uavbench.catalog import missing_extra
 from uavbench.data.dataset import open_dataset
-from uavbench.data.images import Image, read_image
-from uavbench.data.names import IMAGE_SUFFIXES
-from uavbench.data.sources import entries
-from uavbench.data.synthetic import scene
+from uavbench.engine import backends
+from uavbench.engine.backends import BackendError
 from uavbench.engine.count import count
-from uavbench.engine.latency import MEASURE, measure
-from uavbench.engine.weights import Weights
-from uavbench.errors import InputError, raise_faults
-from uavbench.files import file_digest
+from uavbench.engine.latency import measure
+from uavbench.errors import raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.records import OWN_CHECKPOINT, Profiled, ProfileRecord
-from uavbench.runner.steps import Loaded, as_trained, final_model, has_weights, initial_model
-from uavbench.schema import Inference, ModelSpec
-
-DEFAULT_CLASSES = 10
-SYNTHETIC_FRAME = (1280, 720)
-
-
-@dataclass(frozen=True)
-class Frames:
-    images: list[Image]
-    description: str
-
-    @classmethod
-    def synthetic(cls) -> "Frames":
-        images = [scene(*SYNTHETIC_FRAME, np.random.default_rng(seed)).image for seed in range(4)]
-        return cls(images, "synthetic {} x {} frames".format(*SYNTHETIC_FRAME))
-
-    @classmethod
-    def of_folder(cls, folder: Path) -> "Frames":
-        if not folder.is_dir():
-            raise InputError(f"--images {folder}: no such folder")
-        paths = [Path(entry) for entry in entries(folder) if Path(entry).suffix.lower() in IMAGE_SUFFIXES]
-        if not paths:
-            raise InputError(f"--images {folder}: holds no {', '.join(sorted(IMAGE_SUFFIXES))} files")
-        return cls.of_files(paths, f"images from {folder.resolve().name}")
-
-    @classmethod
-    def of_files(cls, paths: Sequence[Path], description: str) -> "Frames":
-        """Spread evenly, since datasets are often ordered by scene or class."""
-        picks = np.linspace(0, len(paths) - 1, min(len(paths), MEASURE[0])).round().astype(int)
-        return cls([read_image(paths[index]) for index in picks], description)
+from uavbench.records import OWN_CHECKPOINT, Profiled, ProfileRecord, fastest
+from uavbench.runner.frames import Frames
+from uavbench.runner.loading import Loaded, final_model, has_weights, initial_model
+from uavbench.runner.named import Request, open_model
+from uavbench.schema import Inference
 
 
-def profile_model(
-    name: str,
-    spec: ModelSpec,
-    *,
-    classes: int | None,
-    image_size: int | None,
-    weights_path: Path | None,
+def profile_models(
+    requests: Sequence[Request],
     inference: Inference,
     device: torch.device,
+    backend: str,
     frames: Frames | None,
-) -> Profiled:
+) -> list[Profiled]:
     """Without `frames`, nothing is timed."""
-    say(f"Profiling {name}")
-    weights = Weights.read(weights_path) if weights_path else None
-    trained_as = weights.trained_as if weights else None
-    if not classes and (trained_as or not checkpoint_of(spec)):
-        classes = len(trained_as.classes) if trained_as else DEFAULT_CLASSES
-    with Factory(spec) as factory:
-        torch.manual_seed(0)
-        model = factory.build(classes)
-        if weights:
-            weights.load_exactly(model, spec)
-        digest = file_digest(weights.path) if weights else None
-        if model.checkpoint and classes in (None, len(model.checkpoint.classes)):
-            classes, digest = len(model.checkpoint.classes), digest or OWN_CHECKPOINT
-        assert classes is not None
-        loaded = as_trained(model, weights, image_size)
-        return Profiled(name, classes, _profile(loaded, factory, digest, inference, device, frames))
+    found = []
+    for request in requests:
+        say(f"Profiling {request.name}")
+        with open_model(request) as named:
+            names = named.loaded.contenders(device, inference) if backend == "auto" else [backend]
+            records = _profile(named.loaded, named.factory, named.weights, inference, device, names, frames)
+            found.append([Profiled(request.name, len(named.classes), record) for record in records])
+    return _under_one_backend(found)
 
 
-def profile_suite(grid: Grid, device: torch.device, frames: Frames | None, *, timed: bool) -> list[Profiled]:
+def profile_suite(
+    grid: Grid, device: torch.device, backend: str | None, frames: Frames | None, *, timed: bool
+) -> list[Profiled]:
     """Profile and store each variant on each dataset: every trained seed, or else one untrained model."""
     cells: dict[tuple[str, Path], list[Run]] = {}
     for run in (run for run in grid.runs() if not run.variant.is_predictions):
@@ -95,37 +53,48 @@ def profile_suite(grid: Grid, device: torch.device, frames: Frames | None, *, ti
     found = []
     for runs in cells.values():
         for run in [run for run in runs if has_weights(run, grid.state(run).record)] or runs[:1]:
-            profile = profile_run(grid, run, device, frames, timed=timed)
-            found.append(
-                Profiled(
-                    run.variant.name, len(run.card.facts.classes), profile, run.card.name, run.settings.seed
-                )
-            )
-    return found
+            names = wanted_backends(grid, run, device, backend) if timed else []
+            classes, seed = len(run.card.facts.classes), run.settings.seed
+            records = profile_run(grid, run, device, names, frames)
+            found.append([Profiled(run.variant.name, classes, one, run.card.name, seed) for one in records])
+    return _under_one_backend(found)
+
+
+def wanted_backends(grid: Grid, run: Run, device: torch.device, backend: str | None = None) -> list[str]:
+    """The one given, or else eager and those that the run's tables show, as far as they run here."""
+    if run.variant.is_exported:
+        return backends.runtimes_for(device)
+    if backend not in (None, "auto"):
+        return [backend]
+    precision = grid.suite.evaluation.precision
+    columns = [column for table in grid.tables_of(run) for column in table.measured("timing")]
+    names = {backend or "eager", "eager", *(column.backend for column in columns if not column.exported_as)}
+    if "auto" in names:
+        names = names - {"auto"} | set(backends.candidates(device, precision))
+    return sorted(name for name in names if not backends.why_unavailable(name, device, precision))
 
 
 def profile_run(
-    grid: Grid, run: Run, device: torch.device, frames: Frames | None = None, *, timed: bool = True
-) -> ProfileRecord:
+    grid: Grid, run: Run, device: torch.device, names: Sequence[str], frames: Frames | None = None
+) -> list[ProfileRecord]:
+    """Timed under each of the back ends named."""
     say(f"Profiling {run.title}")
     evaluation, record = grid.suite.evaluation, grid.state(run).record
-    if timed and not frames:
+    if names and not frames:
         dataset = open_dataset(run.card)
         paths = [sample.path for sample in dataset.samples(evaluation.split)] if dataset else []
-        frames = (
-            Frames.of_files(paths, f"{run.card.name} {evaluation.split} images")
-            if paths
-            else Frames.synthetic()
-        )
+        description = f"{run.card.name} {evaluation.split} images"
+        frames = Frames.of_files(paths, description) if paths else Frames.synthetic()
     with Factory(run.settings.model, grid.suite.folder) as factory:
         if record and has_weights(run, record):
             loaded, digest = final_model(run, record, factory), record.weights
         else:
             loaded = initial_model(run, factory)
             digest = None if run.settings.recipe else run.settings.weights or OWN_CHECKPOINT
-        profile = _profile(loaded, factory, digest, evaluation.inference, device, frames)
-    run.store.save_profile(profile)
-    return profile
+        profiles = _profile(loaded, factory, digest, evaluation.inference, device, names, frames)
+    for profile in profiles:
+        run.store.save_profile(profile)
+    return profiles
 
 
 def _profile(
@@ -134,16 +103,47 @@ def _profile(
     weights: str | None,
     inference: Inference,
     device: torch.device,
+    names: Iterable[str],
     frames: Frames | None,
-) -> ProfileRecord:
-    counts, timing = count(loaded.model, loaded.image_size), None
-    if frames:
-        timing = measure(loaded.predictor(inference, device), frames.images, frames.description)
-    return ProfileRecord(
-        measured=datetime.now(UTC),
-        image_size=loaded.image_size,
-        weights=weights,
-        sources=factory.sources(),
-        counts=counts,
-        timing=timing,
-    )
+) -> list[ProfileRecord]:
+    counts, timings, refused = count(loaded.model, loaded.image_size), [], {}
+    for name in names if frames else ():
+        assert frames is not None
+        try:
+            predictor = loaded.under(name, inference, device, one_at_a_time=True)
+        except BackendError as error:
+            refused[name] = str(error)
+        else:
+            timings.append(measure(predictor, frames.images, frames.description))
+    if not timings:
+        raise_faults(list(refused.values()))
+    for reason in refused.values():
+        say(f"  {reason}", "yellow")
+    return [
+        ProfileRecord(
+            measured=datetime.now(UTC),
+            image_size=loaded.image_size,
+            weights=weights,
+            sources=factory.sources(),
+            counts=counts,
+            timing=timing,
+            refused=refused,
+        )
+        for timing in [*timings] or (None,)
+    ]
+
+
+def _under_one_backend(found: Sequence[Sequence[Profiled]]) -> list[Profiled]:
+    """Of each model's profiles, that under the back end which is fastest for all of them together."""
+    speeds: dict[str, dict[int, float]] = {}
+    for row, items in enumerate(found):
+        for timing in (item.record.timing for item in items if item.record.timing):
+            speeds.setdefault(timing.backend, {})[row] = timing.fps
+    common = fastest({name: rows for name, rows in speeds.items() if len(rows) == len(found)})
+    chosen = []
+    for items in found:
+        # With none in common, as for a file beside a model that cannot be exported, each has its own table.
+        item = next((i for i in items if i.record.timing and i.record.timing.backend == common), items[-1])
+        others = [other.record.timing for other in items if other is not item and other.record.timing]
+        chosen.append(replace(item, others=tuple(others)))
+    return chosen

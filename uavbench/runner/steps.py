@@ -3,7 +3,6 @@
 import statistics
 import time
 import uuid
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,16 +12,18 @@ from uavbench.data.dataset import Dataset
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Detector
 from uavbench.engine.devices import environment
+from uavbench.engine.loader import default_workers
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Diverged, Trainer
-from uavbench.engine.weights import TrainedAs, Weights, require_same_classes, save_weights
-from uavbench.errors import InputError
+from uavbench.engine.weights import TrainedAs, save_weights
 from uavbench.files import file_digest, relative_name
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, duration, say
 from uavbench.records import Epoch, RunRecord, Scores
-from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize, Split
+from uavbench.runner.loading import initial_model, weights_file
+from uavbench.runner.options import Options
+from uavbench.schema import Inference, Split
 from uavbench.scoring.runs import headline_scores
 from uavbench.scoring.truth import truth_of
 
@@ -30,67 +31,6 @@ TRAINING_SPLITS: tuple[Split, ...] = ("train", "val")
 # Fixed, so that the suite's evaluation settings play no part in which weights a run keeps.
 VALIDATION = Inference()
 CHECKPOINT_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A model, and how images are to be resized for it."""
-
-    model: Detector
-    image_size: int
-    resize: Resize
-    share: float | None = None  # of the parameters, that a weights file filled
-
-    def predictor(self, settings: Inference, device: torch.device) -> Predictor:
-        return Predictor(self.model, self.image_size, settings, device, self.resize)
-
-
-def as_trained(model: Detector, weights: Weights | None, image_size: int | None) -> Loaded:
-    """Resize as the weights were trained, as far as that is known, unless a size is given."""
-    known = weights.trained_as if weights and weights.trained_as else model.checkpoint
-    size = image_size or (known and known.image_size) or DEFAULT_IMAGE_SIZE
-    return Loaded(model, size, known.resize if known else "letterbox", 1.0 if weights else None)
-
-
-def initial_model(run: Run, factory: Factory) -> Loaded:
-    """The model before any training."""
-    recipe, classes = run.settings.recipe, run.card.facts.classes
-    torch.manual_seed(run.settings.seed or 0)
-    model = factory.build(len(classes))
-    weights = Weights.read(run.variant.weights) if run.variant.weights else None
-    if weights and file_digest(weights.path) != run.settings.weights:
-        raise InputError(f"{weights.path}: has changed since the command started; give the command again")
-    if recipe:
-        return Loaded(
-            model, recipe.image_size, recipe.resize, weights.load_matching(model) if weights else None
-        )
-    if weights:
-        weights.load_exactly(model, run.settings.model, classes)
-    elif model.checkpoint:
-        require_same_classes("the checkpoint", model.checkpoint.classes, classes)
-    return as_trained(model, weights, run.settings.image_size)
-
-
-def weights_file(run: Run, record: RunRecord) -> Path:
-    """Where a finished run's weights should be."""
-    return (
-        run.store.best_weights(record)
-        if run.settings.recipe or not run.variant.weights
-        else run.variant.weights
-    )
-
-
-def has_weights(run: Run, record: RunRecord | None) -> bool:
-    if record is None or record.state != "done":
-        return False
-    path = weights_file(run, record)
-    return path.is_file() and file_digest(path) == record.weights
-
-
-def final_model(run: Run, record: RunRecord, factory: Factory) -> Loaded:
-    model = factory.build(len(run.card.facts.classes))
-    Weights.read(weights_file(run, record)).load_exactly(model, run.settings.model)
-    return Loaded(model, record.image_size, record.resize)
 
 
 def new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.device) -> RunRecord:
@@ -114,7 +54,7 @@ def obtain_weights(
     dataset: Dataset,
     factory: Factory,
     device: torch.device,
-    workers: int,
+    options: Options,
 ) -> RunRecord:
     """Train, going on from `earlier` where its checkpoint is here. Returns the finished record."""
     start = initial_model(run, factory)
@@ -130,7 +70,7 @@ def obtain_weights(
     if run.settings.recipe:
         if start.share is not None and start.share < 1:
             say(f"  {record.initial_weights} gives {start.share:.1%} of the parameters")
-        _train(run, record, start.model, dataset, factory, device, workers)
+        _train(run, record, start.model, dataset, factory, device, options)
     else:
         if not run.variant.weights:  # an adapter's checkpoint
             save_weights(start.model, _trained_as(run, record), run.store.best_weights(record))
@@ -154,7 +94,7 @@ def _train(
     dataset: Dataset,
     factory: Factory,
     device: torch.device,
-    workers: int,
+    options: Options,
 ) -> None:
     recipe, classes = run.settings.recipe, dataset.manifest.classes
     assert recipe is not None
@@ -163,9 +103,10 @@ def _train(
         dataset.verify(split)
     validation = dataset.samples("val")
     truth = truth_of(validation, classes)
-    trainer = Trainer(
-        model, TrainingSet(dataset.samples("train"), recipe, run.settings.seed), device, workers
-    )
+    cache_bytes = None if options.cache_gib is None else round(options.cache_gib * 2**30)
+    examples = TrainingSet(dataset.samples("train"), recipe, run.settings.seed, cache_bytes)
+    workers = default_workers(device) if options.workers is None else options.workers
+    trainer = Trainer(model, examples, device, workers, compiled=options.compiled)
     checkpoint, best = run.store.checkpoint(record), run.store.best_weights(record)
 
     def validate(average: Detector) -> Scores:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uavbench.columns import measured_column
 from uavbench.files import atomic_write
 from uavbench.metrics.analysis import analyse
 from uavbench.metrics.detections import Array, Detections, Truth, load_arrays
@@ -25,11 +24,10 @@ class Needs:
     def of(cls, tables: list[TableSpec]) -> "Needs":
         protocols: dict[str, dict[str, FigurePath]] = {"coco": {}}
         for table in tables:
-            for column in (measured_column(name, table.protocol) for name in table.columns):
-                if column and column.source == "scores":
-                    figures = protocols.setdefault(column.protocol, {})
-                    if table.baseline or table.intervals:
-                        figures[column.key] = column.path
+            for column in table.measured("scores"):
+                figures = protocols.setdefault(column.protocol, {})
+                if table.baseline or table.intervals:
+                    figures[column.key] = column.path
         return cls(protocols)
 
     def unmet(self, record: EvaluationRecord, store: RunStore) -> list[str]:

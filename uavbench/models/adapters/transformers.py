@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from uavbench.detector import Boxes, Checkpoint, Detector, Target
+from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError, unknown
-from uavbench.models.boxes import best_boxes, extent, to_centred, to_corners
+from uavbench.models.boxes import extent, to_centred, to_corners
 from uavbench.models.layers import merge_point_branch
 from uavbench.models.rtdetr.attention import at_least_float32
 
@@ -55,6 +55,7 @@ NORMALISATION = {
 @functools.cache
 def _library() -> ModuleType:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"  # shape checks that wait for a GPU and do not export
     library = importlib.import_module("transformers")
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
@@ -63,6 +64,7 @@ def _library() -> ModuleType:
 
 class TransformersDetector(Detector):
     needs_autocast = True  # with 16-bit weights, D-FINE's deformable sampling gives NaN
+    selection = "best-pairs"
     mean: Tensor
     deviation: Tensor
 
@@ -99,17 +101,12 @@ class TransformersDetector(Detector):
             )
         return self.network((images - self.mean) / self.deviation, **options)
 
-    def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
-        """The best (query, class) pairs, as both models define. There is no NMS."""
+    def candidates(self, raw: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         boxes, logits = raw
-        _, queries, classes = logits.shape
-        labels = torch.arange(classes, device=logits.device).repeat(queries)
-        return [
-            best_boxes(
-                xyxy.repeat_interleave(classes, 0), labels, scores.flatten(), conf=conf, max_det=max_det
-            )
-            for xyxy, scores in zip(boxes, logits.float().sigmoid(), strict=True)
-        ]
+        return boxes, logits.float().sigmoid()
+
+    def static_parts(self) -> list[nn.Module]:
+        return [self.network.model.backbone]
 
     def deploy(self) -> None:
         """Fold batch norms and parallel branches, as is done for every other model."""

@@ -14,11 +14,11 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from uavbench.detector import Boxes, Checkpoint, Detector, Target
+from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError
-from uavbench.models.boxes import best_boxes, extent, multi_label_nms, to_centred, to_corners
+from uavbench.models.boxes import extent, to_centred, to_corners
 from uavbench.store import library_folder
 
 NMS_FREE_CANDIDATES = 1000  # its NMS-free heads pick their best boxes inside the network
@@ -49,7 +49,7 @@ class UltralyticsDetector(Detector):
         head = network.model[-1]
         self.is_nms_free = getattr(head, "one2one_cv2", None) is not None  # YOLOv10 and YOLO26
         if self.is_nms_free:
-            network.end2end = True
+            network.end2end, self.selection = True, "best-class"
             head.max_det = self.max_detections = NMS_FREE_CANDIDATES
         self._criterion: Any = None
         self.start_epoch(0, 1)
@@ -80,15 +80,19 @@ class UltralyticsDetector(Detector):
             name.removesuffix("_loss"): term / len(images) for name, term in zip(names, terms, strict=True)
         }
 
-    def decode(self, raw: Tensor, *, conf: float, iou: float, max_det: int) -> list[Boxes]:
+    def candidates(self, raw: Tensor) -> tuple[Tensor, Tensor]:
+        raw = raw.float()
         if self.is_nms_free:  # (B, K, 6): corners, score and class
-            return [
-                best_boxes(x[:, :4], x[:, 5].long(), x[:, 4], conf=conf, max_det=max_det) for x in raw.float()
-            ]
-        return [  # (B, 4 + C, A): centred boxes, then scores
-            multi_label_nms(to_corners(x[:, :4]), x[:, 4:], conf=conf, iou=iou, max_det=max_det)
-            for x in raw.float().transpose(1, 2)
-        ]
+            classes = torch.arange(self.network.model[-1].nc, device=raw.device)
+            return raw[..., :4], raw[..., 4:5] * (raw[..., 5:] == classes)
+        rows = raw.transpose(1, 2)  # from (B, 4 + C, A): centred boxes, then scores
+        return to_corners(rows[..., :4]), rows[..., 4:]
+
+    def static_parts(self) -> list[nn.Module]:
+        return [self.network]
+
+    def feature_layers(self) -> list[str]:
+        return [f"network.model.{index}" for index in self.network.model[-1].f]
 
     def deploy(self) -> None:
         self.network.eval().fuse(verbose=False)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from uavbench.catalog import Wavelet
 from uavbench.models.layers import ConvNorm
+from uavbench.models.rtdetr import haar
 from uavbench.models.wavelets import FilterBank
 
 
@@ -26,6 +27,13 @@ class WaveletUnit(nn.Module):
         filtered = self.wavelet.reconstruct(self.spectral(self.wavelet.bands(even)))
         return self.spatial(x) + filtered[..., :height, :width]
 
+    def accelerated(self, device: torch.device) -> nn.Module:
+        parts = (type(self.wavelet), type(self.spatial), type(self.spectral))
+        if parts != (FilterBank, ScaledDepthwise, ScaledDepthwise) or not self.wavelet.is_haar:
+            return self
+        form = haar.Butterfly if device.type == "cpu" else haar.Polyphase
+        return form(self.spatial.kernel(), self.spectral.kernel(), self.wavelet.filters())
+
 
 class ScaledDepthwise(nn.Conv2d):
     """A depthwise 5x5 with a learned scale for each channel."""
@@ -36,7 +44,10 @@ class ScaledDepthwise(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         # Scaling the kernel is the same as scaling the map, and much less work.
-        return F.conv2d(x, self.weight * self.scale.view(-1, 1, 1, 1), padding=2, groups=self.groups)
+        return F.conv2d(x, self.kernel(), padding=2, groups=self.groups)
+
+    def kernel(self) -> Tensor:
+        return self.weight * self.scale.view(-1, 1, 1, 1)
 
 
 class CGD(nn.Module):

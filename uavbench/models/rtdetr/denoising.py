@@ -50,7 +50,5 @@ class Denoising:
 
     def pairs(self, objects: int) -> tuple[Tensor, Tensor]:
         """An image's near slots, and the object that each is a copy of."""
-        indices = torch.arange(objects)
-        return (torch.arange(self.groups)[:, None] * 2 * self.size + indices).flatten(), indices.repeat(
-            self.groups
-        )
+        indices, groups = (torch.arange(n, device=self.labels.device) for n in (objects, self.groups))
+        return (groups[:, None] * 2 * self.size + indices).flatten(), indices.repeat(self.groups)

@@ -36,7 +36,7 @@ def match(outputs: list[Prediction], targets: list[Target]) -> list[Pairs]:
     """The cheapest one-to-one assignment of each output's queries, image by image."""
     all_boxes = torch.stack([output.boxes for output in outputs], dim=1).unsqueeze(-2)
     all_scores = at_least_float32(torch.stack([output.logits for output in outputs], dim=1)).sigmoid()
-    found: list[Pairs] = [[] for _ in outputs]
+    all_costs = []
     for boxes, scores, target in zip(all_boxes, all_scores, targets, strict=True):
         p = scores[..., target.labels]
         focal = 0.75 * p**2 * (1 - p + 1e-8).log() - 0.25 * (1 - p) ** 2 * (p + 1e-8).log()
@@ -44,10 +44,20 @@ def match(outputs: list[Prediction], targets: list[Target]) -> list[Pairs]:
         _, giou = iou_and_giou(to_corners(boxes), target.xyxy)
         costs = CLASS_COST * focal + GAINS["l1"] * distance + GAINS["giou"] * (1 - giou)
         # A diverged network must end in a NaN loss, not in an error from the solver.
-        for pairs, cost in zip(found, costs.nan_to_num(0, 0, 0).cpu().numpy(), strict=True):
-            queries, objects = linear_sum_assignment(cost)
-            pairs.append((torch.from_numpy(queries), torch.from_numpy(objects)))
-    return found
+        all_costs.append(costs.nan_to_num(0, 0, 0))
+    # In one piece, so that the host waits for a GPU once in a step.
+    on_host = torch.cat(all_costs, dim=-1).cpu().split([len(target.labels) for target in targets], dim=-1)
+    return [
+        [_cheapest(costs[output], all_boxes.device) for costs in on_host] for output in range(len(outputs))
+    ]
+
+
+def _cheapest(costs: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+    queries, objects = (
+        torch.from_numpy(side).to(device, non_blocking=device.type == "cuda")
+        for side in linear_sum_assignment(costs.numpy())
+    )
+    return queries, objects
 
 
 def output_loss(prediction: Prediction, pairs: Pairs, targets: list[Target]) -> dict[str, Tensor]:

@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uavbench.catalog import DetrArgs
-from uavbench.detector import Boxes, Detector, Target
-from uavbench.models.boxes import best_boxes, extent, to_corners
-from uavbench.models.layers import fold_layers
+from uavbench.detector import Detector, Target
+from uavbench.models.boxes import extent, to_corners
+from uavbench.models.layers import accelerate_layers, fold_layers
 from uavbench.models.rtdetr.backbones import hgnet_l, resnet18, resnet50
 from uavbench.models.rtdetr.decoder import Decoder
 from uavbench.models.rtdetr.denoising import Denoising
@@ -17,6 +17,8 @@ from uavbench.models.rtdetr.loss import detection_loss
 
 
 class RTDETR(Detector):
+    selection = "best-class"
+
     def __init__(self, num_classes: int, args: DetrArgs) -> None:
         super().__init__()
         self.num_classes, self.max_detections = num_classes, args.queries
@@ -38,17 +40,21 @@ class RTDETR(Detector):
         with torch.autocast(images.device.type, enabled=False):
             return detection_loss(selection, layers, targets, denoising)
 
-    def decode(self, raw: tuple[Tensor, Tensor], *, conf: float, iou: float, max_det: int) -> list[Boxes]:
-        """Each query gives one detection, of its best class. There is no NMS, so `iou` plays no part."""
+    def candidates(self, raw: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         boxes, logits = raw
-        scores, labels = logits.float().sigmoid().max(dim=-1)
-        return [
-            best_boxes(*image, conf=conf, max_det=max_det)
-            for image in zip(boxes, labels, scores, strict=True)
-        ]
+        return boxes, logits.float().sigmoid()
 
     def deploy(self) -> None:
         fold_layers(self)
+
+    def accelerate(self, device: torch.device) -> None:
+        accelerate_layers(self, device)
+
+    def static_parts(self) -> list[nn.Module]:
+        return [self.backbone, self.encoder]  # the decoder's denoising queries follow the labels
+
+    def feature_layers(self) -> list[str]:
+        return ["encoder"]
 
 
 def build(*, num_classes: int, **args: Any) -> RTDETR:

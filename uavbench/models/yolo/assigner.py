@@ -37,7 +37,10 @@ def assign(output: AnchorOutput, targets: list[Target]) -> Positives:
     image_of = torch.cat([torch.full_like(target.labels, image) for image, target in enumerate(targets)])
     batch, anchor_count, _ = output.class_logits.shape
 
-    objects, anchors = _anchors_inside(xyxy, output.grids)
+    # Listing pairs on a GPU would make the host wait for their number, and so for the whole forward pass.
+    on_host = [target.host_xyxy for target in targets if target.host_xyxy is not None]
+    listed = _anchors_inside(torch.cat(on_host) if on_host else xyxy, output.grids)
+    objects, anchors = (part.to(xyxy.device, non_blocking=True) for part in listed)
     images = image_of[objects]
     overlap = complete_iou(xyxy[objects], output.boxes()[images, anchors]).clamp(min=0)
     score = output.class_logits[images, anchors, labels[objects]].sigmoid()
@@ -45,13 +48,17 @@ def assign(output: AnchorOutput, targets: list[Target]) -> Positives:
 
     taken = (_rank_within(objects, alignment) < TOP_K) & (alignment > 0)
     slots = images * anchor_count + anchors
-    claims = torch.bincount(slots[taken], minlength=batch * anchor_count)[slots]
+    claims = slots.new_zeros(batch * anchor_count).scatter_add(0, slots, taken.long())[slots]
     # A contested anchor goes to the object that it overlaps most, even one that had not taken it.
-    contested = (claims > 1).nonzero().squeeze(1)
-    taken[contested] = _rank_within(slots[contested], overlap[contested]) == 0
+    taken = torch.where(claims > 1, _rank_within(slots, overlap) == 0, taken)
 
-    pairs = taken.nonzero().squeeze(1)
-    objects, overlap, alignment = objects[pairs], overlap[pairs], alignment[pairs]
+    # For the same reason, a GPU gets as many rows as there can be. The spare ones have a quality of 0.
+    most = min(len(taken), TOP_K * len(xyxy))
+    pairs = (taken.nonzero_static(size=most) if on_host else taken.nonzero()).squeeze(1)
+    objects, overlap, alignment = (
+        objects[pairs],
+        *(values[pairs] * (pairs >= 0) for values in (overlap, alignment)),
+    )
     best_overlap, best_alignment = (
         values.new_zeros(len(xyxy)).scatter_reduce(0, objects, values, "amax")[objects]
         for values in (overlap, alignment)

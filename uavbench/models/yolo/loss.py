@@ -26,8 +26,10 @@ def detection_loss(output: AnchorOutput, targets: list[Target], nwd: NWD | None)
     positives = assign(output, targets)
     images, anchors, quality = positives.images, positives.anchors, positives.quality
 
-    class_targets = torch.zeros_like(output.class_logits)
-    class_targets[images, anchors, positives.labels] = quality
+    class_targets = output.class_logits.new_zeros(output.class_logits.shape)
+    _, anchor_count, classes = class_targets.shape
+    places = (images * anchor_count + anchors) * classes + positives.labels
+    class_targets.view(-1).scatter_add_(0, places, quality.to(class_targets.dtype))
     class_error = F.binary_cross_entropy_with_logits(output.class_logits, class_targets, reduction="sum")
 
     strides = output.strides[anchors]

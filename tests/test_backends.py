@@ -1,0 +1,178 @@
+import copy
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from conftest import edit
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from uavbench.catalog import resolve_model
+from uavbench.contract import _disturb
+from uavbench.data.images import to_square
+from uavbench.data.synthetic import scene
+from uavbench.engine.backends import BackendError, Flat
+from uavbench.engine.devices import CPU, to_input
+from uavbench.engine.predict import Predictor, deployed, to_square_on_device
+from uavbench.models.factory import build_model
+from uavbench.models.rtdetr.cgwt import WaveletUnit
+from uavbench.schema import Inference
+
+SMALL_CGWT = ("rtdetr-r18", {"wtf": True, "cgd": True, "width": 64, "queries": 30, "decoder_layers": 2})
+FAMILIES = [("waveuav-yolo-n", {}), SMALL_CGWT]
+OWN_DECODING = """    def decode(self, raw, *, conf, iou, max_det):
+        from uavbench.models.boxes import multi_label_nms
+        pairs = zip(*self.candidates(raw))
+        return [multi_label_nms(xyxy + 1, s, conf=conf, iou=iou, max_det=max_det) for xyxy, s in pairs]
+
+    def candidates"""
+FRAMES = [scene(150, 100, np.random.default_rng(seed)).image for seed in range(3)]
+
+
+def settled(name, args):
+    """With weights and statistics off their starting values, where a wrong fold would not show."""
+    torch.manual_seed(0)
+    model = build_model(resolve_model(name, args), 3)
+    _disturb(model.train(), torch.rand(2, 3, 96, 96))
+    return model.eval()
+
+
+def assert_same_detections(model, backend, device=CPU, precision="fp32", pixels=0.05):
+    settings = Inference(conf=0, max_det=10, precision=precision)
+    eager, tuned = (
+        Predictor(model, 96, settings, device, backend=name)(FRAMES) for name in ("eager", backend)
+    )
+    for (xyxy, _, scores), (other_xyxy, _, other_scores) in zip(eager, tuned, strict=True):
+        assert other_scores == pytest.approx(scores, rel=pixels, abs=1e-5)
+        assert np.median(np.abs(xyxy[:, None] - other_xyxy).max(axis=2).min(axis=1)) < pixels
+
+
+@pytest.mark.parametrize(
+    ("name", "args"), [*FAMILIES, ("yolov13n", {"whfd": True, "wavelet": "db4"})], ids=str
+)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])  # only chooses the forms
+def test_accelerated_forms_compute_the_same(name, args, device):
+    folded, images = deployed(settled(name, args)).double(), torch.rand(2, 3, 96, 160).double()
+    faster = copy.deepcopy(folded)
+    faster.accelerate(torch.device(device))
+    assert repr(faster) != repr(folded)
+    torch.testing.assert_close(faster(images), folded(images), atol=1e-6, rtol=1e-6)
+
+
+def test_a_subclassed_block_is_not_taken_for_ours():
+    class Doubled(WaveletUnit):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    model = deployed(settled(*SMALL_CGWT))
+    model.encoder.top_down3.units[0] = Doubled(32, "haar")
+    model.accelerate(CPU)
+    assert [type(unit).__name__ for unit in model.encoder.top_down3.units] == ["Doubled", *["Butterfly"] * 2]
+
+
+@pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)
+def test_networks_neither_read_from_the_device_nor_copy_to_it(name, args):
+    """Either would break a CUDA graph. Reading raises on the meta device, which holds no values."""
+
+    class HostTensors(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            assert all(a.is_meta or not a.ndim for a in args if isinstance(a, torch.Tensor)), func
+            return func(*args, **kwargs or {})
+
+    flat = Flat(deployed(settled(name, args))).accelerated(torch.device("cuda")).to("meta")
+    with HostTensors():
+        boxes, scores = flat(torch.empty(1, 3, 96, 96, device="meta"))
+    assert (boxes.shape[2], scores.shape[2]) == (4, 3)
+
+
+@pytest.mark.parametrize("mode", ["letterbox", "stretch"])
+def test_resizing_on_a_device_is_within_a_grey_level(mode):
+    square, placement = to_square(FRAMES[0], 64, mode)
+    batch, same = to_square_on_device(FRAMES[0], 64, mode, CPU, torch.float32)
+    assert same == placement
+    assert (batch - to_input(torch.from_numpy(square[None]), CPU)).abs().max() < 1.01 / 255
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "backend"), [(*FAMILIES[0], "openvino"), (*SMALL_CGWT, "onnxruntime")]
+)
+def test_runtimes_find_what_eager_finds(name, args, backend):
+    assert_same_detections(settled(name, args), backend)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)
+def test_compile_finds_what_eager_finds(name, args):
+    assert_same_detections(settled(name, args), "compile")
+
+
+@pytest.mark.slow
+def test_compiled_training_follows_eager_training(project, cli):
+    tables = [cli("run", "suite.yaml", "--results", f"r{n}", *["--compile"] * n) for n in (0, 1)]
+    eager, compiled = (
+        [float(line.split()[3]) for line in t.err.splitlines() if " box " in line] for t in tables
+    )
+    assert len(eager) == 6
+    assert compiled == pytest.approx(eager, rel=0.02)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)
+@pytest.mark.parametrize("backend", ["cuda-graph", "compile"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_gpu_back_ends_find_what_eager_finds(name, args, backend, precision):
+    assert_same_detections(settled(name, args), backend, torch.device("cuda", 0), precision, pixels=1)
+
+
+def test_a_models_own_decoding_is_kept(project, cli):
+    edit("net.py", "    def candidates", OWN_DECODING)
+    assert_same_detections(settled("net.py:build", {}), "openvino")
+    assert "a decode() of its own" in cli("export", "net.py:build", status=2).err
+
+
+def test_a_back_end_that_disagrees_is_refused_and_auto_does_without_it(project, cli):
+    wrong = "    def accelerate(self, device):\n        self.head.bias.add_(0.1)\n\n    def candidates"
+    edit("net.py", "    def candidates", wrong)
+    with pytest.raises(BackendError, match="does not give the expected output"):
+        Predictor(settled("net.py:build", {}), 96, Inference(), CPU, backend="onnxruntime")
+    (found,) = cli("profile", "net.py:build", "--image-size", 64, "--json").json
+    assert (found["backend"], list(found["fps_by_backend"])) == ("eager", ["eager"])
+
+
+def test_auto_is_the_default_and_takes_the_fastest(project, cli):
+    (found,) = cli("profile", "net.py:build", "--image-size", 64, "--device", "cpu", "--json").json
+    assert found["fps_by_backend"].keys() == {"eager", "onnxruntime", "openvino"}
+    assert found["fps_by_backend"][found["backend"]] == found["fps"] == max(found["fps_by_backend"].values())
+
+
+def test_an_unavailable_back_end_says_why(project, cli):
+    arguments = ("profile", "net.py:build", "--device", "cpu", "--backend")
+    assert "needs a CUDA device" in cli(*arguments, "cuda-graph", status=2).err
+    assert "export one with" in cli(*arguments, "onnxruntime", "--precision", "bf16", status=2).err
+
+
+def test_tables_show_eager_and_tuned_speed_and_scores_do_not_depend_on_the_back_end(trained, cli):
+    edit("suite.yaml", "gflops, fps", "fps, fps@openvino")
+    assert cli("run", "suite.yaml", "--dry-run", "--device", "cpu").row("wide")[-1] == "profile"
+    eager = cli("run", "suite.yaml", "--device", "cpu")
+    assert eager.row("Model")[-2:] == ["FPS", "FPS (openvino)"]
+    assert "missing" not in eager.out
+    for path in trained.glob("results/runs/*/*/evaluation-*"):
+        path.unlink()
+    tuned = cli("run", "suite.yaml", "--backend", "onnxruntime", "--device", "cpu")
+    assert tuned.row("narrow") == eager.row("narrow")
+    assert '"backend": "onnxruntime"' in next(trained.glob("results/runs/*/*/evaluation-*")).read_text()
+
+
+def test_telemetry_is_off_before_a_runtime_is_imported():
+    script = """
+import importlib, os
+from uavbench.engine import runtimes
+switches = "OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY"
+importlib.import_module = lambda _: print(*map(os.environ.get, switches))
+runtimes.library("openvino")
+"""
+    bare = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    assert subprocess.check_output([sys.executable, "-c", script], env=bare).split() == [b"1", b"1"]

@@ -1,0 +1,91 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import edit, write
+
+from uavbench.catalog import MODELS
+from uavbench.engine.runtimes import library
+
+SUITE = """\
+variants:
+  torch: {model: "net.py:build", args: {width: 16}, weights: best.safetensors}
+  fp32: {model: wide-fp32.onnx}
+  fp16: {model: wide-fp16.onnx}
+  int8: {model: wide-int8.onnx}
+tables:
+  main: {datasets: [tiny.yaml], columns: [ap50, gflops, fps, fps@auto, fps@fp16, fps@int8]}
+"""
+NONE = "\N{EN DASH}"
+
+
+def widest_weights(home):
+    return max(home.glob("weights/*/*/best.safetensors"), key=lambda path: path.stat().st_size)
+
+
+def test_an_exported_file_is_scored_and_timed_as_a_variant(trained, cli, home):
+    shutil.copy(widest_weights(home), ".")
+    cli("export", "suite.yaml:wide")
+    cli("export", "suite.yaml:wide", "--precision", "fp16")
+    cli("export", "suite.yaml:wide", "--precision", "int8", "--calibration", "tiny.yaml")
+    sizes = [Path(f"wide-{precision}.onnx").stat().st_size for precision in ("fp32", "fp16", "int8")]
+    assert sizes == sorted(sizes, reverse=True)
+    assert str(trained).encode() not in Path("wide-fp32.onnx").read_bytes()
+
+    write("files.yaml", SUITE)
+    table = cli("run", "files.yaml", "--device", "cpu")
+    rows = {name: table.row(name)[1:] for name in ("torch", "fp32", "fp16", "int8")}
+    assert float(rows["torch"][0]) > 30
+    assert rows["fp32"][:2] == rows["torch"][:2]
+    assert [float(rows[name][0]) for name in ("fp16", "int8")] == pytest.approx(
+        [float(rows["torch"][0])] * 2, abs=5
+    )
+    timed = [[cell != NONE for cell in row[2:]] for row in rows.values()]
+    assert timed == [[1, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    assert "missing" not in table.out
+    assert "int8: the exported file wide-int8.onnx, in int8 and scored under openvino" in table.out
+
+    (found,) = cli("profile", "wide-int8.onnx", "--json").json
+    assert [found[key] for key in ("precision", "classes", "image_size", "trained")] == ["int8", 3, 96, True]
+    assert "takes 96 px only" in cli("profile", "wide-int8.onnx", "--image-size", 64, status=2).err
+    assert "not under eager" in cli("profile", "wide-int8.onnx", "--backend", "eager", status=2).err
+    shutil.copy("wide-fp16.onnx", "wide-int8.onnx")
+    assert cli("report", "files.yaml").row("int8")[1] == "stale"
+    edit("files.yaml", "wide-fp32.onnx", "wide-fp32.onnx, image_size: 64")
+    assert "no effect on an exported file" in cli("report", "files.yaml", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["export", "yolov13n", "--precision", "int8"], "INT8 needs --calibration"),
+        (["export", "yolov13n", "--calibration", "tiny.yaml"], "has no effect without"),
+        (["export", "yolov13n", "--out", "net.py"], "ends in .onnx"),
+        (["export", "suite.yaml:wide"], "has no finished, current run"),
+        (["export", "suite.yaml:wid"], "did you mean 'wide'"),
+        (["profile", "cut.onnx"], "not a whole ONNX file"),
+        (["profile", "foreign.onnx"], "was not written by `uavbench export`"),
+        (["profile", "absent.onnx"], "no such file"),
+    ],
+)
+def test_bad_input(project, cli, arguments, message):
+    write("cut.onnx", b"\x08\x0a\x3a\xff\xff")
+    write("foreign.onnx", library("onnx").ModelProto(ir_version=10).SerializeToString())
+    assert message in cli(*arguments, status=2).err
+
+
+def test_a_weights_file_cannot_choose_code_to_run(trained, cli, home):
+    refused = cli("export", widest_weights(home), status=2)
+    assert "name it yourself: net.py:build --arg width=16 --weights" in refused.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize(
+    "name", [*MODELS, "ultralytics:yolo11n", "ultralytics:yolov10n", "transformers:dfine-s"]
+)
+def test_every_model_exports_and_runs(project, cli, name, precision):
+    calibration = ["--calibration", "tiny.yaml"] * (precision == "int8")
+    cli("export", name, "--image-size", 160, "--precision", precision, *calibration, "--out", "m.onnx")
+    (found,) = cli("profile", "m.onnx", "--device", "cpu", "--json").json
+    assert (found["precision"], found["fps_by_backend"].keys()) == (precision, {"openvino", "onnxruntime"})

@@ -1,0 +1,39 @@
+"""`export`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from uavbench.cli import options
+from uavbench.errors import InputError
+from uavbench.progress import say
+
+
+def export(
+    model: options.Model,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: MODEL-PRECISION.onnx.")] = None,
+    precision: Annotated[Literal["fp32", "fp16", "int8"], typer.Option(help="Of the convolutions.")] = "fp32",
+    calibration: Annotated[
+        str | None,
+        typer.Option(metavar="DATASET|DIR", help="For INT8: a dataset's train split, or a folder of images."),
+    ] = None,
+    weights: options.WeightsFile = None,
+    args: options.ModelArgs = None,
+    classes: options.Classes = None,
+    image_size: options.ImageSize = None,
+    results: options.Results = options.DEFAULT_RESULTS,
+) -> None:
+    """Write a model as an ONNX file, which can then be scored, profiled and used like any model."""
+    if out and (out.suffix.lower() != ".onnx" or out.is_dir()):
+        raise InputError(f"--out {out}: expected a file that ends in .onnx")
+    request = options.model_request(model, results, args, weights, classes, image_size)
+
+    from uavbench.files import unused_path
+    from uavbench.runner.export import export_model
+
+    name = re.sub(r"[^\w-]+", "-", Path(model).name.removesuffix(".safetensors").rpartition(":")[2])
+    out = out or unused_path(Path(f"{name}-{precision}.onnx"))
+    export_model(request, precision, calibration, out)
+    say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB)")

@@ -1,0 +1,102 @@
+"""A model as an ONNX file, in float32, float16 or calibrated INT8."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uavbench.data.images import Image, to_square
+from uavbench.detector import Detector
+from uavbench.engine import runtimes
+from uavbench.engine.backends import BackendError, Flat, require_agreement
+from uavbench.engine.devices import CPU, to_input
+from uavbench.engine.exported import ExportHeader
+from uavbench.engine.predict import deployed, example_batch
+from uavbench.engine.weights import HEADER_KEY
+from uavbench.errors import InputError
+from uavbench.files import atomic_write
+
+
+def export(model: Detector, header: ExportHeader, path: Path, calibration: Iterable[Image] = ()) -> None:
+    """The graph takes `images`, (1, 3, S, S) RGB in [0, 1], and gives `boxes` and `scores` before NMS."""
+    if model.has_own_decoding:
+        raise InputError(
+            "the model has a decode() of its own, which a file cannot hold; give it candidates() in its place"
+        )
+    flat, example = Flat(deployed(model).float()), example_batch(header.image_size, CPU)
+    try:
+        graph = runtimes.to_onnx(flat.accelerated(CPU), example, ["boxes", "scores"])
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise BackendError(f"the model cannot be exported: {cause}") from error
+    with torch.no_grad():
+        expected = flat(example)
+    require_agreement("the exported graph", model, expected, _run(graph, example), CPU, "fp32")
+    if header.precision == "fp16":
+        graph = _to_float16(graph)
+    elif header.precision == "int8":
+        graph = _to_int8(
+            graph, (to_square(image, header.image_size, header.resize)[0] for image in calibration)
+        )
+    if not all(output.isfinite().all() for output in _run(graph, example)):
+        raise BackendError(f"in {header.precision}, the graph's output is not finite")
+    runtimes.library("onnx").helper.set_model_props(graph, {HEADER_KEY: header.model_dump_json()})
+    with atomic_write(path) as file:
+        file.write(graph.SerializeToString())
+
+
+def _run(graph: Any, example: Tensor) -> Sequence[Tensor]:
+    return runtimes.load("onnxruntime", graph.SerializeToString(), CPU)(example)
+
+
+def _after_the_convolutions(graph: Any) -> list[str]:
+    """The nodes that lead to no convolution. They compute positions and scores, which need float32."""
+    feeding: set[str] = set()
+    later = []
+    for node in reversed(graph.graph.node):
+        if node.op_type == "Conv" or not feeding.isdisjoint(node.output):
+            feeding.update(node.input)
+        else:
+            later.append(node.name)
+    return later
+
+
+def _to_float16(graph: Any) -> Any:
+    convert = runtimes.library("onnxruntime.transformers.float16").convert_float_to_float16
+    ir = runtimes.library("onnx_ir")
+    with runtimes.quietly():
+        halved = ir.from_proto(
+            convert(graph, keep_io_types=True, node_block_list=_after_the_convolutions(graph))
+        )
+    halved.graph.sort()  # the converter appends its casts at the end
+    return ir.to_proto(halved)
+
+
+def _to_int8(graph: Any, squares: Iterator[Image]) -> Any:
+    """Quantise each convolution's input and weights. All else stays float32, so runtimes agree on it."""
+    quantization = runtimes.library("onnxruntime.quantization")
+    batches = (to_input(torch.from_numpy(square[np.newaxis]), CPU).contiguous().numpy() for square in squares)
+    inputs = ({"images": batch} for batch in batches)
+    shapes = {tensor.name: tensor.dims for tensor in graph.graph.initializer}
+    convolutions = [node for node in graph.graph.node if node.op_type == "Conv" and node.input[1] in shapes]
+    chosen = [
+        node.name for node in convolutions if shapes[node.input[1]][1] > 1
+    ]  # depthwise ones gain nothing
+    with tempfile.TemporaryDirectory() as folder, runtimes.quietly():
+        quantization.quantize_static(
+            graph,
+            Path(folder, "int8.onnx"),
+            SimpleNamespace(get_next=lambda: next(inputs, None)),
+            op_types_to_quantize=["Conv"],
+            nodes_to_quantize=chosen,
+            per_channel=True,
+            reduce_range=True,  # 7-bit weights: without VNNI, sums of 8-bit products saturate
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={"OpTypesToExcludeOutputQuantization": ["Conv"], "QuantizeBias": False},
+        )
+        return runtimes.library("onnx").load(Path(folder, "int8.onnx"))

@@ -1,0 +1,67 @@
+"""Sliced inference: a large frame as overlapping tiles, beside the whole of it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from uavbench.data.images import Image
+from uavbench.decoding import suppress
+from uavbench.metrics.detections import Array
+from uavbench.schema import Inference
+
+EDGE_SHARE = 0.01  # of a tile's side: a box that comes this near a cut is taken to be cut
+
+ImageBoxes = tuple[Array, Array, Array]  # corners, labels and scores
+
+
+@dataclass(frozen=True)
+class View:
+    """A part of a frame that the network sees."""
+
+    frame: Image
+    corners: tuple[int, int, int, int]
+
+    @property
+    def pixels(self) -> Image:
+        left, top, right, bottom = self.corners
+        return self.frame[top:bottom, left:right]
+
+
+def views(frame: Image, settings: Inference) -> list[View]:
+    """The whole frame, which shows the objects too large for a tile, and then its tiles."""
+    return [View(frame, corners) for corners in windows(frame.shape[1], frame.shape[0], settings)]
+
+
+def windows(width: int, height: int, settings: Inference) -> list[tuple[int, int, int, int]]:
+    whole, side = (0, 0, width, height), settings.slice_size
+    if not side or max(width, height) <= side:
+        return [whole]
+
+    def starts(length: int) -> list[int]:
+        spare = max(0, length - side)
+        steps = math.ceil(spare / (side * (1 - settings.slice_overlap)))
+        return np.linspace(0, spare, steps + 1).round().astype(int).tolist()
+
+    places = [(left, top) for top in starts(height) for left in starts(width)]
+    return [whole, *((x, y, min(x + side, width), min(y + side, height)) for x, y in places)]
+
+
+def merge(seen: Sequence[View], found: Sequence[ImageBoxes], settings: Inference) -> ImageBoxes:
+    """One frame's detections from those of its views, each in its view's own pixels."""
+    if len(seen) == 1:
+        return found[0]
+    parts = []
+    for view, (xyxy, labels, scores) in zip(seen, found, strict=True):
+        corners = np.array(view.corners, np.float32)
+        xyxy = xyxy + np.tile(corners[:2], 2)
+        # Part of an object would overlap its whole too little for NMS to remove. Another view has it whole.
+        is_near = np.abs(xyxy - corners) < EDGE_SHARE * (settings.slice_size or 0)
+        is_whole = ~(is_near & (corners != seen[0].corners)).any(axis=1)
+        parts.append((xyxy[is_whole], labels[is_whole], scores[is_whole]))
+    xyxy, labels, scores = (np.concatenate(columns) for columns in zip(*parts, strict=True))
+    tensors = map(torch.from_numpy, (xyxy, labels, scores))
+    kept = suppress(*tensors, iou=settings.iou, max_det=settings.max_det).numpy()
+    return xyxy[kept], labels[kept], scores[kept]

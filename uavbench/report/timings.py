@@ -1,0 +1,62 @@
+"""Which stored timings a table shows. One column never mixes machines, precisions or back ends."""
+
+import statistics
+
+from uavbench.columns import Column
+from uavbench.records import ProfileRecord, Timing, fastest
+from uavbench.schema import Inference
+
+Key = tuple[str, str]  # variant and dataset
+Rows = dict[Key, list[ProfileRecord]]
+
+
+def timing_of(profile: ProfileRecord) -> Timing:
+    assert profile.timing is not None
+    return profile.timing
+
+
+class Timings:
+    """All from one machine: that on which most rows were timed with trained weights, or else the latest."""
+
+    def __init__(self, profiles: Rows, inference: Inference) -> None:
+        machines: dict[str, Rows] = {}
+        for key, found in profiles.items():
+            for profile in found:
+                if profile.timing and profile.timing.inference == inference:
+                    rows = machines.setdefault(str(profile.timing.environment.machine()), {})
+                    rows.setdefault(key, []).append(profile)
+        self.rows = max(machines.values(), key=_merit, default={})
+        self._columns: dict[tuple[str, str | None], Rows] = {}
+
+    def of(self, column: Column) -> Rows:
+        place = column.backend, column.exported_as
+        if place not in self._columns:
+            self._columns[place] = self._choose(*place)
+        return self._columns[place]
+
+    def backend(self, column: Column) -> str | None:
+        return next((timing_of(found[0]).backend for found in self.of(column).values()), None)
+
+    def _choose(self, backend: str, exported_as: str | None) -> Rows:
+        groups: dict[str, Rows] = {}
+        for key, found in self.rows.items():
+            for profile in [profile for profile in found if profile.weights] or found:
+                if (timing := timing_of(profile)).exported_as == exported_as:
+                    groups.setdefault(timing.backend, {}).setdefault(key, []).append(profile)
+        if backend != "auto":
+            return groups.get(backend, {})
+        # One row that no tuned back end can run must not send the whole column back to eager.
+        tuned = [groups[name] for name in sorted(groups) if name != "eager"]
+        keys = max(tuned or groups.values(), key=len, default={}).keys()
+        speeds = {
+            name: {key: statistics.fmean(timing_of(profile).fps for profile in rows[key]) for key in keys}
+            for name, rows in groups.items()
+            if keys <= rows.keys()
+        }
+        return groups.get(fastest(speeds) or "", {})
+
+
+def _merit(rows: Rows) -> tuple[int, int, float]:
+    trained = sum(any(profile.weights for profile in found) for found in rows.values())
+    latest = max(profile.measured.timestamp() for found in rows.values() for profile in found)
+    return trained, len(rows), latest

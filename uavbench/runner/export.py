@@ -1,0 +1,55 @@
+"""`export`: a named model as an ONNX file."""
+
+from pathlib import Path
+
+from uavbench.data.cards import load_card
+from uavbench.data.images import read_image
+from uavbench.data.prepare import ensure_prepared
+from uavbench.engine.count import count
+from uavbench.engine.export import export
+from uavbench.engine.exported import ExportHeader
+from uavbench.errors import InputError
+from uavbench.progress import read_ahead, say
+from uavbench.runner.frames import images_in, spread
+from uavbench.runner.named import Request, open_model
+from uavbench.schema import ExportPrecision
+
+CALIBRATION_IMAGES = 128
+
+
+def export_model(request: Request, precision: ExportPrecision, calibration: str | None, out: Path) -> None:
+    if (precision == "int8") != bool(calibration):
+        raise InputError(
+            "--calibration has no effect without --precision int8"
+            if calibration
+            else "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
+        )
+    paths = spread(_calibration_files(calibration), CALIBRATION_IMAGES) if calibration else []
+    with open_model(request) as named:
+        loaded = named.loaded
+        if loaded.is_exported:
+            raise InputError(f"{request.name}: is exported already; export the model that it came from")
+        if not named.weights:
+            say(f"{request.name} has no trained weights, so the file is good for timing only", "yellow")
+        header = ExportHeader(
+            # Without the folders of a user's file, which are no business of whoever gets the export.
+            model=named.factory.spec.model_copy(
+                update={"family": Path(named.factory.spec.family).name, "args": {}}
+            ),
+            classes=named.classes,
+            image_size=loaded.image_size,
+            resize=loaded.resize,
+            precision=precision,
+            selection=loaded.model.selection,
+            max_detections=loaded.model.max_detections,
+            counts=count(loaded.model, loaded.image_size),
+            trained=bool(named.weights),
+        )
+        say(f"Exporting {request.name} in {precision}" + f", calibrated on {len(paths)} images" * bool(paths))
+        export(loaded.model, header, out, read_ahead(read_image, paths, 2))
+
+
+def _calibration_files(source: str) -> list[Path]:
+    if Path(source).is_dir():
+        return images_in(Path(source), "--calibration")
+    return [sample.path for sample in ensure_prepared(load_card(source)).samples("train")]

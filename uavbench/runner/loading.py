@@ -1,0 +1,110 @@
+"""A run's model with its weights, ready to predict."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from uavbench.detector import Detector
+from uavbench.engine import backends
+from uavbench.engine.backends import BackendError
+from uavbench.engine.exported import Exported
+from uavbench.engine.predict import Predictor
+from uavbench.engine.weights import Weights, require_same_classes
+from uavbench.errors import InputError
+from uavbench.files import file_digest
+from uavbench.grid import Run
+from uavbench.models.factory import Factory
+from uavbench.progress import say
+from uavbench.records import RunRecord
+from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
+
+PASSES_WORTH_TUNING = 500  # a tuned back end takes 10 to 20 seconds to set up on a CPU
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A model, and how images are to be resized for it."""
+
+    model: Detector
+    image_size: int
+    resize: Resize
+    share: float | None = None  # of the parameters, that a weights file filled
+
+    @property
+    def is_exported(self) -> bool:
+        return isinstance(self.model, Exported)
+
+    def contenders(self, device: torch.device, settings: Inference) -> list[str]:
+        """What `auto` stands for on this machine, with the surest last."""
+        if self.is_exported:
+            return backends.runtimes_for(device)
+        return [*backends.candidates(device, settings.precision), "eager"]
+
+    def under(
+        self, backend: str, settings: Inference, device: torch.device, *, one_at_a_time: bool = False
+    ) -> Predictor:
+        size = self.image_size
+        return Predictor(
+            self.model, size, settings, device, self.resize, backend, one_at_a_time=one_at_a_time
+        )
+
+    def predictor(
+        self, settings: Inference, device: torch.device, backend: str = "auto", passes: int = 1
+    ) -> Predictor:
+        """For a job of so many network passes. No stopwatch decides `auto` here, so results repeat."""
+        *faster, surest = self.contenders(device, settings) if backend == "auto" else [backend]
+        for name in faster if passes >= PASSES_WORTH_TUNING or self.is_exported else ():
+            try:
+                return self.under(name, settings, device, one_at_a_time=passes == 1)
+            except BackendError as error:
+                say(f"  {error}; trying another", "yellow")
+        return self.under(surest, settings, device, one_at_a_time=passes == 1)
+
+
+def as_trained(model: Detector, weights: Weights | None, image_size: int | None) -> Loaded:
+    """Resize as the weights were trained, as far as that is known, unless a size is given."""
+    known = weights.trained_as if weights and weights.trained_as else model.checkpoint
+    size = image_size or (known and known.image_size) or DEFAULT_IMAGE_SIZE
+    return Loaded(model, size, known.resize if known else "letterbox", 1.0 if weights else None)
+
+
+def initial_model(run: Run, factory: Factory) -> Loaded:
+    """The model before any training."""
+    recipe, classes = run.settings.recipe, run.card.facts.classes
+    torch.manual_seed(run.settings.seed or 0)
+    model = factory.build(len(classes))
+    weights = Weights.read(run.variant.weights) if run.variant.weights else None
+    if weights and file_digest(weights.path) != run.settings.weights:
+        raise InputError(f"{weights.path}: has changed since the command started; give the command again")
+    if recipe:
+        return Loaded(
+            model, recipe.image_size, recipe.resize, weights.load_matching(model) if weights else None
+        )
+    if weights:
+        weights.load_exactly(model, run.settings.model, classes)
+    elif model.checkpoint:
+        require_same_classes("the checkpoint", model.checkpoint.classes, classes)
+    return as_trained(model, weights, run.settings.image_size)
+
+
+def weights_file(run: Run, record: RunRecord) -> Path:
+    """Where a finished run's weights should be."""
+    return (
+        run.store.best_weights(record)
+        if run.settings.recipe or not run.variant.weights
+        else run.variant.weights
+    )
+
+
+def has_weights(run: Run, record: RunRecord | None) -> bool:
+    if record is None or record.state != "done":
+        return False
+    path = weights_file(run, record)
+    return path.is_file() and file_digest(path) == record.weights
+
+
+def final_model(run: Run, record: RunRecord, factory: Factory) -> Loaded:
+    model = factory.build(len(run.card.facts.classes))
+    Weights.read(weights_file(run, record)).load_exactly(model, run.settings.model)
+    return Loaded(model, record.image_size, record.resize)

@@ -1,0 +1,11 @@
+"""How a suite is carried out. None of this is part of a run's key."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    workers: int | None = None  # loader processes
+    cache_gib: float | None = None  # for decoded training images
+    compiled: bool = False  # train under torch.compile
+    backend: str = "auto"  # for scoring
