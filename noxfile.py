@@ -54,6 +54,18 @@ def backends(session: nox.Session) -> None:
 
 
 @nox.session
+def kills(session: nox.Session) -> None:
+    """Slow: a suite that is killed at 30 seeded moments ends with the same weights and tables."""
+    session.run("pytest", "-m", "slow", "-s", "tests/test_stopping.py", *session.posargs)
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """Slow: a suite on a single-node Slurm that the test starts, with requeued jobs. Needs root and Slurm."""
+    session.run("pytest", "-m", "slow", "tests/test_slurm.py", *session.posargs)
+
+
+@nox.session
 def intervals(session: nox.Session) -> None:
     """Slow: in 1,000 simulated experiments of each kind, 95% intervals hold the true score that often."""
     session.run("pytest", "-m", "slow", "-s", "tests/test_statistics.py", *session.posargs)

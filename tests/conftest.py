@@ -2,6 +2,9 @@ import io
 import json
 import os
 import shutil
+import subprocess
+import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +18,18 @@ from hypothesis import settings
 from uavbench.cli.main import main
 from uavbench.data.cards import load_card
 from uavbench.data.prepare import ensure_prepared
+from uavbench.files import file_digest
+from uavbench.records import RunRecord
+from uavbench.runner import isolation
+from uavbench.store import RunStore
 
 # Tests reach no host. Those of downloading allow it again, for a server of their own.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "UAVBENCH_OFFLINE": "1"}
 os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 ROOT = Path(__file__).parents[1]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+isolation.PRELOAD.append("hasty")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -42,6 +51,12 @@ variants:
 tables:
   main: {datasets: [tiny.yaml], baseline: narrow, columns: [args.width, ap50, ap, params_m, gflops, fps]}
 """
+
+# For net.py: a model that draws from every source of randomness.
+NOISY_BODY = (
+    "F.dropout(self.body(images), 0.1, self.training) "
+    "+ self.training * (__import__('random').random() + __import__('numpy').random.rand()) / 9"
+)
 
 
 def pytest_runtest_setup(item):
@@ -91,7 +106,6 @@ def _trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UAVBENCH_HOME", str(folder / "home"))
-        patch.setattr("uavbench.engine.latency.MEASURE", (3, 0))
         fill_project(folder / "project")
         patch.chdir(folder / "project")
         edit("suite.yaml", "epochs: 3,", "epochs: 60, validate_every: 20,")
@@ -136,6 +150,38 @@ def call(*arguments, status=0):
 @pytest.fixture
 def cli():
     return call
+
+
+def launch(*arguments, **environment):
+    """A command in a session of its own, with its stderr to read."""
+    command = [sys.executable, "-m", "hasty", *map(str, arguments)]
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | environment, start_new_session=True, **streams)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def outcomes(results="results"):
+    """All of each run that must not depend on how it was carried out."""
+    found = {}
+    for path in Path(results).glob("runs/*/*/record.json"):
+        record = RunRecord.read(path)
+        history = [epoch.model_dump(exclude={"seconds"}) for epoch in record.history]
+        best = RunStore(path.parent.name, path.parent).best_weights(record)
+        found[path.parent.name] = (
+            record.state,
+            history,
+            record.best_epoch,
+            record.weights,
+            file_digest(best),
+        )
+    return found
 
 
 def write(path, content):

@@ -60,7 +60,7 @@ def test_every_model_keeps_the_contract(name, args):
             "        self.spare = nn.Linear(1, 1)\n        self.head =",
             "no gradient to spare.weight",
         ),
-        ("boxes.flatten(0, 1)", "boxes.flatten(0, 1) / 160", "corners in input pixels"),
+        ("boxes.flatten(1, 2)", "boxes.flatten(1, 2) / 160", "corners in input pixels"),
         ("self.body(images)", "self.body(images - images.mean())", "rest of its batch"),
         (
             "    def candidates",

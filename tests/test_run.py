@@ -9,7 +9,7 @@ from conftest import edit
 
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import open_dataset
-from uavbench.engine.train import Trainer
+from uavbench.engine.weights import Weights
 
 
 def records(project):
@@ -115,25 +115,6 @@ def test_a_changed_image_is_not_trained_on(project, cli):
     cli("run", "suite.yaml")
 
 
-def test_an_interrupted_suite_goes_on_to_the_same_weights(project, cli, monkeypatch):
-    cli("run", "suite.yaml")
-    unbroken = records(project)
-    shutil.rmtree(project / "results")
-    save = Trainer.save
-
-    def stop_after_saving_epoch_2(trainer, path):
-        save(trainer, path)
-        if len(trainer.history) == 2:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "save", stop_after_saving_epoch_2)
-        cli("run", "suite.yaml", status=130)
-    assert cli("report", "suite.yaml").row("narrow")[2] == "unfinished"
-    assert "resuming after epoch 2" in cli("run", "suite.yaml").err
-    assert records(project)[8]["weights"] == unbroken[8]["weights"]
-
-
 def test_a_crash_is_recorded_the_rest_goes_on_and_it_is_tried_again(project, cli):
     crash = "assert self.head.in_channels != 8 or __import__('os').path.exists('mended'), 'no luck'\n        "
     edit("net.py", "boxes, logits = self(images)", crash + "boxes, logits = self(images)")
@@ -146,12 +127,14 @@ def test_a_crash_is_recorded_the_rest_goes_on_and_it_is_tried_again(project, cli
     assert not list(project.glob("results/runs/*/*/error.log"))
 
 
-def test_divergence_is_a_finding_and_is_not_trained_again(project, cli):
+def test_divergence_is_a_finding_and_is_not_trained_again(project, cli, home):
     edit("net.py", '"box": 2 *', '"box": (2 if self.body[1].num_batches_tracked < 5 else torch.nan) *')
     assert cli("run", "suite.yaml", status=1).row("narrow")[2] == "diverged"
     before = records(project)
     assert (before[8]["message"], len(before[8]["history"])) == ("the box loss became nan in epoch 2", 1)
     assert before[8]["weights"]
+    (last,) = home.glob(f"weights/*/{before[8]['attempt']}/last.safetensors")
+    assert Weights.read(last).tensors  # which refuses NaN
     cli("run", "suite.yaml", status=1)
     assert records(project) == before
 

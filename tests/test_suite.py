@@ -158,6 +158,8 @@ def test_defaults_are_part_of_the_record_format():
         "iou": 0.6,
         "max_det": 300,
         "precision": "fp32",
+        "slice_size": None,
+        "slice_overlap": 0.2,
         "split": "test",
     }
     released = Recipe(

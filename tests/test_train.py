@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from conftest import NOISY_BODY, edit
 
 from uavbench.catalog import resolve_model
 from uavbench.data.cards import load_card
@@ -11,6 +12,7 @@ from uavbench.engine.convolutions import FastConvolutions
 from uavbench.engine.optimise import Optimisation, Schedule
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Diverged, Trainer, _Losses
+from uavbench.errors import InputError
 from uavbench.models.factory import build_model
 from uavbench.schema import Inference, Recipe
 from uavbench.scoring.runs import headline_scores
@@ -91,6 +93,35 @@ def test_a_resumed_run_equals_an_unbroken_one_even_mid_accumulation(make_trainer
     assert torch.equal(train(second, 1), unbroken)
 
 
+@pytest.mark.parametrize("batch", [4, 6])  # within the second epoch, and just before its validation
+def test_a_run_resumes_within_an_epoch(make_trainer, tmp_path, batch):
+    edit("net.py", "self.body(images)", NOISY_BODY)
+    first, second, path = (
+        make_trainer(effective_batch_size=12),
+        make_trainer(effective_batch_size=12),
+        tmp_path / "c",
+    )
+    for _ in range(3):
+        first.train_epoch(lambda model: None, lambda done: done == batch and first.save(path))
+    second.resume(path)
+    assert torch.equal(train(second, 2), train(first, 0))
+    assert [epoch.losses for epoch in second.history] == [epoch.losses for epoch in first.history]
+
+
+def test_a_damaged_or_newer_checkpoint_is_named(make_trainer, tmp_path):
+    trainer, path = make_trainer(), tmp_path / "checkpoint.pt"
+    trainer.save(path)
+    whole = path.read_bytes()
+    middle = whole.index(trainer.model.head.bias.detach().numpy().tobytes())
+    for content in (b"", whole[:-100], whole[:middle] + b"oops" + whole[middle + 4 :]):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=r"checkpoint\.pt: damaged"):
+            trainer.resume(path)
+    torch.save({"format": 99}, path)
+    with pytest.raises(InputError, match=r"checkpoint\.pt: written by a newer"):
+        trainer.resume(path)
+
+
 @pytest.mark.parametrize(
     ("inputs", "kernel", "stride", "size", "form"),
     [
@@ -136,11 +167,21 @@ def test_a_yolo_step_never_waits_for_the_gpu(make_trainer):
     assert trainer.optimisation.steps == 4
 
 
-def test_the_seed_decides_the_weights_and_the_worker_count_does_not(make_trainer):
-    settings = {"effective_batch_size": 4}
-    weights = train(make_trainer(**settings), 2)
-    assert torch.equal(train(make_trainer(workers=2, **settings), 2), weights)
-    assert not torch.equal(train(make_trainer(seed=1, **settings), 2), weights)
+def test_the_seed_decides_batches_and_weights_and_the_worker_count_does_not(make_trainer):
+    def outcome(seed, workers):
+        trainer = make_trainer(seed=seed, workers=workers, effective_batch_size=4)
+        batches = [
+            part.flatten()
+            for epoch in range(2)
+            for images, targets in trainer.loader.epoch(epoch)
+            for part in (images, *(target.xyxy for target in targets))
+        ]
+        return torch.cat(batches), train(trainer, 2)
+
+    zero, one, zero_again, *with_workers = (outcome(s, workers) for workers in (0, 2) for s in (0, 1, 0))
+    assert not any(map(torch.equal, zero, one))
+    for found, expected in zip((zero_again, *with_workers), (zero, zero, one, zero), strict=True):
+        assert all(map(torch.equal, found, expected))
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

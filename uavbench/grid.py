@@ -1,5 +1,6 @@
 """A suite's runs, and what the store holds for each. Needs no torch, data or weights."""
 
+import copy
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from uavbench.data.cards import Card, load_card
 from uavbench.data.prepare import current_dataset
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import content_digest, relative_name
-from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunRecord
+from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunFacts, RunRecord, RunSummary
 from uavbench.schema import RunSettings, Split
 from uavbench.store import RunStore, dataset_records
 from uavbench.suite import Entry, Suite, TableSpec
@@ -38,7 +39,7 @@ class RunState:
 
     status: Status
     reason: str | None
-    record: RunRecord | None
+    record: RunSummary | None
     evaluation: EvaluationRecord | None
     profiles: list[ProfileRecord]
 
@@ -48,7 +49,7 @@ class Grid:
         if results.exists() and not results.is_dir():
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results = suite, results
-        self._file_digest = functools.cache(content_digest)
+        self._file_digests: dict[Path, str | None] = {}
         self._data_digests: dict[Path, dict[Split, str] | None] = {}
         self._cells: dict[tuple[str, str], list[Run]] = {}
         self.cards: dict[str, Card] = {}
@@ -137,7 +138,7 @@ class Grid:
         )
 
     def state(self, run: Run) -> RunState:
-        record = run.store.record()
+        record = run.store.summary()
         stale = self._why_stale(run, record) if record else None
         record = None if stale else record
         finished = record.weights if record and record.state == "done" else None
@@ -147,6 +148,8 @@ class Grid:
             for profile in run.store.profiles()
             if profile.weights in {None, *trained} and not self._changed_source(run, profile.sources)
         ]
+        if record is None and not stale and (crash := _last_crash(run)):
+            return RunState("failed", crash, None, None, profiles)
         if record is None:
             return RunState("stale" if stale else "missing", stale, None, None, profiles)
         if record.state != "done":
@@ -155,21 +158,15 @@ class Grid:
 
         evaluation = run.store.evaluation(self.suite.evaluation)
         if not evaluation or evaluation.weights != record.weights:
-            crash = (
-                run.store.error_log.read_bytes().decode().splitlines()
-                if run.store.error_log.is_file()
-                else []
-            )
-            return RunState(
-                "failed" if crash else "unscored", crash[-1] if crash else None, record, None, profiles
-            )
+            crash = _last_crash(run)
+            return RunState("failed" if crash else "unscored", crash, record, None, profiles)
         if stale := self._changed_data(run.card, {evaluation.settings.split: evaluation.data}):
             return RunState("stale", stale, record, None, profiles)
         return RunState("done", None, record, evaluation, profiles)
 
     def valid_again(self, run: Run) -> RunRecord | None:
         """A superseded attempt that can stand in for a stale one, as after undoing an edit."""
-        current = run.store.record()
+        current = run.store.summary()
         if current and not self._why_stale(run, current):
             return None
         valid = [record for record in run.store.superseded() if not self._why_stale(run, record)]
@@ -177,15 +174,29 @@ class Grid:
 
     def forget_digests(self) -> None:
         """Look at the disk anew: users edit files while a suite runs."""
-        self._file_digest.cache_clear()
+        self._file_digests.clear()
         self._data_digests.clear()
 
-    def _why_stale(self, run: Run, record: RunRecord) -> str | None:
+    def only(self, run: Run) -> "Grid":
+        """A small copy to send to the process that carries the run out."""
+        part = copy.copy(self)
+        part._cells, part._file_digests, part._data_digests = {}, {}, {}
+        part._tables = {run.store.key: self.tables_of(run)}
+        return part
+
+    def _file_digest(self, path: Path) -> str | None:
+        if path not in self._file_digests:
+            self._file_digests[path] = content_digest(path)
+        return self._file_digests[path]
+
+    def _why_stale(self, run: Run, record: RunFacts) -> str | None:
         if record.settings != run.settings:
             return "a default setting has changed since it ran"
         return self._changed_source(run, record.sources) or self._changed_data(run.card, record.data)
 
     def _changed_source(self, run: Run, sources: dict[str, str]) -> str | None:
+        if not sources:
+            return None
         marks = revision_marks()
         current = {name: marks.get(name) or self._file_digest(self.suite.folder / name) for name in sources}
         if adapter_args(run.settings.model) and not any(current.values()):
@@ -223,3 +234,9 @@ class Grid:
     def relative(self, path: Path) -> str:
         """A user's file as records name it."""
         return relative_name(path, self.suite.folder)
+
+
+def _last_crash(run: Run) -> str | None:
+    log = run.store.error_log
+    lines = log.read_bytes().decode(errors="replace").splitlines() if log.is_file() else []
+    return lines[-1] if lines else None

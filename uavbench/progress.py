@@ -1,22 +1,39 @@
 """Progress on stderr: bars with the time left on a terminal, and plain lines in a log."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # part of many scripts and emoji
 _CHUNK = 1024
+_RELAY_SECONDS = 0.2
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+# Set in a run's own process, which hands its lines and bars to the command that owns the terminal.
+relay: Callable[[tuple[Any, ...]], None] | None = None
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    MofNCompleteColumn(),
+    TimeRemainingColumn(),
+    TextColumn("left"),
+    console=console,
+    transient=True,
+    speed_estimate_period=600,  # long enough to take validation into account
+    refresh_per_second=2,
+)
 
 
 def printable(text: str) -> str:
@@ -25,27 +42,47 @@ def printable(text: str) -> str:
 
 
 def say(text: str, style: str | None = None) -> None:
-    console.print("\n".join(map(printable, text.split("\n"))), style=style)
+    if relay:
+        relay(("say", text, style))
+    else:
+        console.print("\n".join(map(printable, text.split("\n"))), style=style)
+
+
+def bar(description: str, done: int = 0) -> AbstractContextManager[Callable[[int, int], None]]:
+    """Yields a function to call with the steps done and the steps in all."""
+    return _relayed_bar(relay, description, done) if relay else _drawn_bar(description, done)
 
 
 @contextmanager
-def bar(description: str, done: int = 0) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function to call with the steps done and the steps in all."""
-    progress = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("left"),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        speed_estimate_period=600,  # long enough to take validation into account
-        refresh_per_second=2,
-    )
-    with progress:
-        task = progress.add_task(printable(description), total=None, completed=done)
-        yield lambda completed, total: progress.update(task, completed=completed, total=total)
+def _drawn_bar(description: str, done: int) -> Iterator[Callable[[int, int], None]]:
+    task = _bars.add_task(printable(description), total=None, completed=done)
+    if console.is_terminal:
+        _bars.start()
+    try:
+        yield lambda completed, total: _bars.update(task, completed=completed, total=total)
+    finally:
+        _bars.remove_task(task)
+        if console.is_terminal and not _bars.tasks:
+            _bars.stop()
+
+
+@contextmanager
+def _relayed_bar(
+    send: Callable[[tuple[Any, ...]], None], description: str, done: int
+) -> Iterator[Callable[[int, int], None]]:
+    sent = 0.0
+
+    def advance(completed: int, total: int) -> None:
+        nonlocal sent
+        if time.monotonic() > sent + _RELAY_SECONDS:
+            sent = time.monotonic()
+            send(("advance", completed, total))
+
+    send(("open", description, done))
+    try:
+        yield advance
+    finally:
+        send(("close",))
 
 
 def in_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

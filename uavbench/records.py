@@ -1,21 +1,31 @@
 """What is stored about a run. A later release must open every file that these classes write."""
 
-import json
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, JsonValue, ValidationError
+import msgspec
+from pydantic import BaseModel, JsonValue
 
 from uavbench.errors import InputError
 from uavbench.files import write_text
 from uavbench.schema import Evaluation, ExportPrecision, Inference, Resize, RunSettings, Split
 
 FORMAT = 1
+RECENT_EPOCHS = 10  # that tell how long the next will take
 OWN_CHECKPOINT = "checkpoint"  # in place of a digest, for the weights that an adapter's model comes with
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def require_known_format(found: int, newest: int, path: Path) -> None:
+    if found > newest:
+        raise InputError(f"{path}: written by a newer uavbench (format {found}); upgrade")
 
 
 class StoredPart(BaseModel):
@@ -34,12 +44,14 @@ class Stored(StoredPart):
     @classmethod
     def parse(cls, text: str | bytes, path: Path) -> Self:
         try:
-            content = json.loads(text)
-            if content["format"] > FORMAT:
-                raise InputError(f"{path}: written by a newer uavbench (format {content['format']}); upgrade")
-            return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            require_known_format(msgspec.json.decode(text, type=_Versioned).format, FORMAT, path)
+            return cls._validate(text)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{path}: damaged; restore it, or delete it to have it made again") from error
+
+    @classmethod
+    def _validate(cls, text: str | bytes) -> Self:
+        return cls.model_validate_json(text)
 
     def write(self, path: Path) -> None:
         write_text(path, self.model_dump_json(indent=1) + "\n")
@@ -65,7 +77,7 @@ class Epoch(StoredPart):
     val_ap50: float | None = None
 
 
-class RunRecord(Stored):
+class RunFacts(Stored):
     settings: RunSettings
     state: Literal["training", "done", "diverged", "failed"]
     message: str | None = None  # why it diverged or failed
@@ -79,9 +91,32 @@ class RunRecord(Stored):
     initial_weights: str | None = None  # the file, by path from the suite
     initial_share: float | None = None  # of the parameters, that it provided
     environment: Environment
-    history: list[Epoch] = []
     best_epoch: int | None = None
     weights: str | None = None  # digest of the weights that are scored
+
+
+class RunRecord(RunFacts):
+    history: list[Epoch] = []
+
+
+class RunSummary(RunFacts):
+    """A record with only a few of its epochs parsed, which are nearly all of its size. Never stored."""
+
+    recent: list[Epoch]
+    best: Epoch | None
+
+    @classmethod
+    def _validate(cls, text: str | bytes) -> Self:
+        parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        history = msgspec.json.decode(parts.pop("history", b"[]"), type=list[msgspec.Raw])
+        best = msgspec.json.decode(parts.get("best_epoch", b"null"), type=int | None) or 0
+        kept = {"recent": history[-RECENT_EPOCHS:], "best": next(iter(history[best - 1 : best]), None)}
+        return cls.model_validate_json(msgspec.json.encode(parts | kept))
+
+
+def seconds_left(history: Sequence[Epoch], epochs: int) -> float:
+    """For so many more epochs."""
+    return epochs * statistics.fmean(epoch.seconds for epoch in history[-RECENT_EPOCHS:])
 
 
 class Slice(StoredPart):
@@ -144,6 +179,7 @@ class EvaluationRecord(Stored):
     partial_data: str | None = None
     data_caveats: list[str] = []
     images: int
+    predictions: str | None = None  # digest of their file, since merged folders may hold another machine's
     backend: str = "eager"
     exported_as: ExportPrecision | None = None
     environment: Environment

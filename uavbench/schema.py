@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from uavbench.errors import unknown
+from uavbench.errors import InputError, unknown
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -37,6 +37,12 @@ def is_protocol(name: str) -> bool:
 def known_protocol(name: str) -> str:
     if not is_protocol(name):
         raise ValueError(unknown("protocol", name, [*PROTOCOLS, "coco-100"]))
+    return name
+
+
+def known_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,4})?", name):
+        raise InputError(f"--device {name}: expected auto, cpu, cuda, cuda:N or mps")
     return name
 
 

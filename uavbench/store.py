@@ -3,21 +3,26 @@
 RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, resamples-*.npz,
                             profile-*.json, error.log
 RESULTS/datasets/           counts of the datasets that a table of statistics shows
-RESULTS/tables/SUITE/       TABLE.md
+RESULTS/tables/SUITE/       the report
+RESULTS/slurm/NAME/         a job array's runs, scripts and logs
 HOME/datasets/NAME-DIGEST/  a prepared dataset
 HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
-HOME/weights/KEY/ATTEMPT/   best.safetensors, and checkpoint.pt while training
+HOME/weights/KEY/ATTEMPT/   best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
+HOME/locks/HOST/DEVICE/     who is using a device
 """
 
+import functools
 import os
+import platform
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
-from uavbench.files import value_digest
-from uavbench.records import EvaluationRecord, ProfileRecord, RunRecord
+from uavbench.files import remove_partial_writes, value_digest
+from uavbench.records import EvaluationRecord, ProfileRecord, RunFacts, RunRecord, RunSummary
 from uavbench.schema import Evaluation, RunSettings
 
 
@@ -46,12 +51,30 @@ def tables_folder(results: Path, suite: str) -> Path:
     return results / "tables" / suite
 
 
+def slurm_folder(results: Path) -> Path:
+    return results / "slurm"
+
+
+def device_locks(device: str) -> Path:
+    return home() / "locks" / platform.node() / device
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock).acquire(blocking=False) if lock.is_file() else nullcontext():
+            return False
+    except Timeout:
+        return True
+    except OSError:  # in a folder that is not ours to write to
+        return False
+
+
 def run_key(settings: RunSettings) -> str:
     return value_digest(settings.changed())
 
 
-def dataset_records(results: Path, dataset: str) -> list[RunRecord]:
-    return [RunRecord.read(path) for path in sorted((results / "runs" / dataset).glob("*/record.json"))]
+def dataset_records(results: Path, dataset: str) -> list[RunSummary]:
+    return [RunSummary.read(path) for path in sorted((results / "runs" / dataset).glob("*/record.json"))]
 
 
 @dataclass(frozen=True)
@@ -70,9 +93,24 @@ class RunStore:
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / ".lock")
 
+    def is_in_use(self) -> bool:
+        return is_held(self.folder / ".lock")
+
+    def tidy(self) -> None:
+        """Remove what a killed process left behind. Call it with the lock held."""
+        remove_partial_writes(self.folder)
+        if record := self.record():
+            remove_partial_writes(self.checkpoint(record).parent)
+            if record.state in ("done", "diverged"):
+                self.checkpoint(record).unlink(missing_ok=True)
+
     def record(self) -> RunRecord | None:
         path = self.folder / "record.json"
         return RunRecord.read(path) if path.is_file() else None
+
+    def summary(self) -> RunSummary | None:
+        path = self.folder / "record.json"
+        return RunSummary.read(path) if path.is_file() else None
 
     def save_record(self, record: RunRecord) -> None:
         record.write(self.folder / "record.json")
@@ -123,11 +161,14 @@ class RunStore:
     def error_log(self) -> Path:
         return self.folder / "error.log"
 
-    def best_weights(self, record: RunRecord) -> Path:
+    def best_weights(self, record: RunFacts) -> Path:
         # Each attempt has its own folder, since several results folders may share one home.
         return home() / "weights" / self.key / record.attempt / "best.safetensors"
 
-    def checkpoint(self, record: RunRecord) -> Path:
+    def last_weights(self, record: RunFacts) -> Path:
+        return self.best_weights(record).with_name("last.safetensors")
+
+    def checkpoint(self, record: RunFacts) -> Path:
         return self.best_weights(record).with_name("checkpoint.pt")
 
     def _evaluation_path(self, settings: Evaluation) -> Path:
@@ -142,5 +183,6 @@ def _move_files(source: Path, target: Path) -> None:
         path.replace(target / path.name)
 
 
+@functools.cache
 def _evaluation_name(settings: Evaluation) -> str:
     return f"{settings.split}-{value_digest(settings.changed())}"

@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from uavbench.cli import data, export, profile, score, suites
+from uavbench.cli import data, export, profile, report, run, score
 from uavbench.errors import InputError
 from uavbench.progress import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(suites.run)
+app.command()(run.run)
+app.command()(run.status)
 app.command()(profile.profile)
-app.command()(suites.report)
+app.command()(report.report)
 app.command()(score.score)
 app.command()(score.compare)
 app.command()(export.export)

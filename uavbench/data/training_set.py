@@ -16,8 +16,8 @@ from uavbench.schema import UNSCORED_OBJECT, Recipe
 DEFAULT_CACHE_BYTES = 6 * 2**30
 
 
-def default_cache_bytes() -> int:
-    return min(DEFAULT_CACHE_BYTES, psutil.virtual_memory().total // 4)
+def default_cache_bytes(runs_at_once: int = 1) -> int:
+    return min(DEFAULT_CACHE_BYTES, psutil.virtual_memory().total // 4 // runs_at_once)
 
 
 class TrainingSet:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from uavbench.errors import InputError
 from uavbench.records import Environment
-from uavbench.schema import Precision
+from uavbench.schema import Precision, known_device
 
 CPU = torch.device("cpu")
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -26,9 +26,7 @@ Module = TypeVar("Module", bound=nn.Module)
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, number = name.partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (name != kind and not (kind == "cuda" and number.isdecimal())):
-        raise InputError(f"--device {name}: expected auto, cpu, cuda, cuda:N or mps")
+    kind, _, number = known_device(name).partition(":")
     if kind == "cuda":
         index, count = int(number or 0), torch.cuda.device_count()
         if index >= count:
@@ -37,6 +35,11 @@ def choose_device(name: str) -> torch.device:
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps: not available on this machine; try --device cpu")
     return torch.device(kind)
+
+
+def device_name(device: torch.device) -> str:
+    """The same in every process, whatever CUDA_VISIBLE_DEVICES says."""
+    return f"cuda-{torch.cuda.get_device_properties(device).uuid}" if device.type == "cuda" else device.type
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
@@ -71,7 +74,7 @@ def environment(device: torch.device) -> Environment:
     versions |= {name: sys.modules[name].__version__ for name in OPTIONAL_LIBRARIES if name in sys.modules}
     return Environment(
         device=device.type,
-        hardware=torch.cuda.get_device_name(device) if on_cuda else _processor(),
+        hardware=torch.cuda.get_device_name(device) if on_cuda else processor(),
         threads=torch.get_num_threads(),
         # PyTorch's own default lets convolutions use TF32 from Ampere on. We record it and leave it alone.
         tf32=on_cuda and torch.cuda.is_tf32_supported() and torch.backends.cudnn.allow_tf32,
@@ -80,5 +83,5 @@ def environment(device: torch.device) -> Environment:
 
 
 @functools.cache
-def _processor() -> str:
+def processor() -> str:
     return cpuinfo.get_cpu_info().get("brand_raw", platform.machine())

@@ -45,13 +45,14 @@ def _time_frames(
         synchronize(predictor.device)
         return time.perf_counter()
 
+    last = now()
+
     def lap(stage: Stage) -> None:
         nonlocal last
         previous, last = last, now()
         timings[-1][stage] += last - previous
 
     timings: list[dict[Stage, float]] = []
-    last = now()
     deadline = last + seconds
     while len(timings) < at_least or now() < deadline:
         image = next(frames)

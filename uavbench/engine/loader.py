@@ -16,19 +16,19 @@ from uavbench.engine.devices import to_device, to_input
 from uavbench.processes import die_with_parent, usable_cores
 
 
-def default_workers(device: torch.device) -> int:
+def default_workers(device: torch.device, runs_at_once: int = 1) -> int:
     # On CPU the network already uses every core.
-    return 0 if device.type == "cpu" else min(8, usable_cores() - 1)
+    return 0 if device.type == "cpu" else min(8, max(0, usable_cores() // runs_at_once - 1))
 
 
 class _EpochKeys:
     """Tells the loader's lasting workers which epoch they are in."""
 
     def __init__(self, examples: TrainingSet) -> None:
-        self.examples, self.epoch = examples, 0
+        self.examples, self.epoch, self.start = examples, 0, 0
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        return iter(self.examples.batches(self.epoch))
+        return iter(self.examples.batches(self.epoch)[self.start :])
 
 
 class Loader:
@@ -48,8 +48,9 @@ class Loader:
             generator=torch.Generator(),
         )
 
-    def epoch(self, epoch: int) -> Iterator[tuple[Tensor, list[Target]]]:
-        self._keys.epoch = epoch
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, list[Target]]]:
+        """From the batch `start` on."""
+        self._keys.epoch, self._keys.start = epoch, start
         for images, xyxy, labels, counts in self._loader:
             columns = [to_device(part, self.device).split(counts) for part in (xyxy, labels)]
             columns += [xyxy.split(counts)] * (self.device.type == "cuda")

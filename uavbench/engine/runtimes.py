@@ -82,11 +82,13 @@ def why_unavailable(runtime: str, device: torch.device, precision: Precision) ->
     if runtime == "openvino":
         if device.type != "cpu":
             return "it runs on --device cpu"
+        if precision == "fp32":
+            return None
         offered = library("openvino").Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         return None if precision.upper() in offered else f"this processor does not compute in {precision}"
     if precision != "fp32":
         return "it takes its precision from the graph; export one with --precision fp16"
-    if _provider(device) not in library("onnxruntime").get_available_providers():
+    if device.type != "cpu" and _provider(device) not in library("onnxruntime").get_available_providers():
         return f"the installed onnxruntime does not run on {device.type}; onnxruntime-gpu runs on CUDA"
     return None
 

@@ -2,7 +2,9 @@
 
 import math
 import pickle
+import random
 import time
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -21,9 +23,10 @@ from uavbench.engine.loader import Loader
 from uavbench.engine.optimise import Optimisation
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
-from uavbench.records import FORMAT, Epoch, Scores
+from uavbench.records import Epoch, Scores, require_known_format
 
 BATCHES_BETWEEN_READS = 50
+CHECKPOINT_FORMAT = 2  # format 1 was always written at the end of an epoch, and so has no "under_way"
 
 
 class Diverged(Exception):
@@ -42,17 +45,17 @@ class _Losses:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._read()  # after an error too, whose cause may be a NaN not yet seen
+        self.read()  # after an error too, whose cause may be a NaN not yet seen
 
     def add(self, terms: dict[str, Tensor]) -> Tensor:
         """Returns their sum."""
         values = torch.stack([term.float() for term in terms.values()])
         self._unread.append((list(terms), values.detach()))
         if len(self._unread) >= self.patience:
-            self._read()
+            self.read()
         return values.sum()
 
-    def _read(self) -> None:
+    def read(self) -> None:
         unread, self._unread = self._unread, []
         for names, values in unread:
             for name, value in zip(names, values.tolist(), strict=True):
@@ -79,6 +82,8 @@ class Trainer:
         self.optimisation = Optimisation(self.model, self.recipe, self.loader.batches_per_epoch, device)
         self.average = self.optimisation.average
         self.history: list[Epoch] = []
+        self._losses, self._started = _Losses(1, device), time.perf_counter()
+        self._seconds = 0.0  # spent on the epoch under way before it was resumed
         self._convolutions = nullcontext() if compiled else fast_convolutions(device)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True  # a run has few input shapes, so the search pays
@@ -88,20 +93,21 @@ class Trainer:
     def train_epoch(
         self, validate: Callable[[Detector], Scores], on_batch: Callable[[int], None] = lambda _: None
     ) -> Epoch:
-        started, index = time.perf_counter(), len(self.history)
-        # Seeded anew each epoch, so that a resumed run draws what an unbroken one would.
-        torch.manual_seed(int(np.random.SeedSequence((self.seed, index)).generate_state(1)[0]))
+        """Or the rest of one. `on_batch` and `validate` may call `save`."""
+        self._started, index = time.perf_counter() - self._seconds, len(self.history)
+        seed_everything(self.seed, index, 1)
         self.model.train().start_epoch(index, self.recipe.epochs)
         precision = self.recipe.precision
-        with _Losses(index + 1, self.device) as losses:
-            for images, targets in self.loader.epoch(index):
+        with self._losses as losses:
+            for images, targets in self.loader.epoch(index, self.batches_under_way):
+                # Anew for each batch, so that a resumed run draws what an unbroken one would.
+                seed_everything(self.seed, self.optimisation.batches, 2)
                 autocast = torch.autocast(self.device.type, DTYPES[precision], enabled=precision != "fp32")
                 with autocast, self._convolutions:
                     total = losses.add(self.model.loss(images, targets))
                 self.optimisation.add(total * (len(images) if self.recipe.loss_scale == "batch" else 1))
                 on_batch(self.optimisation.batches)
-        if not self.optimisation.is_finite():
-            raise Diverged(f"the weights stopped being finite in epoch {index + 1}")
+        self._require_finite()
 
         number = index + 1
         is_due = number % self.recipe.validate_every == 0 or number == self.recipe.epochs
@@ -110,12 +116,18 @@ class Trainer:
             epoch=number,
             losses={name: total / self.loader.batches_per_epoch for name, total in losses.sums.items()},
             lr=self.optimisation.schedule.lr(self.optimisation.batches - 1),
-            seconds=round(time.perf_counter() - started, 3),
+            seconds=round(time.perf_counter() - self._started, 3),
             val_ap=scores.ap if scores else None,
             val_ap50=scores.ap50 if scores else None,
         )
         self.history.append(epoch)
+        self._losses, self._seconds = _Losses(number + 1, self.device), 0.0
         return epoch
+
+    @property
+    def batches_under_way(self) -> int:
+        """Those done of an epoch that is not yet in the history."""
+        return self.optimisation.batches - len(self.history) * self.loader.batches_per_epoch
 
     def best_epoch(self) -> int | None:
         """By validation AP. A tie goes to the later epoch."""
@@ -123,16 +135,41 @@ class Trainer:
         return max(scored)[1] if scored else None
 
     def save(self, path: Path) -> None:
-        history = [epoch.model_dump() for epoch in self.history]
+        """Raises `Diverged` rather than replace a sound checkpoint."""
+        self._losses.read()
+        self._require_finite()
+        seconds = time.perf_counter() - self._started if self.batches_under_way else 0.0
+        state = {
+            "format": CHECKPOINT_FORMAT,
+            "history": [epoch.model_dump() for epoch in self.history],
+            "under_way": {"losses": dict(self._losses.sums), "seconds": seconds},
+        }
         with atomic_write(path) as file:
-            torch.save({"format": FORMAT, "history": history, **self.optimisation.state_dict()}, file)
+            torch.save(state | self.optimisation.state_dict(), file)
 
     def resume(self, path: Path) -> None:
         try:
+            with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
+                if broken := archive.testzip():
+                    raise zipfile.BadZipFile(broken)
             state = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            require_known_format(state["format"], CHECKPOINT_FORMAT, path)
+        except (zipfile.BadZipFile, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
             raise InputError(f"{path}: damaged; delete it to train this run from the start") from error
-        if state["format"] > FORMAT:
-            raise InputError(f"{path}: written by a newer uavbench (format {state['format']}); upgrade")
         self.optimisation.load_state_dict(state)
         self.history = [Epoch(**epoch) for epoch in state["history"]]
+        under_way = state.get("under_way", {"losses": {}, "seconds": 0.0})
+        self._losses, self._seconds = _Losses(len(self.history) + 1, self.device), under_way["seconds"]
+        self._losses.sums |= under_way["losses"]
+
+    def _require_finite(self) -> None:
+        if not self.optimisation.is_finite():
+            raise Diverged(f"the weights stopped being finite in epoch {len(self.history) + 1}")
+
+
+def seed_everything(*numbers: int) -> None:
+    """A user's model may draw from any of these. A single number seeds torch as it is."""
+    seed = numbers[0] if len(numbers) == 1 else int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002

@@ -8,6 +8,7 @@ import pkgutil
 import site
 import sys
 import sysconfig
+import time
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +20,8 @@ from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining
 from uavbench.files import file_digest, relative_name, value_digest
 from uavbench.schema import ModelSpec
+
+_CODE = (".py", ".so")
 
 
 class Factory:
@@ -33,6 +36,7 @@ class Factory:
         self._sources: dict[str, str] = {}
 
     def __enter__(self) -> Self:
+        self._entered = time.time_ns()
         self._modules_before = set(sys.modules)
         self._import_settings = list(sys.path), sys.dont_write_bytecode
         return self
@@ -76,8 +80,14 @@ class Factory:
         """Digests of the user's files loaded so far, each as it was when first seen."""
         if not self._is_built_in:
             for path in self._user_modules().values():
-                self._sources.setdefault(relative_name(path, self.folder), file_digest(path))
+                if (name := relative_name(path, self.folder)) not in self._sources:
+                    self._sources[name] = self._digest_as_loaded(path)
         return dict(sorted(self._sources.items()))
+
+    def _digest_as_loaded(self, path: Path) -> str:
+        """A file may be edited between its import and our look at it. Then no digest is known to be right."""
+        digest = file_digest(path)
+        return "edited while in use" if self._entered < path.stat().st_ctime_ns <= time.time_ns() else digest
 
     def _located_source(self) -> dict[str, str]:
         """An adapter's `source` as a full path, if it is the user's file or folder. Notes its digests."""
@@ -149,7 +159,7 @@ def _is_in_a_library(path: Path) -> bool:
 def _source_file(module_name: str) -> Path | None:
     # Through __dict__, since lazy modules import things when asked for an attribute.
     file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
-    return Path(file) if isinstance(file, str) and file.endswith(".py") and Path(file).is_file() else None
+    return Path(file) if isinstance(file, str) and file.endswith(_CODE) and Path(file).is_file() else None
 
 
 def _import_file(path: Path) -> ModuleType:

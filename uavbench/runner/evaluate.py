@@ -1,8 +1,5 @@
 """A run's predictions on the scored split: made by its model, or read from a file, and then scored."""
 
-import re
-from pathlib import Path
-
 import torch
 
 from uavbench.data.dataset import Dataset
@@ -10,17 +7,16 @@ from uavbench.engine.devices import environment
 from uavbench.engine.predict import Predictor
 from uavbench.engine.slices import windows
 from uavbench.errors import InputError
-from uavbench.files import content_digest
-from uavbench.grid import Grid, Run
+from uavbench.files import content_digest, file_digest
+from uavbench.grid import Run
 from uavbench.metrics.detections import Detections
 from uavbench.models.factory import Factory
-from uavbench.progress import bar, say
+from uavbench.progress import bar
 from uavbench.records import EvaluationRecord, RunRecord
 from uavbench.runner.loading import final_model
 from uavbench.schema import RUNTIMES, Evaluation
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.runs import Needs, complete
-from uavbench.scoring.submission import write_submission
 from uavbench.scoring.truth import truth_of_split
 
 
@@ -77,6 +73,7 @@ def score_anew(
         partial_data=dataset.manifest.partial,
         data_caveats=dataset.manifest.remarks,
         images=len(truth.scenes.ids),
+        predictions=file_digest(run.store.predictions_path(settings)),
         backend=predictor.backend if predictor else "eager",
         exported_as=predictor.exported_as if predictor else None,
         environment=environment(device),
@@ -87,12 +84,3 @@ def score_anew(
 
 def rescore(run: Run, evaluation: EvaluationRecord, dataset: Dataset, needs: Needs) -> None:
     complete(evaluation, needs, truth_of_split(dataset, evaluation.settings.split), run.store)
-
-
-def write_submissions(grid: Grid, out: Path) -> None:
-    for run in grid.runs():
-        predictions = run.store.predictions_path(grid.suite.evaluation)
-        if grid.state(run).evaluation and predictions.is_file():
-            folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
-            write_submission(predictions, folder)
-            say(f"Wrote {folder}")

@@ -1,186 +1,208 @@
-"""Work out what a suite still needs, and do it."""
+"""Carry out what a suite still needs on this machine, each run in a process of its own."""
 
-import traceback
-from collections.abc import Callable
+import math
+import pkgutil
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any
 
 import filelock
-import torch
 
+from uavbench import stopping
 from uavbench.data.prepare import can_prepare, current_dataset, ensure_prepared
-from uavbench.engine.devices import environment
-from uavbench.errors import InputError
-from uavbench.files import write_text
-from uavbench.grid import Grid, Run, RunState
-from uavbench.models.factory import Factory
+from uavbench.errors import InputError, raise_faults
+from uavbench.grid import Grid, Run
 from uavbench.progress import say
-from uavbench.runner import evaluate, preflight, steps
-from uavbench.runner.loading import has_weights
+from uavbench.runner.failures import Failure
+from uavbench.runner.isolation import Isolated, await_news
 from uavbench.runner.options import Options
-from uavbench.runner.profile import profile_run, wanted_backends
-from uavbench.scoring.runs import Needs
+from uavbench.runner.plan import Work, obstacles, unprepared, work_left
 from uavbench.store import dataset_counts_path
 
-Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions
+GRACE_SECONDS = 60  # for a run to finish its batch and write a checkpoint
+
+
+class OutOfTime(Exception):
+    """`--max-minutes` have passed."""
+
+
+@dataclass
+class Summary:
+    """How a command went."""
+
+    problems: dict[str, str] = field(default_factory=dict)  # by key: runs that failed or diverged
+    has_bad_input: bool = False
+    left: list[str] = field(default_factory=list)  # why the command has to be given again
+
+
+def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:
+    """A call by name, so that only the process that makes it imports torch."""
+    return partial(_call, f"uavbench.runner.{name}", arguments)
+
+
+def _call(name: str, arguments: Sequence[Any]) -> Any:
+    return pkgutil.resolve_name(name)(*arguments)
 
 
 class Runner:
-    def __init__(self, grid: Grid, device: torch.device, options: Options) -> None:
-        self.grid, self.device, self.options = grid, device, options
+    def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
+        self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
+        self.deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
+        self.summary = Summary()
 
-    def steps_left(self, run: Run) -> list[Step]:
-        state = self.grid.state(run)
-        if state.status == "diverged":
-            return []  # a finding, which the same settings would only repeat
-        is_done = state.record is not None and state.record.state == "done"
-        left: list[Step] = ["train"] if run.settings.recipe and not is_done else []
-        if not state.evaluation:
-            left.append("score")
-        elif self._needs(run).unmet(state.evaluation, run.store):
-            left.append(
-                "rescore" if run.store.predictions_path(state.evaluation.settings).is_file() else "score"
-            )
-        if not run.variant.is_predictions and not (is_done and self._is_profiled(run, state)):
-            left.append("profile")
-        return left
+    def run(self) -> Summary:
+        """Raises `Stopped` after a signal."""
+        try:
+            self.carry_out(self.prepare())
+            self.conclude()
+        except OutOfTime:
+            self.summary.left.append("Stopped by --max-minutes. Give the same command again to go on.")
+        return self.summary
 
-    def pending(self) -> list[Run]:
-        """The runs that have to be trained or scored."""
-        return [run for run in self.grid.runs() if self._is_pending(run)]
-
-    def predicting(self) -> list[Run]:
-        """Those of them that have no saved predictions to score."""
-        return [run for run in self.grid.runs() if "score" in self.steps_left(run)]
-
-    def run(self) -> list[str]:
-        """Do all that is left. Returns a line for each run that failed or diverged."""
-        self._prepare_users_data()
-        self._restore_earlier_attempts()
-        runs, pending = self.grid.runs(), self.pending()
-        preflight.check(self.grid, pending, self.predicting())
+    def prepare(self) -> list[Work]:
+        """Fetch and check all that the runs need. Returns those that have work left."""
+        grid = self.grid
+        # Users' data first, since what is stale depends on it.
+        for card in filter(can_prepare, unprepared(grid, [])):
+            ensure_prepared(card)
+        grid.forget_digests()
+        works = [self._after_restoring(run) for run in grid.runs()]
+        pending = [work for work in works if work.is_pending]
+        raise_faults(obstacles(grid, pending))
+        if pending:
+            predicting = [work.run for work in pending if "score" in work.steps]
+            self.ask("preflight:check", grid, self.devices, [work.run for work in pending], predicting)
         self._store_dataset_counts()
-        say(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
+        say(f"{len(works) - len(pending)} of {len(works)} runs are done already")
+        return [work for work in works if work.steps]
 
-        problems: dict[str, str] = {}
-        # Runs that another command holds are put off, and then waited for.
-        queue = [(number, run, False) for number, run in enumerate(pending, 1)]
-        for number, run, wait in queue:
-            try:
-                with run.store.lock().acquire(blocking=wait):
-                    self._guarded(
-                        run, partial(self._train_and_score, run, f"[{number}/{len(pending)}]"), problems
-                    )
-            except filelock.Timeout:
-                say(f"{run.title} is in use by another command; coming back to it")
-                queue.append((number, run, True))
-        # Last, so that none of our training shares the device with the stopwatch.
-        for run in runs:
-            if self.steps_left(run) == ["profile"]:
-                self._guarded(
-                    run,
-                    partial(
-                        profile_run, self.grid, run, self.device, wanted_backends(self.grid, run, self.device)
-                    ),
-                    problems,
-                )
-            elif (state := self.grid.state(run)).status == "diverged":
-                problems[run.store.key] = f"{run.title} diverged: {state.reason}"
-        return list(problems.values())
+    def carry_out(self, works: list[Work]) -> None:
+        grid, pending = self.grid, [work.run for work in works if work.is_pending]
+        numbers = {run.store.key: f"[{number}/{len(pending)}] " for number, run in enumerate(pending, 1)}
 
-    def _is_pending(self, run: Run) -> bool:
-        return not {"score", "rescore"}.isdisjoint(self.steps_left(run))
+        def training(run: Run, device: str) -> Callable[[], bool]:
+            position = numbers[run.store.key]
+            return elsewhere("job:train_and_score", grid.only(run), run, device, self.options, position)
 
-    def _needs(self, run: Run) -> Needs:
-        return Needs.of(self.grid.tables_of(run))
+        self._spread(pending, training, self.devices)
+        # Last, and on one device: none of our training then competes, and a column has one hardware.
+        machine = self.ask("machine:describe", self.devices[0], grid.suite.evaluation.precision)
+        grid.forget_digests()
+        runs = [run for run in grid.runs() if run.store.key not in self.summary.problems]
+        self._spread(
+            [run for run in runs if work_left(grid, run, machine).steps == ["profile"]],
+            lambda run, device: elsewhere("job:profile", grid.only(run), run, device),
+            self.devices[:1],
+        )
 
-    def _prepare_users_data(self) -> None:
-        """First, since what is stale depends on it."""
-        for card in preflight.unprepared(self.grid, []):
-            if can_prepare(card):
-                ensure_prepared(card)
+    def conclude(self) -> None:
         self.grid.forget_digests()
-
-    def _restore_earlier_attempts(self) -> None:
         for run in self.grid.runs():
-            if earlier := self.grid.valid_again(run):
-                with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+            state = self.grid.state(run)
+            if state.status in ("diverged", "failed"):
+                self.summary.problems.setdefault(run.store.key, f"{run.title} {state.status}: {state.reason}")
+            elif state.status != "done" and run.store.key not in self.summary.problems:
+                why = f" ({state.reason})" if state.reason else ""
+                self.summary.left.append(f"{run.title} is {state.status}{why}. Give the same command again.")
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        """The result of a call that the whole suite depends on."""
+        process = Isolated(elsewhere(name, *arguments))
+        try:
+            while not process.has_ended():
+                self.check_time()
+                await_news([process])
+        finally:
+            process.kill()
+        if isinstance(process.outcome, Failure):
+            if process.outcome.kind == "crash":
+                raise InputError(
+                    f"{process.outcome.log}The check before the runs failed: {process.outcome.message}"
+                )
+            raise InputError(process.outcome.message)
+        return process.outcome
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def note(self, run: Run, failure: Failure) -> None:
+        if failure.kind == "disk full":  # every other run would meet the same
+            raise InputError(f"{failure.message}. Make room and give the same command again; nothing is lost")
+        if failure.kind != "stopped":
+            self.summary.problems[run.store.key] = failure.record(run)
+            self.summary.has_bad_input |= failure.kind == "bad input"
+            say(f"{run.title} failed: {failure.message}", "red")
+
+    def _spread(
+        self, runs: Sequence[Run], call: Callable[[Run, str], Callable[[], bool]], devices: Sequence[str]
+    ) -> None:
+        """Each device takes the next run that no other command holds."""
+        queue, put_off = deque(runs), set[str]()
+        busy: dict[int, tuple[Run, Isolated[bool]]] = {}
+        try:
+            while queue or busy:
+                self.check_time()
+                for slot, device in enumerate(devices):
+                    if slot not in busy and (run := _next_free(queue, put_off)):
+                        with stopping.deferred():
+                            busy[slot] = run, Isolated(call(run, device), f"{device} | " * (len(devices) > 1))
+                await_news(process for _, process in busy.values())
+                for slot, (run, process) in list(busy.items()):
+                    with stopping.deferred():
+                        if process.has_ended():
+                            del busy[slot]
+                            if process.outcome is False:
+                                queue.append(run)
+                            elif isinstance(process.outcome, Failure) and not stopping.received:
+                                self.note(run, process.outcome)
+        finally:
+            _stop([process for _, process in busy.values()])
+
+    def _after_restoring(self, run: Run) -> Work:
+        work = work_left(self.grid, run)
+        if not work.state.record and run.store.superseded():
+            with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+                if earlier := self.grid.valid_again(run):
                     run.store.restore(earlier)
                     say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
+                    return work_left(self.grid, run)
+        return work
 
     def _store_dataset_counts(self) -> None:
-        """So that `report` can draw a table of statistics on a machine without the data."""
-        tables = [table for table in self.grid.suite.tables.values() if table.kind == "dataset"]
-        for card in (self.grid.cards[name] for table in tables for name in table.datasets):
+        """So that `report` can show them on a machine without the data."""
+        for card in self.grid.cards.values():
             if dataset := current_dataset(card):
                 counts = dataset.manifest.model_copy(update={"origin": None})  # no machine's own paths
                 counts.write(dataset_counts_path(self.grid.results, card.name, card.digest))
 
-    def _is_profiled(self, run: Run, state: RunState) -> bool:
-        inference = self.grid.suite.evaluation.inference
-        timed = [
-            (p.weights, p.timing) for p in state.profiles if p.timing and p.timing.inference == inference
-        ]
-        here = environment(self.device).machine()
-        tried = {
-            n
-            for p in state.profiles
-            if p.weights
-            and p.timing
-            and p.timing.inference == inference
-            and p.timing.environment.machine() == here
-            for n in (p.timing.backend, *p.refused)
-        }
-        if tried >= set(wanted_backends(self.grid, run, self.device)):
-            return True
-        # Records copied without their weights keep the timing that came with them.
-        return not has_weights(run, state.record) and (bool(timed) or not run.settings.recipe)
 
-    def _train_and_score(self, run: Run, position: str) -> None:
-        self.grid.forget_digests()
-        if not self._is_pending(run):
-            return
-        dataset = ensure_prepared(run.card)
-        self.grid.forget_digests()
-        state, settings = self.grid.state(run), self.grid.suite.evaluation
-        say(
-            f"{position} {run.title}" + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold"
-        )
-        record, detections, predictor = state.record, None, None
-        if state.evaluation and "rescore" in self.steps_left(run):
-            evaluate.rescore(run, state.evaluation, dataset, self._needs(run))
-        elif run.variant.is_predictions:
-            detections = evaluate.given_predictions(run, settings, dataset)
-            record = record or steps.new_record(run, dataset, self.grid.suite.folder, self.device)
-            record.state, record.weights = "done", run.settings.weights
-            run.store.save_record(record)
-        else:
-            with Factory(run.settings.model, self.grid.suite.folder) as factory:
-                if not record or record.state != "done":
-                    record = steps.obtain_weights(run, record, dataset, factory, self.device, self.options)
-                if record.state == "done":
-                    detections, predictor = evaluate.predict(
-                        run, record, settings, dataset, factory, self.device, self.options.backend
-                    )
-        if record and detections is not None:
-            evaluate.score_anew(
-                run, record, detections, settings, dataset, self._needs(run), self.device, predictor
-            )
-        self.grid.forget_digests()
+def _next_free(queue: deque[Run], put_off: set[str]) -> Run | None:
+    for run in queue:
+        if not run.store.is_in_use():
+            queue.remove(run)
+            return run
+        if run.store.key not in put_off:
+            put_off.add(run.store.key)
+            say(f"{run.title} is in use by another command; coming back to it")
+    return None
 
-    def _guarded(self, run: Run, step: Callable[[], object], problems: dict[str, str]) -> None:
-        """A crash in one run is recorded, and the suite goes on."""
-        try:
-            step()
-            run.store.error_log.unlink(missing_ok=True)
-        except InputError:
-            raise
-        except Exception as error:
-            write_text(run.store.error_log, traceback.format_exc())
-            message = f"{type(error).__name__}: {error}".splitlines()[0]
-            if (record := run.store.record()) and record.state == "training":
-                record.state, record.message = "failed", message
-                run.store.save_record(record)
-            problems[run.store.key] = f"{run.title} failed: {message} (see {run.store.error_log})"
-            say(f"  failed: {message}", "red")
+
+def _stop(processes: list[Isolated[bool]]) -> None:
+    """Another signal ends the wait."""
+    if not processes:
+        return
+    deadline, signals = time.monotonic() + GRACE_SECONDS, len(stopping.received)
+    with stopping.deferred():
+        say("Stopping after this batch, with a checkpoint. Ctrl-C stops at once.", "yellow")
+        for process in processes:
+            process.ask_to_stop()
+        while processes and time.monotonic() < deadline and len(stopping.received) == signals:
+            await_news(processes)
+            processes = [process for process in processes if not process.has_ended()]
+        for process in processes:
+            process.kill()

@@ -1,7 +1,6 @@
 """A run's model with its weights, ready to predict."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -10,13 +9,15 @@ from uavbench.engine import backends
 from uavbench.engine.backends import BackendError
 from uavbench.engine.exported import Exported
 from uavbench.engine.predict import Predictor
+from uavbench.engine.train import seed_everything
 from uavbench.engine.weights import Weights, require_same_classes
 from uavbench.errors import InputError
 from uavbench.files import file_digest
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.records import RunRecord
+from uavbench.records import RunFacts
+from uavbench.runner.plan import weights_file
 from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
 
 PASSES_WORTH_TUNING = 500  # a tuned back end takes 10 to 20 seconds to set up on a CPU
@@ -72,7 +73,7 @@ def as_trained(model: Detector, weights: Weights | None, image_size: int | None)
 def initial_model(run: Run, factory: Factory) -> Loaded:
     """The model before any training."""
     recipe, classes = run.settings.recipe, run.card.facts.classes
-    torch.manual_seed(run.settings.seed or 0)
+    seed_everything(run.settings.seed or 0)
     model = factory.build(len(classes))
     weights = Weights.read(run.variant.weights) if run.variant.weights else None
     if weights and file_digest(weights.path) != run.settings.weights:
@@ -88,23 +89,7 @@ def initial_model(run: Run, factory: Factory) -> Loaded:
     return as_trained(model, weights, run.settings.image_size)
 
 
-def weights_file(run: Run, record: RunRecord) -> Path:
-    """Where a finished run's weights should be."""
-    return (
-        run.store.best_weights(record)
-        if run.settings.recipe or not run.variant.weights
-        else run.variant.weights
-    )
-
-
-def has_weights(run: Run, record: RunRecord | None) -> bool:
-    if record is None or record.state != "done":
-        return False
-    path = weights_file(run, record)
-    return path.is_file() and file_digest(path) == record.weights
-
-
-def final_model(run: Run, record: RunRecord, factory: Factory) -> Loaded:
+def final_model(run: Run, record: RunFacts, factory: Factory) -> Loaded:
     model = factory.build(len(run.card.facts.classes))
     Weights.read(weights_file(run, record)).load_exactly(model, run.settings.model)
     return Loaded(model, record.image_size, record.resize)

@@ -15,8 +15,9 @@ from uavbench.errors import InputError, unknown
 from uavbench.files import file_digest
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
-from uavbench.records import OWN_CHECKPOINT, RunRecord
-from uavbench.runner.loading import Loaded, as_trained, final_model, has_weights, weights_file
+from uavbench.records import OWN_CHECKPOINT, RunSummary
+from uavbench.runner.loading import Loaded, as_trained, final_model
+from uavbench.runner.plan import has_weights, weights_file
 from uavbench.schema import ModelSpec
 from uavbench.suite import load_suite, names_a_suite
 from uavbench.yamlfile import blaming
@@ -73,7 +74,7 @@ def _of_run(request: Request) -> Iterator[Named]:
     grid = Grid(load_suite(suite), request.results)
     if variant not in grid.suite.variants:
         raise InputError(f"{suite}: {unknown('variant', variant, grid.suite.variants)}")
-    finished: dict[str, tuple[Run, RunRecord]] = {}
+    finished: dict[str, tuple[Run, RunSummary]] = {}
     for run in (run for dataset in grid.cards for run in grid.cell(variant, dataset)):
         record = grid.state(run).record
         if record and not run.variant.is_predictions and has_weights(run, record):

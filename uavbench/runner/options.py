@@ -9,3 +9,4 @@ class Options:
     cache_gib: float | None = None  # for decoded training images
     compiled: bool = False  # train under torch.compile
     backend: str = "auto"  # for scoring
+    at_once: int = 1  # runs that share this machine's cores and memory

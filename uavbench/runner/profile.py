@@ -9,9 +9,9 @@ import torch
 
 from uavbench.catalog import missing_extra
 from uavbench.data.dataset import open_dataset
-from uavbench.engine import backends
 from uavbench.engine.backends import BackendError
 from uavbench.engine.count import count
+from uavbench.engine.devices import device_name
 from uavbench.engine.latency import measure
 from uavbench.errors import raise_faults
 from uavbench.grid import Grid, Run
@@ -19,9 +19,12 @@ from uavbench.models.factory import Factory
 from uavbench.progress import say
 from uavbench.records import OWN_CHECKPOINT, Profiled, ProfileRecord, fastest
 from uavbench.runner.frames import Frames
-from uavbench.runner.loading import Loaded, final_model, has_weights, initial_model
+from uavbench.runner.loading import Loaded, final_model, initial_model
+from uavbench.runner.machine import describe
 from uavbench.runner.named import Request, open_model
+from uavbench.runner.plan import has_weights, wanted_backends
 from uavbench.schema import Inference
+from uavbench.sharing import alone_on
 
 
 def profile_models(
@@ -50,28 +53,14 @@ def profile_suite(
     for run in (run for run in grid.runs() if not run.variant.is_predictions):
         cells.setdefault((run.variant.name, run.card.folder), []).append(run)
     raise_faults(list({missing_extra(runs[0].settings.model) or "" for runs in cells.values()} - {""}))
-    found = []
+    found, machine = [], describe(str(device), grid.suite.evaluation.precision) if timed else None
     for runs in cells.values():
         for run in [run for run in runs if has_weights(run, grid.state(run).record)] or runs[:1]:
-            names = wanted_backends(grid, run, device, backend) if timed else []
+            names = wanted_backends(grid, run, machine, backend) if machine else []
             classes, seed = len(run.card.facts.classes), run.settings.seed
             records = profile_run(grid, run, device, names, frames)
             found.append([Profiled(run.variant.name, classes, one, run.card.name, seed) for one in records])
     return _under_one_backend(found)
-
-
-def wanted_backends(grid: Grid, run: Run, device: torch.device, backend: str | None = None) -> list[str]:
-    """The one given, or else eager and those that the run's tables show, as far as they run here."""
-    if run.variant.is_exported:
-        return backends.runtimes_for(device)
-    if backend not in (None, "auto"):
-        return [backend]
-    precision = grid.suite.evaluation.precision
-    columns = [column for table in grid.tables_of(run) for column in table.measured("timing")]
-    names = {backend or "eager", "eager", *(column.backend for column in columns if not column.exported_as)}
-    if "auto" in names:
-        names = names - {"auto"} | set(backends.candidates(device, precision))
-    return sorted(name for name in names if not backends.why_unavailable(name, device, precision))
 
 
 def profile_run(
@@ -110,11 +99,11 @@ def _profile(
     for name in names if frames else ():
         assert frames is not None
         try:
-            predictor = loaded.under(name, inference, device, one_at_a_time=True)
+            with alone_on(device_name(device)):
+                predictor = loaded.under(name, inference, device, one_at_a_time=True)
+                timings.append(measure(predictor, frames.images, frames.description))
         except BackendError as error:
             refused[name] = str(error)
-        else:
-            timings.append(measure(predictor, frames.images, frames.description))
     if not timings:
         raise_faults(list(refused.values()))
     for reason in refused.values():

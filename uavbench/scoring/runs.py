@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uavbench.files import atomic_write
+from uavbench.files import atomic_write, file_digest
 from uavbench.metrics.analysis import analyse
 from uavbench.metrics.detections import Array, Detections, Truth, load_arrays
 from uavbench.metrics.evaluation import Evaluation
@@ -42,6 +42,11 @@ class Needs:
 def headline_scores(detections: Detections, truth: Truth) -> Scores:
     """What validation needs."""
     return score(Evaluation(detections, truth, rules_of("coco")), sizes=())
+
+
+def has_predictions(record: EvaluationRecord, store: RunStore) -> bool:
+    path = store.predictions_path(record.settings)
+    return path.is_file() and record.predictions in (None, file_digest(path))
 
 
 def complete(record: EvaluationRecord, needs: Needs, truth: Truth, store: RunStore) -> None:

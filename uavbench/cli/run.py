@@ -1,0 +1,158 @@
+"""`run` and `status`."""
+
+import json
+import signal
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from uavbench import stopping
+from uavbench.cli import options
+from uavbench.cli.options import DEFAULT_RESULTS, given, open_grid, refuse
+from uavbench.progress import say
+
+if TYPE_CHECKING:
+    from uavbench.grid import Grid
+
+FAILED, BAD_INPUT, WORK_LEFT = 1, 2, 3
+_SLURM = "Slurm"
+
+
+def run(
+    suite: options.SuiteName,
+    tables: options.Tables = None,
+    seeds: options.Seeds = None,
+    overrides: options.Overrides = None,
+    device: Annotated[
+        str | None,
+        typer.Option(help="auto (default), cpu, cuda, cuda:N or mps; or several, as cuda:0,cuda:1."),
+    ] = None,
+    results: options.Results = DEFAULT_RESULTS,
+    max_minutes: Annotated[
+        float | None, typer.Option(min=0, help="Stop after so long. The same command goes on from there.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=0, max=256, help="Loader processes: 0 on CPU, up to 8 on a GPU. Changes no result."),
+    ] = None,
+    cache_gib: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=4096, help="For decoded training images. Default: 6, or a quarter of memory."
+        ),
+    ] = None,
+    compiled: Annotated[bool, typer.Option("--compile", help="Train under torch.compile.")] = False,
+    backend: options.JobBackend = "auto",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would run and what is done.")] = False,
+    submission: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write each run's detections as VisDrone text files."),
+    ] = None,
+    executor: Annotated[Literal["local", "slurm"], typer.Option(help="Where the runs go.")] = "local",
+    slurm: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Slurm's settings as YAML.", rich_help_panel=_SLURM)
+    ] = None,
+    partition: Annotated[str | None, typer.Option(rich_help_panel=_SLURM)] = None,
+    gpus: Annotated[
+        str | None, typer.Option(help="For each run: 1 (default), TYPE:1 or 0.", rich_help_panel=_SLURM)
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="For each job, as for sbatch. Default: 1 day.", rich_help_panel=_SLURM)
+    ] = None,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Submit the jobs and leave.", rich_help_panel=_SLURM)
+    ] = False,
+) -> None:
+    """Train, score and profile whatever is not done yet, then write and print the tables."""
+    from uavbench.cli.report import write_and_show
+    from uavbench.cluster import Slurm
+    from uavbench.runner.execute import Runner
+    from uavbench.runner.options import Options
+    from uavbench.runner.plan import write_submissions
+    from uavbench.schema import known_device
+
+    devices = [known_device(name.strip()) for name in (device or "auto").split(",")]
+    for_jobs, cluster = given(partition=partition, gpus=gpus, time=time), None
+    if executor == "slurm":
+        refuse("with --executor slurm, where --gpus decides", device=device)
+        if no_wait:
+            refuse("with --no-wait", submission=submission, max_minutes=max_minutes)
+        cluster = Slurm.of(slurm, for_jobs)
+    else:
+        refuse("without --executor slurm", slurm=slurm, no_wait=no_wait or None, **for_jobs)
+    grid = open_grid(suite, results, tables, seeds, overrides)
+    if dry_run:
+        _show_plan(grid, None if cluster else devices[0])
+        return
+
+    how = Options(workers, cache_gib, compiled, backend)
+    if cluster:
+        from uavbench.runner.slurm import SlurmRunner
+
+        runner: Runner = SlurmRunner(grid, cluster, how, max_minutes, waits=not no_wait)
+    else:
+        runner = Runner(grid, devices, how, max_minutes)
+    try:
+        with stopping.on(signal.SIGINT, signal.SIGTERM):
+            summary = runner.run()
+    except stopping.Stopped:
+        say("Stopped. Give the same command again to go on.", "yellow")
+        raise typer.Exit(128 + stopping.received[0]) from None
+    if no_wait:
+        return
+    write_and_show(grid)
+    if submission:
+        write_submissions(grid, submission)
+    if summary.left:
+        say("\n".join(summary.left), "yellow")
+    if summary.problems:
+        say("\n".join(summary.problems.values()), "red")
+    if summary.problems or summary.left:
+        raise typer.Exit(BAD_INPUT if summary.has_bad_input else FAILED if summary.problems else WORK_LEFT)
+
+
+def status(
+    suite: options.SuiteName,
+    tables: options.Tables = None,
+    seeds: options.Seeds = None,
+    overrides: options.Overrides = None,
+    results: options.Results = DEFAULT_RESULTS,
+    as_json: options.Json = False,
+) -> None:
+    """Each run's state, epoch, best score and time left."""
+    from uavbench.report.status import standings, status_table
+    from uavbench.report.terminal import show
+
+    grid = open_grid(suite, results, tables, seeds, overrides)
+    items = standings(grid)
+    if as_json:
+        print(json.dumps([asdict(item) for item in items], indent=2))
+    else:
+        show(status_table(grid, items))
+
+
+def _show_plan(grid: "Grid", device: str | None) -> None:
+    from uavbench.data.download import can_download
+    from uavbench.report.table import Row, Table
+    from uavbench.report.terminal import show
+    from uavbench.runner.execute import elsewhere
+    from uavbench.runner.plan import obstacles, unprepared, work_left
+
+    # Asking the device means importing torch, and it matters only to runs that exist.
+    asks = device and any(run.store.folder.is_dir() for run in grid.runs())
+    machine = elsewhere("machine:describe", device, grid.suite.evaluation.precision)() if asks else None
+    works, rows = [work_left(grid, run, machine) for run in grid.runs()], []
+    for work in works:
+        item, state = work.run, work.state
+        seed = "" if item.settings.seed is None else str(item.settings.seed)
+        standing = f"{state.status}: {state.reason}" if state.reason else state.status
+        to_do = ", ".join(work.steps) or "nothing"
+        rows.append(Row([item.variant.name, item.card.name, seed, item.store.key, standing, to_do]))
+    pending = [work for work in works if work.is_pending]
+    notes = [f"{sum(bool(work.steps) for work in works)} of {len(rows)} runs have work left."]
+    notes += obstacles(grid, pending)
+    notes += [f"{card.title} will be downloaded." for card in unprepared(grid, pending) if can_download(card)]
+    headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
+    show(Table(f"Plan for {grid.suite.name}", headers, rows, len(headers), notes))

@@ -1,0 +1,99 @@
+"""Where each of a suite's runs stands."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from uavbench.cluster import queued
+from uavbench.grid import Grid, Run, RunState
+from uavbench.progress import duration
+from uavbench.records import Epoch, seconds_left
+from uavbench.report.table import Row, Table
+
+
+@dataclass(frozen=True)
+class Standing:
+    variant: str
+    dataset: str
+    seed: int | None
+    key: str
+    state: str
+    reason: str | None
+    epoch: int | None
+    epochs: int | None
+    best_epoch: int | None
+    best_val_ap: float | None
+    ap: float | None  # on the suite's split, under coco
+    seconds_left: float | None  # of training; None where nothing tells its pace yet
+    weights: str | None
+
+
+def standings(grid: Grid) -> list[Standing]:
+    states, in_queue = [(run, grid.state(run)) for run in grid.runs()], queued(grid.results)
+    # Another seed tells the pace of a run that has not started.
+    paces = {
+        (run.variant.name, run.card.name): state.record.recent
+        for run, state in states
+        if state.record and state.record.recent
+    }
+    return [
+        _standing(run, state, in_queue.get(run.store.key), paces.get((run.variant.name, run.card.name)))
+        for run, state in states
+    ]
+
+
+def _standing(run: Run, state: RunState, job: str | None, pace: list[Epoch] | None) -> Standing:
+    record, recipe = state.record, run.settings.recipe
+    recent = record.recent if record else []
+    epoch, pace = recent[-1].epoch if recent else 0, recent or pace
+    left = 0 if not recipe or state.status == "diverged" else recipe.epochs - epoch
+    is_active = state.status != "done" and (job or run.store.is_in_use())
+    scores = state.evaluation.scores.get("coco") if state.evaluation else None
+    weights = run.store.best_weights(record) if record and recipe else None
+    return Standing(
+        variant=run.variant.name,
+        dataset=run.card.name,
+        seed=run.settings.seed,
+        key=run.store.key,
+        state=("running" if job in (None, "RUNNING") else "queued") if is_active else state.status,
+        reason=None if is_active else state.reason,
+        epoch=epoch if recipe else None,
+        epochs=recipe.epochs if recipe else None,
+        best_epoch=record.best_epoch if record else None,
+        best_val_ap=record.best.val_ap if record and record.best else None,
+        ap=scores.ap if scores else None,
+        seconds_left=seconds_left(pace, left) if pace else None if left else 0,
+        weights=str(weights) if weights and weights.is_file() else None,
+    )
+
+
+def status_table(grid: Grid, items: list[Standing]) -> Table:
+    def percent(value: float | None) -> str:
+        return "" if value is None else f"{100 * value:.1f}"
+
+    rows = [
+        Row(
+            [
+                item.variant,
+                item.dataset,
+                "" if item.seed is None else str(item.seed),
+                item.state,
+                f"{item.epoch}/{item.epochs}" if item.epochs else "",
+                percent(item.best_val_ap),
+                percent(item.ap),
+                duration(item.seconds_left) if item.seconds_left else "",
+            ]
+        )
+        for item in items
+    ]
+    counts = Counter(item.state for item in items)
+    notes = [", ".join(f"{count:,} {state}" for state, count in counts.most_common()) + "."]
+    if known := sum(item.seconds_left or 0 for item in items):
+        unknown = sum(item.seconds_left is None for item in items)
+        more = f", and {unknown:,} runs whose pace is not known yet" * bool(unknown)
+        notes.append(f"Training left on one device: {duration(known)}{more}.")
+    notes += [
+        f"{run.title}: {item.reason}." for run, item in zip(grid.runs(), items, strict=True) if item.reason
+    ]
+    split = grid.suite.evaluation.split.capitalize()
+    headers = ["Variant", "Dataset", "Seed", "State", "Epoch", "Best val AP", f"{split} AP", "Time left"]
+    return Table(f"Status of {grid.suite.name}", headers, rows, 4, notes)

@@ -1,0 +1,127 @@
+"""One function call in a process of its own, which may crash without harm and never outlives the command."""
+
+import codecs
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from uavbench import progress, stopping
+from uavbench.runner.failures import Failure, attempt
+
+# A fork of the command would inherit its threads, and a new interpreter takes seconds to import torch.
+# So each process is forked from a server that has imported these and done nothing else.
+PRELOAD = ["uavbench.runner.preload"]
+POLL_SECONDS = 0.2
+KEPT_OUTPUT = 2**16  # characters, for the log of a crash
+
+Result = TypeVar("Result")
+
+
+class Isolated(Generic[Result]):
+    def __init__(self, call: Callable[[], Result], prefix: str = "") -> None:
+        """`prefix` goes before each line that the process prints."""
+        self.outcome: Result | Failure = Failure("ended without a result")
+        self._prefix, self._has_answered, self._printed = prefix, False, ""
+        self._bars: list[tuple[ExitStack, Callable[[int, int], None]]] = []
+        descriptor, self._output_path = tempfile.mkstemp(prefix="uavbench-")
+        self._output = os.fdopen(descriptor, "rb")
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(PRELOAD)
+        self.events, sender = context.Pipe(duplex=False)
+        self._process = context.Process(
+            target=_main, args=(call, dict(os.environ), sender, self._output_path)
+        )
+        with sender:
+            self._process.start()
+
+    def has_ended(self) -> bool:
+        """Passes on what it has printed. Once this is true, `outcome` stands."""
+        is_alive = self._process.is_alive()
+        with suppress(EOFError, OSError):  # the latter if it died in the middle of a message
+            while self.events.poll():
+                self._take(*self.events.recv())
+        if text := self._decoder.decode(self._output.read()):
+            self._printed = (self._printed + text)[-KEPT_OUTPUT:]
+            self._say(text.removesuffix("\n"), None)
+        if is_alive:
+            return False
+        if not self._has_answered:
+            self.outcome = Failure.of_exit(self._process.exitcode or 0)
+        if isinstance(self.outcome, Failure):
+            self.outcome.log = self._printed + self.outcome.log
+        self.kill()
+        return True
+
+    def ask_to_stop(self) -> None:
+        self._process.terminate()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+        while self._bars:
+            self._take("close")
+        self.events.close()
+        self._output.close()
+        Path(self._output_path).unlink(missing_ok=True)
+
+    def _take(self, kind: str, *values: Any) -> None:
+        if kind == "say":
+            self._say(*values)
+        elif kind == "open":
+            stack = ExitStack()
+            self._bars.append((stack, stack.enter_context(progress.bar(self._prefix + values[0], values[1]))))
+        elif kind == "advance":
+            self._bars[-1][1](*values)
+        elif kind == "close":
+            self._bars.pop()[0].close()
+        else:
+            self.outcome, self._has_answered = values[0], True
+
+    def _say(self, text: str, style: str | None) -> None:
+        progress.say("\n".join(self._prefix + line for line in text.split("\n")), style)
+
+
+def await_news(processes: Iterable[Isolated[Any]]) -> None:
+    wait([process.events for process in processes], POLL_SECONDS)
+
+
+def _main(call: Callable[[], object], environment: dict[str, str], events: Connection, output: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, but the command decides
+    threading.Thread(target=_end_with_the_command, daemon=True).start()
+    os.environ.clear()
+    os.environ |= environment
+    multiprocessing.set_start_method(None, force=True)  # so that forked loader workers share the image cache
+    with Path(output).open("ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    Path(output).unlink()
+    sys.stdout = sys.stderr  # whose lines are written at once
+    faulthandler.enable()
+
+    def send(event: tuple[Any, ...]) -> None:
+        with stopping.deferred():
+            events.send(event)
+
+    progress.relay = send
+    with stopping.on(signal.SIGTERM):
+        outcome = attempt(call)
+    events.send(("outcome", outcome))
+    sys.stderr.flush()
+    os._exit(0)  # without waiting for a library's threads or the loader's workers
+
+
+def _end_with_the_command() -> None:
+    command = multiprocessing.parent_process()
+    assert command is not None
+    command.join()
+    os.kill(os.getpid(), signal.SIGKILL)

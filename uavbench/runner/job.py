@@ -1,0 +1,82 @@
+"""One run's work, as its own process does it. Each part returns False if another command has the run."""
+
+from collections.abc import Callable
+
+import filelock
+import torch
+
+from uavbench.data.prepare import ensure_prepared
+from uavbench.engine.devices import choose_device, device_name
+from uavbench.grid import Grid, Run
+from uavbench.models.factory import Factory
+from uavbench.progress import say
+from uavbench.runner import evaluate, steps
+from uavbench.runner.machine import describe
+from uavbench.runner.options import Options
+from uavbench.runner.plan import wanted_backends, work_left
+from uavbench.runner.profile import profile_run
+from uavbench.scoring.runs import Needs
+from uavbench.sharing import using
+
+
+def train_and_score(grid: Grid, run: Run, device: str, options: Options, position: str = "") -> bool:
+    def work(where: torch.device) -> None:
+        with using(device_name(where)):
+            _train_and_score(grid, run, where, options, position)
+
+    return _holding(run, device, work)
+
+
+def profile(grid: Grid, run: Run, device: str) -> bool:
+    def measure(where: torch.device) -> None:
+        machine = describe(device, grid.suite.evaluation.precision)
+        if work_left(grid, run, machine).steps == ["profile"]:
+            profile_run(grid, run, where, wanted_backends(grid, run, machine))
+
+    return _holding(run, device, measure)
+
+
+def _holding(run: Run, device: str, work: Callable[[torch.device], None]) -> bool:
+    where, lock = choose_device(device), run.store.lock()
+    if where.type == "cuda":
+        torch.cuda.set_device(where)  # or pinned memory would take a context on the first GPU too
+    try:
+        lock.acquire(timeout=0.5)  # `status` takes it for an instant
+    except filelock.Timeout:
+        return False
+    try:
+        run.store.tidy()
+        run.store.error_log.unlink(missing_ok=True)
+        work(where)
+    finally:
+        lock.release()
+    return True
+
+
+def _train_and_score(grid: Grid, run: Run, device: torch.device, options: Options, position: str) -> None:
+    if not work_left(grid, run).is_pending:
+        return
+    dataset = ensure_prepared(run.card)
+    grid.forget_digests()
+    work, settings, needs = work_left(grid, run), grid.suite.evaluation, Needs.of(grid.tables_of(run))
+    state = work.state
+    say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
+    if state.evaluation and "rescore" in work.steps:
+        evaluate.rescore(run, state.evaluation, dataset, needs)
+        return
+    record, predictor = run.store.record() if state.record else None, None
+    if run.variant.is_predictions:
+        detections = evaluate.given_predictions(run, settings, dataset)
+        record = record or steps.new_record(run, dataset, grid.suite.folder, device)
+        record.state, record.weights = "done", run.settings.weights
+        run.store.save_record(record)
+    else:
+        with Factory(run.settings.model, grid.suite.folder) as factory:
+            if not record or record.state != "done":
+                record = steps.obtain_weights(run, record, dataset, factory, device, options)
+            if record.state != "done":
+                return
+            detections, predictor = evaluate.predict(
+                run, record, settings, dataset, factory, device, options.backend
+            )
+    evaluate.score_anew(run, record, detections, settings, dataset, needs, device, predictor)

@@ -1,0 +1,16 @@
+"""Asks a device what a plan needs to know of it."""
+
+from uavbench.engine import backends
+from uavbench.engine.devices import choose_device, environment
+from uavbench.runner.plan import Machine
+from uavbench.schema import BACKENDS, Precision
+
+
+def describe(name: str, precision: Precision) -> Machine:
+    device = choose_device(name)
+    return Machine(
+        identity=environment(device).machine(),
+        backends=[b for b in BACKENDS if b != "auto" and not backends.why_unavailable(b, device, precision)],
+        candidates=backends.candidates(device, precision),
+        runtimes=backends.runtimes_for(device),
+    )

@@ -1,0 +1,127 @@
+"""What a suite still needs. Free of torch, which only the processes that do the work import."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import JsonValue
+
+from uavbench.catalog import missing_extra
+from uavbench.data.cards import Card
+from uavbench.data.dataset import not_prepared, open_dataset
+from uavbench.data.prepare import can_prepare
+from uavbench.files import file_digest
+from uavbench.grid import Grid, Run, RunState
+from uavbench.progress import say
+from uavbench.records import RunFacts
+from uavbench.scoring.runs import Needs, has_predictions
+from uavbench.scoring.submission import write_submission
+
+Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a device offers for timing, in the suite's precision."""
+
+    identity: dict[str, JsonValue]
+    backends: list[str]
+    candidates: list[str]  # those that `auto` chooses among
+    runtimes: list[str]  # for exported files
+
+
+@dataclass(frozen=True)
+class Work:
+    run: Run
+    state: RunState
+    steps: list[Step]
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has to be trained or scored."""
+        return bool({"score", "rescore"} & set(self.steps))
+
+
+def work_left(grid: Grid, run: Run, machine: Machine | None = None) -> Work:
+    """Without a machine, a timing from any will do."""
+    state = grid.state(run)
+    if state.status == "diverged":
+        return Work(run, state, [])  # a finding, which the same settings would only repeat
+    is_done = state.record is not None and state.record.state == "done"
+    steps: list[Step] = ["train"] if run.settings.recipe and not is_done else []
+    if not state.evaluation:
+        steps.append("score")
+    elif Needs.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
+        steps.append("rescore" if has_predictions(state.evaluation, run.store) else "score")
+    if not run.variant.is_predictions and not (is_done and _is_profiled(grid, run, state, machine)):
+        steps.append("profile")
+    return Work(run, state, steps)
+
+
+def wanted_backends(grid: Grid, run: Run, machine: Machine, backend: str | None = None) -> list[str]:
+    """The one given, or else eager and those that the run's tables show, as far as they run here."""
+    if run.variant.is_exported:
+        return machine.runtimes
+    if backend not in (None, "auto"):
+        return [backend]
+    columns = [column for table in grid.tables_of(run) for column in table.measured("timing")]
+    names = {backend or "eager", "eager", *(column.backend for column in columns if not column.exported_as)}
+    return sorted(names.union(machine.candidates if "auto" in names else ()).intersection(machine.backends))
+
+
+def _is_profiled(grid: Grid, run: Run, state: RunState, machine: Machine | None) -> bool:
+    inference = grid.suite.evaluation.inference
+    timed = [(p, p.timing) for p in state.profiles if p.timing and p.timing.inference == inference]
+    tried = {
+        name
+        for profile, timing in timed
+        if profile.weights and (not machine or timing.environment.machine() == machine.identity)
+        for name in (timing.backend, *profile.refused)
+    }
+    if tried >= set(wanted_backends(grid, run, machine)) if machine else tried:
+        return True
+    # Records copied without their weights keep the timing that came with them.
+    return not has_weights(run, state.record) and (bool(timed) or not run.settings.recipe)
+
+
+def weights_file(run: Run, record: RunFacts) -> Path:
+    """Where a finished run's weights should be."""
+    given = None if run.settings.recipe else run.variant.weights
+    return given or run.store.best_weights(record)
+
+
+def has_weights(run: Run, record: RunFacts | None) -> bool:
+    if record is None or record.state != "done":
+        return False
+    path = weights_file(run, record)
+    return path.is_file() and file_digest(path) == record.weights
+
+
+def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
+    # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
+    needed = {(work.run.card.name, work.run.card.digest) for work in pending}
+    cards = [card for card in grid.cards.values() if (card.name, card.digest) in needed or card.is_users_data]
+    return [card for card in cards if not open_dataset(card)]
+
+
+def obstacles(grid: Grid, pending: list[Work]) -> list[str]:
+    """What users must fetch or install before these runs can start. Only some need their models."""
+    found = [not_prepared(card) for card in unprepared(grid, pending) if not can_prepare(card)]
+    for variant in {w.run.variant.name: w.run.variant for w in pending if "score" in w.steps}.values():
+        if message := missing_extra(variant.model):
+            found.append(message)
+        path = variant.weights
+        if path and not (path.exists() if variant.is_predictions else path.is_file()):
+            found.append(f"{path}: no such {'predictions' if variant.is_predictions else 'weights file'}")
+    return list(dict.fromkeys(found))
+
+
+def write_submissions(grid: Grid, out: Path) -> None:
+    for run in grid.runs():
+        evaluation = grid.state(run).evaluation
+        if evaluation and has_predictions(evaluation, run.store):
+            folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
+            write_submission(run.store.predictions_path(evaluation.settings), folder)
+            say(f"Wrote {folder}")

@@ -1,0 +1,12 @@
+"""Imported once by the server that runs are forked from, so that none of them waits for torch."""
+
+import signal
+
+from uavbench.engine.devices import processor
+from uavbench.memory import reuse_freed_memory
+from uavbench.runner import job, preflight  # noqa: F401
+
+# The server ends when the command does. Until then it must live, to tell how each run ended.
+signal.signal(signal.SIGTERM, lambda *_: None)
+processor()
+reuse_freed_memory()

@@ -1,0 +1,165 @@
+"""Carry out what a suite still needs as a Slurm job array, with one task for each run."""
+
+import json
+import shutil
+import signal
+import time
+import uuid
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from uavbench import stopping
+from uavbench.catalog import missing_library
+from uavbench.cluster import RUNS_FILE, Slurm, queued
+from uavbench.data.training_set import DEFAULT_CACHE_BYTES
+from uavbench.errors import InputError
+from uavbench.files import write_text
+from uavbench.grid import Grid, Run
+from uavbench.memory import reuse_freed_memory
+from uavbench.progress import say
+from uavbench.runner.execute import Runner, elsewhere
+from uavbench.runner.failures import Failure, attempt
+from uavbench.runner.isolation import KEPT_OUTPUT
+from uavbench.runner.options import Options
+from uavbench.runner.plan import Work, work_left
+from uavbench.store import slurm_folder
+
+MAX_ARRAY = 1000  # Slurm's own default limit
+MAX_TIME_OUTS = 1000
+POLL_SECONDS = (1, 30)  # at first, and at most
+
+
+@dataclass(frozen=True)
+class Task:
+    """What one element of the array does. It is the run's own process."""
+
+    grid: Grid
+    run: Run
+    device: str
+    options: Options
+
+    def __call__(self) -> None:
+        reuse_freed_memory()
+        # Slurm sends SIGUSR2 shortly before the time limit, and SIGTERM to cancel, pre-empt or requeue.
+        with stopping.on(signal.SIGTERM, signal.SIGUSR2):
+            failure = attempt(self._work)
+        if signal.SIGUSR2 in stopping.received:
+            signal.raise_signal(signal.SIGUSR2)  # now for submitit, which requeues the job
+        if failure:
+            line = failure.record(self.run) if failure.kind in ("crash", "bad input") else failure.message
+            raise RuntimeError(line)
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues: the same task, which finds its checkpoint by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+    def _work(self) -> None:
+        place = self.grid, self.run, self.device
+        for step in (
+            elsewhere("job:train_and_score", *place, self.options),
+            elsewhere("job:profile", *place),
+        ):
+            while not step():
+                time.sleep(1)
+
+
+class SlurmRunner(Runner):
+    def __init__(
+        self, grid: Grid, slurm: Slurm, options: Options, minutes: float | None, *, waits: bool
+    ) -> None:
+        if message := missing_library("submitit"):
+            raise InputError(message)
+        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+            raise InputError("--executor slurm: Slurm's sbatch, srun and squeue are not on the PATH")
+        if options.cache_gib is None:  # the node's memory is not the job's
+            options = replace(options, cache_gib=min(DEFAULT_CACHE_BYTES / 2**30, slurm.memory_gb / 4))
+        super().__init__(grid, ["cpu"], options, minutes)  # the checks run here, where there may be no GPU
+        self.slurm, self.waits = slurm, waits
+        self._logs: dict[str, tuple[Path, str]] = {}  # by key: the array's folder, and the job's number
+
+    def carry_out(self, works: list[Work]) -> None:
+        folder = slurm_folder(self.grid.results)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"), stopping.deferred():
+            in_queue = queued(self.grid.results)
+            self.grid.forget_digests()
+            # Looked at again, since a job may have ended during the checks.
+            runs = [
+                w.run for w in works if w.run.store.key not in in_queue and work_left(self.grid, w.run).steps
+            ]
+            if held := sum(work.run.store.key in in_queue for work in works):
+                say(f"{held} runs are in Slurm's queue already")
+            for start in range(0, len(runs), MAX_ARRAY):
+                self._submit(runs[start : start + MAX_ARRAY], folder)
+        if self.waits and works:
+            say("Waiting for the jobs. Ctrl-C leaves them running, and `uavbench status` shows them.")
+            self._wait({work.run.store.key: work.run for work in works})
+
+    def conclude(self) -> None:
+        if self.waits:
+            super().conclude()
+
+    def _submit(self, runs: list[Run], parent: Path) -> None:
+        import submitit
+
+        slurm, name = self.slurm, f"uavbench-{uuid.uuid4().hex[:8]}"
+        # Before the submission and under the job's name, so that no job can exist that we do not know of.
+        write_text(parent / name / RUNS_FILE, json.dumps([run.store.key for run in runs]))
+        executor = submitit.SlurmExecutor(parent / name, max_num_timeout=MAX_TIME_OUTS)
+        executor.update_parameters(
+            job_name=name,
+            **slurm.model_dump(include={"partition", "account", "qos", "constraint", "time", "setup"}),
+            gres=None if slurm.gpus == "0" else f"gpu:{slurm.gpus}",
+            cpus_per_task=slurm.cpus,
+            mem=f"{round(slurm.memory_gb * 1024)}MB",
+            array_parallelism=slurm.max_parallel,
+            signal_delay_s=min(120, 10 * slurm.time),
+            stderr_to_stdout=True,
+            srun_args=[f"--cpus-per-task={slurm.cpus}"],  # some versions of srun do not inherit it
+            additional_parameters={"requeue": True} | slurm.sbatch,
+        )
+        device = "cpu" if slurm.gpus == "0" else "cuda"
+        try:
+            jobs = executor.submit_array(
+                [Task(self.grid.only(run), run, device, self.options) for run in runs]
+            )
+        except submitit.core.utils.FailedJobError as error:
+            shutil.rmtree(parent / name)
+            raise InputError(f"Slurm refused the jobs: {error}") from error
+        self._logs |= {
+            run.store.key: (parent / name, job.job_id) for run, job in zip(runs, jobs, strict=True)
+        }
+        number = jobs[0].job_id.partition("_")[0]
+        say(f"Submitted {len(runs)} runs as job {number}, with logs in {parent / name}")
+
+    def _wait(self, runs: dict[str, Run]) -> None:
+        started = time.monotonic()
+        while runs:
+            self.check_time()
+            time.sleep(min(POLL_SECONDS[0] + (time.monotonic() - started) / 20, POLL_SECONDS[1]))
+            try:
+                in_queue = queued(self.grid.results)
+            except InputError as error:  # controllers restart, and the jobs go on meanwhile
+                say(str(error), "yellow")
+                continue
+            self.grid.forget_digests()
+            for run in [runs.pop(key) for key in list(runs) if key not in in_queue]:
+                self._ended(run)
+
+    def _ended(self, run: Run) -> None:
+        work = work_left(self.grid, run)
+        say(f"{run.title}: {work.state.status}")
+        if work.steps and run.store.key in self._logs:
+            folder, job = self._logs[run.store.key]
+            log = folder / f"{job}_0_log.out"
+            # A task that ends by itself, or is cancelled, leaves a result. One that was killed does not.
+            if log.is_file() and not (folder / f"{job}_0_result.pkl").is_file():
+                text = log.read_bytes()[-KEPT_OUTPUT:].decode(errors="replace")
+                self.note(run, Failure(f"Slurm's job {job} died, as when memory runs out", log=text))
+            elif work.state.status == "done":
+                self.summary.problems[run.store.key] = f"{run.title} was not timed (see {log})"

@@ -1,0 +1,145 @@
+"""Training a run so that a stop at any moment loses little, and changes nothing."""
+
+import time
+
+import torch
+
+from uavbench import stopping
+from uavbench.data.dataset import Dataset
+from uavbench.data.training_set import TrainingSet, default_cache_bytes
+from uavbench.detector import Detector
+from uavbench.engine.loader import default_workers
+from uavbench.engine.predict import Predictor
+from uavbench.engine.train import Diverged, Trainer
+from uavbench.engine.weights import TrainedAs, save_weights
+from uavbench.files import file_digest
+from uavbench.grid import Run
+from uavbench.models.factory import Factory
+from uavbench.progress import bar, duration, say
+from uavbench.records import Epoch, RunRecord, Scores, seconds_left
+from uavbench.runner.options import Options
+from uavbench.schema import Inference, Split
+from uavbench.scoring.runs import headline_scores
+from uavbench.scoring.truth import truth_of
+
+TRAINING_SPLITS: tuple[Split, ...] = ("train", "val")
+# Fixed, so that the suite's evaluation settings play no part in which weights a run keeps.
+VALIDATION = Inference()
+CHECKPOINT_SECONDS = 60
+CHECKPOINT_SHARE = 0.02  # of the time: on a slow disk they come less often
+
+
+def trained_as(run: Run, record: RunRecord) -> TrainedAs:
+    classes = run.card.facts.classes
+    return TrainedAs(
+        model=run.settings.model, classes=classes, image_size=record.image_size, resize=record.resize
+    )
+
+
+class Training:
+    def __init__(
+        self,
+        run: Run,
+        record: RunRecord,
+        model: Detector,
+        dataset: Dataset,
+        factory: Factory,
+        device: torch.device,
+        options: Options,
+    ) -> None:
+        assert run.settings.recipe is not None
+        assert run.settings.seed is not None
+        self.run, self.record, self.factory, self.recipe = run, record, factory, run.settings.recipe
+        for split in TRAINING_SPLITS:
+            dataset.verify(split)
+        self.validation = dataset.samples("val")
+        self.truth = truth_of(self.validation, dataset.manifest.classes)
+        gib = options.cache_gib
+        cache_bytes = default_cache_bytes(options.at_once) if gib is None else round(gib * 2**30)
+        examples = TrainingSet(dataset.samples("train"), self.recipe, run.settings.seed, cache_bytes)
+        workers = default_workers(device, options.at_once) if options.workers is None else options.workers
+        self.trainer = Trainer(model, examples, device, workers, compiled=options.compiled)
+        self.checkpoint, self.best = run.store.checkpoint(record), run.store.best_weights(record)
+        self._due = time.monotonic() + CHECKPOINT_SECONDS
+
+    def finish(self) -> None:
+        """Sets the record's state and weights. Raises `Stopped` after a signal, with a checkpoint written."""
+        trainer, record = self.trainer, self.record
+        if self.checkpoint.is_file():
+            trainer.resume(self.checkpoint)
+            more = f" and {trainer.batches_under_way} batches" * bool(trainer.batches_under_way)
+            say(f"  resuming after epoch {len(trainer.history)}{more}")
+        self._note_epoch()
+        try:
+            self._train()
+            record.state = "done"
+        except (Diverged, FloatingPointError) as error:
+            record.state, record.message = "diverged", str(error)
+            self._keep_last_good_weights()
+        if self.best.is_file():
+            record.weights = file_digest(self.best)
+            say(f"  weights of epoch {record.best_epoch}: {self.best}")
+
+    def _train(self) -> None:
+        trainer, epochs = self.trainer, self.recipe.epochs
+
+        def after_batch(done: int) -> None:
+            advance(done, epochs * trainer.loader.batches_per_epoch)
+            self._pause()
+
+        with stopping.deferred(), bar("  batches", trainer.optimisation.batches) as advance:
+            while len(trainer.history) < epochs:
+                trainer.train_epoch(self._validate, after_batch)
+                # Best weights must never be newer than the checkpoint, nor older than the next.
+                if trainer.best_epoch() == len(trainer.history):
+                    self._save()
+                self._note_epoch()
+                say(_epoch_line(trainer.history, epochs))
+
+    def _validate(self, average: Detector) -> Scores:
+        recipe = self.recipe
+        predictor = Predictor(average, recipe.image_size, VALIDATION, self.trainer.device, recipe.resize)
+        found = predictor.detect(self.validation, lambda _: self._pause() if stopping.received else None)
+        return headline_scores(found, self.truth)
+
+    def _pause(self) -> None:
+        """A moment at which the trainer's state is whole."""
+        is_stopping = bool(stopping.received)
+        if is_stopping or time.monotonic() > self._due:
+            self._save()
+        if is_stopping:
+            raise stopping.Stopped
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        if (sources := self.factory.sources() | self.record.sources) != self.record.sources:
+            self.record.sources = sources  # first, so that no checkpoint holds work of code that is not noted
+            self.run.store.save_record(self.record)
+        self.trainer.save(self.checkpoint)
+        self._due = started + max(CHECKPOINT_SECONDS, (time.monotonic() - started) / CHECKPOINT_SHARE)
+
+    def _note_epoch(self) -> None:
+        """Write what follows from the checkpoint. Repeated on resuming, in case a stop came in between."""
+        trainer, record = self.trainer, self.record
+        if trainer.best_epoch() == len(trainer.history) and not trainer.batches_under_way:
+            save_weights(trainer.average, trained_as(self.run, record), self.best)
+        record.history, record.best_epoch = list(trainer.history), trainer.best_epoch()
+        record.sources = self.factory.sources() | record.sources
+        self.run.store.save_record(record)
+
+    def _keep_last_good_weights(self) -> None:
+        trainer, path = self.trainer, self.run.store.last_weights(self.record)
+        if not trainer.optimisation.is_finite() and self.checkpoint.is_file():
+            trainer.resume(self.checkpoint)
+        if trainer.optimisation.is_finite():
+            save_weights(trainer.average, trained_as(self.run, self.record), path)
+            say(f"  diverged; the last finite weights, after {trainer.optimisation.batches} batches: {path}")
+
+
+def _epoch_line(history: list[Epoch], epochs: int) -> str:
+    last = history[-1]
+    parts = [f"  epoch {last.epoch:>{len(str(epochs))}}/{epochs}"]
+    parts += [f"{name} {value:.3f}" for name, value in last.losses.items()]
+    if last.val_ap is not None and last.val_ap50 is not None:
+        parts.append(f"val AP50 {100 * last.val_ap50:.1f} AP {100 * last.val_ap:.1f}")
+    return "  ".join([*parts, f"{duration(seconds_left(history, epochs - last.epoch))} left"])
