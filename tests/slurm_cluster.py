@@ -40,6 +40,8 @@ def private_cluster(folder):
     (folder / "slurm.conf").write_text(
         CONFIG.format(host=socket.gethostname().partition(".")[0], folder=folder)
     )
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # unused, but v2 would want systemd
+    (folder / "spool").mkdir()
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
     files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
@@ -58,9 +60,9 @@ def private_cluster(folder):
         # Slurm resolves no IPv4 address unless an interface other than loopback has one.
         for words in (
             "link set lo up",
-            "link add a type veth peer name b",
-            "addr add 192.0.2.1/24 dev a",
-            "link set a up",
+            "link add near type veth peer name far",
+            "addr add 192.0.2.1/24 dev near",
+            "link set near up",
         ):
             subprocess.run(["ip", "-n", name, *words.split()], check=True)
         start("munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
