@@ -64,3 +64,7 @@ tables:
     title: Every model on HIT-UAV
     datasets: [hit-uav]
     columns: *columns
+  summary:
+    title: Every model on every dataset
+    kind: cross-dataset
+    datasets: [visdrone, dior, nwpu-vhr10, hit-uav]

@@ -36,6 +36,12 @@ variants:
   yolo11n: {label: YOLO11n, model: "ultralytics:yolo11n", recipe: yolo}
 
 tables:
+  settings:
+    title: Training settings (Table 1)
+    kind: settings
+    datasets: [nwpu-vhr10]
+    variants: [yolov5nu, yolov9t, rtdetr-l, rtdetr-r50, wtf, cgd, cgwt-detr]
+
   hit-uav-statistics:
     title: HIT-UAV (Table 2)
     kind: dataset
@@ -83,9 +89,9 @@ tables:
     datasets: [nwpu-vhr10]
     variants: [yolov5nu, yolov9t, rtdetr-l, rtdetr-r50, cgwt-detr]
     protocol: ultralytics-8.3
-    columns: [ap50.airplane, ap50.ship, ap50.storage tank, ap50.baseball diamond, ap50.tennis court,
-              ap50.basketball court, ap50.ground track field, ap50.harbor, ap50.bridge, ap50.vehicle, ap50, ap,
-              ap50@coco, ap@coco]
+    kind: per-class
+    baseline: rtdetr-r50
+    columns: [ap50, ap, ap50@coco, ap@coco]
     notes: [*protocol, "Our YOLOv5nu is the anchor-free one; the paper does not say which YOLOv5n it ran."]
     reported:
       - {variant: yolov5nu, label: YOLOv5n, source: &table4 "CGWT-DETR, Table 4",

@@ -93,12 +93,12 @@ tables:
 
   visdrone-classes:
     title: AP50 by class on VisDrone (Table 2)
+    kind: per-class
     datasets: [visdrone]
     variants: [yolov13s, waveuav]
     baseline: yolov13s
     protocol: ultralytics-8.3
-    columns: [ap50.pedestrian, ap50.people, ap50.bicycle, ap50.car, ap50.van, ap50.truck, ap50.tricycle,
-              ap50.awning-tricycle, ap50.bus, ap50.motor, ap50, ap50@coco, ap50@visdrone]
+    columns: [ap50, ap50@coco, ap50@visdrone]
     notes: [*protocol]
     reported:
       - {variant: yolov13s, source: &table2 "WaveUAV-YOLO, Table 2",
@@ -151,12 +151,12 @@ tables:
 
   ablation:
     title: Ablation on VisDrone (Table 5)
+    kind: ablation
     datasets: [visdrone]
     variants: [yolov13s, whfd, amsb, ffm, csfm, whfd-amsb, whfd-amsb-ffm, waveuav]
     baseline: yolov13s
     protocol: ultralytics-8.3
-    columns: [args.whfd, args.amsb, args.ffm, args.csfm, ap50, ap, ap50@coco, ap@coco, ap50@visdrone,
-              ap@visdrone, params_fused_m, gflops_conv_linear, gflops]
+    columns: [ap50, ap, ap50@coco, ap@coco, ap50@visdrone, ap@visdrone, params_fused_m, gflops_conv_linear, gflops]
     notes: [*protocol, *flops]
     reported:
       - {variant: yolov13s, source: &table5 "WaveUAV-YOLO, Table 5",
@@ -226,3 +226,8 @@ tables:
     reported:
       - {variant: waveuav, source: *table5, values: {ap50: 33.5, ap: 19.3}}
       - {variant: nwd, source: "WaveUAV-YOLO, section 5.1, given as approximate", values: {ap50: 32.6}}
+
+  settings:
+    title: Training settings
+    kind: settings
+    datasets: [visdrone]

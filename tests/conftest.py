@@ -79,6 +79,12 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(autouse=True)
+def _without_figures(request, monkeypatch):
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("uavbench.report.write.charts_of", lambda measured: [])
+
+
 @pytest.fixture
 def brief_timing(monkeypatch):
     monkeypatch.setattr("uavbench.engine.latency.WARM_UP", (1, 0))
@@ -106,6 +112,7 @@ def _trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UAVBENCH_HOME", str(folder / "home"))
+        patch.setattr("uavbench.report.write.charts_of", lambda measured: [])
         fill_project(folder / "project")
         patch.chdir(folder / "project")
         edit("suite.yaml", "epochs: 3,", "epochs: 60, validate_every: 20,")
@@ -134,8 +141,14 @@ class Outcome:
         return json.loads(self.out)
 
     def row(self, label):
-        """The cells of the printed Markdown row that starts with `label`."""
-        rows = [[cell.strip() for cell in line.strip("|").split(" | ")] for line in self.out.splitlines()]
+        """The cells of the printed Markdown row that starts with `label`, without bold or daggers."""
+        rows = [
+            [
+                cell.strip().replace("**", "").removesuffix("\N{DAGGER}")
+                for cell in line.strip("|").split(" | ")
+            ]
+            for line in self.out.splitlines()
+        ]
         return next(row for row in rows if row[0] == label)
 
 

@@ -1,4 +1,4 @@
-"""uavbench with brief timings, in every process that it starts: `python -m hasty run SUITE`.
+"""uavbench with brief timings and no figures, in every process that it starts: `python -m hasty run SUITE`.
 
 With KILL="WRITE SECONDS", a run sends the command SIGKILL so long after its WRITE-th write. With 0 seconds
 it does so in the middle of that write, and dies with it.
@@ -28,7 +28,9 @@ def kill_in_time(write, seconds):
 
 if __name__ == "__main__":
     from uavbench.cli.main import main
+    from uavbench.report import write
 
+    write.charts_of = lambda measured: []
     isolation.PRELOAD.append("hasty")
     main()
 elif __name__ == "hasty":

@@ -1,5 +1,6 @@
 """The columns that a table can have."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -22,6 +23,11 @@ class Column:
     @property
     def key(self) -> str:
         return f"{'.'.join(self.path)}@{self.protocol}"
+
+    @property
+    def is_cost(self) -> bool:
+        """Whether less is better."""
+        return self.source != "scores" and self.path != ("fps",)
 
     def read(self, part: Any) -> float | None:
         for name in self.path:
@@ -53,8 +59,9 @@ DEFAULT_COLUMNS = ["ap50", "ap", "params_m", "gflops", "fps"]
 PER_CLASS = ("ap", "ap50", "ap75")  # as in "ap50.ship"
 
 
+@functools.cache
 def measured_column(name: str, protocol: str = "coco") -> Column | None:
-    """None for the other kinds: `args.NAME`, `recipe.NAME` and `quoted.HEADER`.
+    """None for the other kinds: `args.NAME`, `recipe.NAME`, `ticks.HEADER` and `quoted.HEADER`.
 
     A score is under `protocol` unless it names its own, as `ap50@visdrone` does. A timing is under
     eager unless it names another back end, as `fps@auto` does, or a precision of exported files: `fps@int8`.

@@ -15,7 +15,8 @@ from uavbench.files import content_digest, relative_name
 from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunFacts, RunRecord, RunSummary
 from uavbench.schema import RunSettings, Split
 from uavbench.store import RunStore, dataset_records
-from uavbench.suite import Entry, Suite, TableSpec
+from uavbench.suite import Entry, Suite
+from uavbench.table_spec import TableSpec
 
 Status = Literal["missing", "unfinished", "unscored", "done", "stale", "diverged", "failed"]
 
@@ -61,7 +62,7 @@ class Grid:
                     raise InputError(
                         suite.file.fault(("tables", table_name, "datasets"), str(error))
                     ) from error
-
+            suite.tables[table_name] = table.with_classes(self.cards[table.datasets[0]].facts.classes)
             self._check_classes(table_name)
         by_key: dict[tuple[str, str], Card] = {}
         for card in self.cards.values():
@@ -77,10 +78,11 @@ class Grid:
         classes = list(
             dict.fromkeys(c for dataset in table.datasets for c in self.cards[dataset].facts.classes)
         )
-        columns = filter(None, map(measured_column, table.columns))
+        quoted = [key for quote in table.reported for key in quote.values]
+        columns = filter(None, map(measured_column, [*table.columns, *quoted]))
         named = [column.path[1] for column in columns if column.path[0] == "per_class"]
         if table.kind == "dataset":
-            named = [key for quote in table.reported for key in quote.values if key != "images"]
+            named = [key for key in quoted if key != "images"]
         faults = [unknown("class", key, classes) for key in dict.fromkeys(named) if key not in classes]
         raise_faults([self.suite.file.fault(("tables", name), fault) for fault in faults])
 

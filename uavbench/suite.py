@@ -1,53 +1,28 @@
 """Suites: variants, recipes and tables, checked in full before anything trains."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from uavbench.catalog import (
     EXPORTED,
     FAMILIES,
     PREDICTIONS,
-    all_args,
     checkpoint_of,
     recipe_defaults,
     resolve_model,
 )
-from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, Column, measured_column
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import bundled, locate, value_digest
-from uavbench.schema import Evaluation, ImageSize, ModelSpec, Protocol, Recipe, Seed, Settings, flatten
-from uavbench.yamlfile import Place, YamlFile, blaming, explain, parse_assignments
+from uavbench.schema import Evaluation, ImageSize, ModelSpec, Recipe, Seed, Settings, flatten
+from uavbench.table_spec import Faults, Items, TableSpec, table_faults
+from uavbench.yamlfile import YamlFile, blaming, explain, parse_assignments
 
 MAX_RUNS = 100_000
-
-Item = TypeVar("Item")
-Faults = Iterator[tuple[Place, str]]
-
-
-def _without_repeats(items: list[Item]) -> list[Item]:
-    if len(set(items)) < len(items):
-        raise ValueError("an item is listed twice")
-    return items
-
-
-# A list with at least one item and no repeats. A single item may stand without its brackets.
-Items = Annotated[
-    list[Item],
-    Field(min_length=1),
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
-    AfterValidator(_without_repeats),
-]
-
-
-def _a_number(text: str) -> str:
-    if not re.fullmatch(r"[-+]?\d+(\.\d+)?", text):
-        raise ValueError("should be a number such as 29.60")
-    return text
 
 
 class Variant(Settings):
@@ -71,34 +46,6 @@ class Variant(Settings):
                 f"{min(idle)} has no effect {'beside' if self.predictions else 'without'} predictions"
             )
         return self
-
-
-class Quote(Settings):
-    """Figures from a publication, in the table's units and with the digits as printed."""
-
-    variant: str | None = None
-    label: str | None = None
-    dataset: str | None = None
-    source: str = Field(min_length=1)
-    values: dict[str, Annotated[str, AfterValidator(_a_number)]] = Field(min_length=1)
-
-
-class TableSpec(Settings):
-    kind: Literal["comparison", "dataset"] = "comparison"
-    title: str | None = None
-    variants: Items[str] = []  # all of them
-    datasets: Items[str]
-    protocol: Protocol = "coco"
-    columns: Items[str] = DEFAULT_COLUMNS
-    baseline: str | None = None
-    intervals: bool = False  # for every score; a difference always has one
-    reported: list[Quote] = []
-    notes: list[str] = []
-
-    def measured(self, source: str) -> list[Column]:
-        """Its columns from one part of the records."""
-        columns = (measured_column(name, self.protocol) for name in self.columns)
-        return [column for column in columns if column and column.source == source]
 
 
 class SuiteFile(Settings):
@@ -153,18 +100,17 @@ def load_suite(
 ) -> Suite:
     file = YamlFile(locate("suite", name))
     written = file.parse(SuiteFile)
-    specs = {
-        key: table.model_copy(update={"variants": table.variants or list(written.variants)})
-        if table.kind == "comparison"
-        else table
-        for key, table in written.tables.items()
-    }
     models: dict[str, ModelSpec] = {}
-    faults = [*_resolve_models(written, models), *_variant_faults(written, specs, models)]
+    faults = list(_resolve_models(written, models))
+    specs = {key: table.completed(list(written.variants), models) for key, table in written.tables.items()}
+    faults += _variant_faults(written, specs, models)
+    predicted = {key: bool(variant.predictions) for key, variant in written.variants.items()}
     for key, table in specs.items():
-        faults += [
-            (("tables", key, *place), text) for place, text in _table_faults(key, table, written, models)
+        found = [
+            *written.tables[key].idle_keys(),
+            *table_faults(key, table, written.tables, predicted, models),
         ]
+        faults += [(("tables", key, *place), text) for place, text in found]
     raise_faults([file.fault(place, message) for place, message in faults])
 
     raise_faults([f"--table: {unknown('table', key, specs)}" for key in tables if key not in specs])
@@ -256,50 +202,3 @@ def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: di
     for name in written.recipes:
         if name not in used:
             yield ("recipes", name), "no variant uses this recipe; name it in one or remove it"
-
-
-def _table_faults(name: str, table: TableSpec, written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
-    if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
-        yield (
-            (),
-            "the name becomes a file name: use letters, digits, spaces and . + - _ (any text fits 'title')",
-        )
-    if sum(other.casefold() == name.casefold() for other in written.tables) > 1:
-        yield (), "differs from another table's name only in case, which many file systems ignore"
-    if table.kind == "dataset":
-        for key in sorted(
-            table.model_fields_set & {"variants", "protocol", "columns", "baseline", "intervals"}
-        ):
-            yield (key,), "has no effect in a table of kind 'dataset'"
-    for index, variant in enumerate(table.variants):
-        if variant not in written.variants:
-            yield ("variants", index), unknown("variant", variant, written.variants)
-        elif written.variants[variant].predictions and len(table.datasets) > 1:
-            yield (
-                ("datasets",),
-                f"'{variant}' is predictions for one dataset, so its table can have only that",
-            )
-    if table.baseline is not None and table.baseline not in table.variants:
-        yield ("baseline",), unknown("variant of this table", table.baseline, table.variants)
-
-    settings = [f"args.{arg}" for key in table.variants if key in models for arg in all_args(models[key])]
-    settings += flatten(Recipe().model_dump(), "recipe.")
-    settings += (key for quote in table.reported for key in quote.values if key.startswith("quoted."))
-    all_resolved = all(key in models for key in table.variants)
-    for index, column in enumerate(table.columns):
-        if not measured_column(column) and column not in settings and (all_resolved or "args." not in column):
-            yield ("columns", index), unknown("column", column, dict.fromkeys([*COLUMNS, *settings]))
-
-    for index, quote in enumerate(table.reported):
-        place = ("reported", index)
-        if quote.variant is None and quote.label is None:
-            yield place, "needs a variant, or a label for a row that is only quoted"
-        if quote.variant is not None and quote.variant not in table.variants:
-            yield (*place, "variant"), unknown("variant of this table", quote.variant, table.variants)
-        if quote.dataset is None and len(table.datasets) > 1:
-            yield place, "needs a dataset, since the table has several"
-        if quote.dataset is not None and quote.dataset not in table.datasets:
-            yield (*place, "dataset"), unknown("dataset of this table", quote.dataset, table.datasets)
-        for key in quote.values:
-            if key not in table.columns and table.kind == "comparison":
-                yield (*place, "values", key), unknown("column of this table", key, table.columns)

@@ -91,9 +91,9 @@ def show_images(
 ) -> None:
     """Draw a contact sheet of images with their boxes."""
     from uavbench.data.draw import contact_sheet, representative
-    from uavbench.data.images import encode
+    from uavbench.data.images import write_image
     from uavbench.data.names import without_image_suffix
-    from uavbench.files import atomic_write, unused_path
+    from uavbench.files import unused_path
 
     if out and out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"--out {out}: should end in .jpg or .png")
@@ -116,8 +116,7 @@ def show_images(
         raise InputError(f"--class: no {' or '.join(splits)} image holds {' or '.join(classes or ())}")
     sheet = contact_sheet(samples if images else representative(samples, count, seed), known)
     out = out or unused_path(Path(f"{dataset.card.name}-{'-'.join(splits)}.jpg"))
-    with atomic_write(out) as file:
-        file.write(encode(sheet, out.suffix.lower()))
+    write_image(sheet, out)
     print(out)
 
 

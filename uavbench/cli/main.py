@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from uavbench.cli import data, export, profile, report, run, score
+from uavbench.cli import data, export, predict, profile, report, run, score
 from uavbench.errors import InputError
 from uavbench.progress import say
 
@@ -18,6 +18,8 @@ app.command()(profile.profile)
 app.command()(report.report)
 app.command()(score.score)
 app.command()(score.compare)
+app.command()(predict.predict)
+app.command()(predict.explain)
 app.command()(export.export)
 app.add_typer(data.app, name="data")
 

@@ -1,7 +1,9 @@
 """`report`."""
 
+from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +14,13 @@ if TYPE_CHECKING:
     from uavbench.grid import Grid
 
 
+class Format(StrEnum):
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+    html = "html"
+
+
 def report(
     suite: options.SuiteName,
     tables: options.Tables = None,
@@ -19,18 +28,30 @@ def report(
     overrides: options.Overrides = None,
     results: options.Results = options.DEFAULT_RESULTS,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: RESULTS/tables/SUITE.")] = None,
-    _format: Annotated[
-        Literal["markdown"], typer.Option("--format", help="Of the files written.")
-    ] = "markdown",
+    formats: Annotated[
+        list[Format] | None,
+        typer.Option("--format", help="Of the files written. Repeatable. Default: markdown."),
+    ] = None,
+    no_figures: Annotated[bool, typer.Option("--no-figures", help="Write the tables alone.")] = False,
 ) -> None:
-    """Write and print a suite's tables from stored records alone."""
-    write_and_show(options.open_grid(suite, results, tables, seeds, overrides), out)
+    """Write a suite's tables and figures from stored records alone, and print the tables."""
+    grid = options.open_grid(suite, results, tables, seeds, overrides)
+    formats = formats or [Format.markdown]
+    write_and_show(grid, formats, out, figures=not no_figures and set(formats) != {Format.csv})
 
 
-def write_and_show(grid: "Grid", out: Path | None = None) -> None:
+def write_and_show(
+    grid: "Grid",
+    formats: Sequence[str] = (Format.markdown,),
+    out: Path | None = None,
+    *,
+    figures: bool = True,
+) -> None:
     from uavbench.report.terminal import show
-    from uavbench.report.write import write_tables
+    from uavbench.report.write import write_report
 
-    for path, table in write_tables(grid, out).items():
+    tables, paths = write_report(grid, formats, out, figures=figures)
+    for table in tables:
         show(table)
+    for path in paths:
         say(f"Wrote {path}")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, ImageOps, JpegImagePlugin, TiffImagePlugin
 
 from uavbench.errors import InputError
+from uavbench.files import atomic_write
 from uavbench.schema import Resize
 
 Image = NDArray[Any]  # OpenCV's stubs do not carry the element type
@@ -53,6 +54,11 @@ def is_plain_jpeg(path: Path) -> bool:
 
 def encode(image: Image, suffix: str) -> bytes:
     return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def write_image(image: Image, path: Path) -> None:
+    with atomic_write(path) as file:
+        file.write(encode(image, path.suffix.lower()))
 
 
 def _content(path: Path) -> bytes:

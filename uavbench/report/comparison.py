@@ -1,119 +1,145 @@
-"""Tables that compare variants."""
+"""Tables that compare variants: with a block of rows for each dataset, or a group of columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from uavbench.catalog import all_args
-from uavbench.grid import Grid
-from uavbench.metrics.statistics import Interval
+from uavbench.report import cells
+from uavbench.report.cells import Entry, Measured, text_of
+from uavbench.report.fairness import differences
 from uavbench.report.measurements import Key, Measurements
-from uavbench.report.notes import notes
+from uavbench.report.notes import caption, notes
 from uavbench.report.quotes import quoted_label, source_notes
-from uavbench.report.table import UNDEFINED, Row, Table
-from uavbench.schema import flatten
-from uavbench.suite import Quote
+from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
+from uavbench.table_spec import Quote
 
 
-def comparison_table(grid: Grid, name: str) -> Table:
-    spec = grid.suite.tables[name]
-    measured = Measurements(grid, spec)
-    several_datasets = len(spec.datasets) > 1
-    several_seeds = len(grid.suite.seeds) > 1 and bool(spec.variants)
+class Comparison:
+    def __init__(self, measured: Measurements) -> None:
+        self.measured, self.spec, self.suite = measured, measured.spec, measured.grid.suite
+        self.entries = {
+            (variant, dataset, name): entry
+            for dataset in self.spec.datasets
+            for name in self.spec.columns
+            for variant, entry in cells.entries(measured, dataset, name).items()
+        }
+        self.reference, self.unequal = differences(measured)
+        self.counts_seeds = len(self.suite.seeds) > 1
 
-    def quoted_rows(lead: list[str], dataset: str, variant: str | None) -> Iterator[Row]:
-        for quote in spec.reported:
-            if quote.variant == variant and quote.dataset in (None, dataset):
-                label = quote.label or grid.suite.variants[quote.variant or ""].label
-                cells = [_quoted_cell(grid, quote, column) for column in spec.columns]
-                yield Row(
-                    [*lead, quoted_label(label, quote, spec), *cells, *[""] * several_seeds], quoted=True
-                )
+    def table(self, name: str) -> Table:
+        spec, titles = self.spec, [self.measured.grid.cards[dataset].title for dataset in self.spec.datasets]
+        headers = [*map(self._header, spec.columns), *["Seeds"] * self.counts_seeds]
+        leading, groups = ["Model"], []
+        if spec.kind == "cross-dataset":
+            rows = list(self._block(spec.datasets, []))
+            groups, headers = [("", 1), *((title, len(headers)) for title in titles)], headers * len(titles)
+        else:
+            several = len(titles) > 1
+            leading = ["Dataset"] * several + leading
+            blocks = zip(spec.datasets, titles, strict=True)
+            rows = [row for dataset, title in blocks for row in self._block([dataset], [title] * several)]
+        return Table(
+            title=spec.title or name,
+            headers=[*leading, *headers],
+            rows=rows,
+            text_columns=len(leading),
+            notes=[*self._marks(), *notes(self.measured), *spec.notes, *source_notes(spec)],
+            caption=caption(self.measured),
+            groups=groups,
+            data=[self._data(key) for key in self.measured.runs],
+        )
 
-    rows = []
-    for dataset in spec.datasets:
-        lead = [grid.cards[dataset].title] * several_datasets
+    def _block(self, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
+        spec, has_gain_rows = self.spec, self.spec.kind == "per-class"
         for variant in spec.variants:
-            key = (variant, dataset)
-            cells = [_cell(measured, key, column) for column in spec.columns]
-            seeds = [_seed_count(measured, key)] * several_seeds
-            rows.append(Row([*lead, grid.suite.variants[variant].label, *cells, *seeds]))
-            rows += quoted_rows(lead, dataset, variant)
-        rows += quoted_rows(lead, dataset, None)
+            label = self.suite.variants[variant].label + UNEQUAL * (variant in self.unequal)
+            texts = []
+            for dataset in datasets:
+                own = self._entries((variant, dataset))
+                texts += [text_of(entry, with_difference=not has_gain_rows) for entry in own]
+                texts += [self._seed_count((variant, dataset))] * self.counts_seeds
+            yield Row([*lead, label, *texts], starts_block=variant == spec.variants[0])
+            yield from self._quoted_rows(variant, datasets, lead)
+        others = [
+            variant for variant in spec.variants if has_gain_rows and spec.baseline not in (None, variant)
+        ]
+        for variant in others:
+            gains = [
+                e.gain() if isinstance(e, Measured) else UNDEFINED
+                for e in self._entries((variant, datasets[0]))
+            ]
+            label = f"Gain of {self.suite.variants[variant].label}"
+            yield Row([label, *gains, *[""] * self.counts_seeds], starts_block=variant == others[0])
+        yield from self._quoted_rows(None, datasets, lead)
 
-    return Table(
-        title=spec.title or name,
-        headers=[
-            *["Dataset"] * several_datasets,
-            "Model",
-            *(_header(measured, column) for column in spec.columns),
-            *["Seeds"] * several_seeds,
-        ],
-        rows=rows,
-        text_columns=1 + several_datasets,
-        notes=[*notes(measured), *spec.notes, *source_notes(spec)],
-    )
+    def _entries(self, key: Key) -> list[Entry]:
+        return [self.entries[*key, name] for name in self.spec.columns]
 
+    def _quoted_rows(self, variant: str | None, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
+        """One source's figures for one model share a row, where that spans several datasets."""
+        rows: list[tuple[str, dict[str, Quote]]] = []
+        for quote in self.spec.reported:
+            if quote.variant == variant and (dataset := quote.dataset or datasets[0]) in datasets:
+                label = quoted_label(
+                    quote.label or self.suite.variants[variant or ""].label, quote, self.spec
+                )
+                if not (free := [own for name, own in rows if name == label and dataset not in own]):
+                    free = [{}]
+                    rows.append((label, free[0]))
+                free[0][dataset] = quote
+        for label, quotes in rows:
+            texts = []
+            for dataset in datasets:
+                texts += [self._quoted_cell(quotes.get(dataset), dataset, name) for name in self.spec.columns]
+                texts += [""] * self.counts_seeds
+            yield Row([*lead, label, *texts], quoted=True)
 
-def _header(measured: Measurements, name: str) -> str:
-    column = measured.column(name)
-    if not column:
-        return name.partition(".")[2]
-    if column.source == "timing" and (column.backend != "eager" or "@" in name):
-        backend = measured.timings.backend(column) or column.backend.replace("auto", "tuned")
-        return f"{column.header} ({', '.join(filter(None, [backend, column.exported_as]))})"
-    is_apart = column.source == "scores" and column.protocol != measured.spec.protocol
-    return column.header + f" ({column.protocol})" * is_apart
+    def _quoted_cell(self, quote: Quote | None, dataset: str, name: str) -> str:
+        if quote and name in quote.values:
+            return quote.values[name]
+        if quote and quote.variant and name.startswith(("args.", "ticks.")):
+            return text_of(self.entries[quote.variant, dataset, name])
+        return ""
 
+    def _header(self, name: str) -> str:
+        column = self.measured.column(name)
+        if not column:
+            return name.partition(".")[2]
+        if column.source == "timing" and (column.backend != "eager" or "@" in name):
+            backend = self.measured.timings.backend(column) or column.backend.replace("auto", "tuned")
+            return f"{column.header} ({', '.join(filter(None, [backend, column.exported_as]))})"
+        is_apart = column.source == "scores" and column.protocol != self.spec.protocol
+        return column.header + f" ({column.protocol})" * is_apart
 
-def _cell(measured: Measurements, key: Key, name: str) -> str:
-    variant, dataset = key
-    column, figure = measured.column(name), measured.figure(key, name)
-    if column is None:
-        return _setting(measured.grid, variant, name)
-    if column.source == "scores" and measured.lacks(key, column):
-        return "unscored"
-    if figure is None:
-        if measured.scored_data(key) if column.source == "scores" else not measured.applies(key, column):
+    def _seed_count(self, key: Key) -> str:
+        if not self.suite.variants[key[0]].recipe:
             return UNDEFINED
-        status = measured.commonest_status(key)
-        return status if column.source == "scores" or status == "stale" else "missing"
+        done, wanted = len(self.measured.evaluations(key)), len(self.suite.seeds)
+        return str(done) if done == wanted else f"{done} of {wanted}"
 
-    text = f"{figure.mean:.{column.decimals}f}"
-    if figure.spread is not None:
-        text += f" \N{PLUS-MINUS SIGN} {figure.spread:.{column.decimals}f}"
-    if measured.spec.intervals and column.source == "scores" and (own := measured.interval(key, column)):
-        text += f" ({_bounds(own, '')})"
-    baseline_key = (measured.spec.baseline or variant, dataset)
-    baseline = measured.figure(baseline_key, name) if baseline_key != key else None
-    same_data = len(measured.scored_data(key) | measured.scored_data(baseline_key)) <= 1
-    if baseline and (column.source != "scores" or (same_data and not measured.lacks(baseline_key, column))):
-        paired = measured.interval(key, column, baseline_key) if column.source == "scores" else None
-        bounds = f"; {_bounds(paired, '+z')}" if paired else ""
-        text += f" ({figure.mean - baseline.mean:+z.{column.decimals}f}{bounds})"
-    return text
+    def _marks(self) -> Iterator[str]:
+        if any(isinstance(entry, Measured) and entry.is_best for entry in self.entries.values()):
+            yield "Bold is the best measured figure on a dataset, even if its lead is within the noise."
+        by_kinds: dict[str, list[str]] = {}
+        for variant, kinds in self.unequal.items():
+            by_kinds.setdefault(", ".join(kinds), []).append(self.suite.variants[variant].label)
+        for text, labels in by_kinds.items():
+            reference = self.suite.variants[self.reference].label
+            yield f"{UNEQUAL} {', '.join(labels)}: unlike {reference} in {text}."
 
-
-def _bounds(interval: Interval, sign: str) -> str:
-    return f"{100 * interval.low:{sign}.1f} to {100 * interval.high:{sign}.1f}"
-
-
-def _quoted_cell(grid: Grid, quote: Quote, column: str) -> str:
-    if column in quote.values:
-        return quote.values[column]
-    return _setting(grid, quote.variant, column) if quote.variant and column.startswith("args.") else ""
-
-
-def _setting(grid: Grid, variant: str, column: str) -> str:
-    entry = grid.suite.variants[variant]
-    settings = {f"args.{name}": value for name, value in all_args(entry.model).items()}
-    value = (settings | flatten(entry.recipe.model_dump() if entry.recipe else {}, "recipe.")).get(column)
-    if isinstance(value, bool):
-        return "\N{CHECK MARK}" if value else "\N{BALLOT X}"
-    return UNDEFINED if value is None else str(value)
-
-
-def _seed_count(measured: Measurements, key: Key) -> str:
-    if not measured.grid.suite.variants[key[0]].recipe:
-        return UNDEFINED
-    states = measured.states(key)
-    done = sum(state.status == "done" for state in states)
-    return str(done) if done == len(states) else f"{done} of {len(states)}"
+    def _data(self, key: Key) -> dict[str, object]:
+        own = dict(zip(self.spec.columns, self._entries(key), strict=True))
+        figures = {name: entry for name, entry in own.items() if isinstance(entry, Measured)}
+        return {
+            "variant": key[0],
+            "dataset": self.measured.grid.cards[key[1]].name,
+            **{name: entry.mean if isinstance(entry, Measured) else entry for name, entry in own.items()},
+            "label": self.suite.variants[key[0]].label,
+            "seeds": len(self.measured.evaluations(key)),
+            "split": self.suite.evaluation.split,
+            "protocol": self.spec.protocol,
+            "unequal": ", ".join(self.unequal.get(key[0], [])),
+            **{
+                name + suffix: value
+                for name, entry in figures.items()
+                for suffix, value in entry.parts().items()
+            },
+        }

@@ -3,14 +3,14 @@
 from typing import Any
 
 from uavbench.data.cards import load_card
-from uavbench.data.dataset import Dataset, Manifest, open_dataset
-from uavbench.data.prepare import current_dataset
+from uavbench.data.counts import dataset_counts
+from uavbench.data.dataset import Dataset, open_dataset
 from uavbench.files import bundled
 from uavbench.grid import Grid
 from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import Row, Table
 from uavbench.schema import SPLITS
-from uavbench.store import dataset_counts_path, home
+from uavbench.store import home
 
 _TOTALS = {
     "images": "Images",
@@ -84,12 +84,10 @@ def statistics_table(grid: Grid, name: str) -> Table:
     spec = grid.suite.tables[name]
     classes = dict.fromkeys(c for dataset in spec.datasets for c in grid.cards[dataset].facts.classes)
     keys = ["images", *classes]
-    rows, notes = [], ["Images, and scored boxes of each class."]
+    rows, notes, data = [], [], []
     for dataset in spec.datasets:
         card = grid.cards[dataset]
-        prepared, stored = current_dataset(card), dataset_counts_path(grid.results, card.name, card.digest)
-        manifest = prepared.manifest if prepared else Manifest.read(stored) if stored.is_file() else None
-        if manifest:
+        if manifest := dataset_counts(card, grid.results):
             counts: dict[str, dict[str, int]] = {
                 split: summary.per_class | {"images": summary.images}
                 for split, summary in manifest.splits.items()
@@ -99,6 +97,10 @@ def statistics_table(grid: Grid, name: str) -> Table:
             }
             rows += [
                 Row([card.title, split, *(str(row.get(key, "")) for key in keys)])
+                for split, row in counts.items()
+            ]
+            data += [
+                {"dataset": card.name, "split": split, "images": row["images"], **row}
                 for split, row in counts.items()
             ]
             if manifest.partial:
@@ -112,4 +114,7 @@ def statistics_table(grid: Grid, name: str) -> Table:
                     Row([card.title, label, *(quote.values.get(key, "") for key in keys)], quoted=True)
                 )
     headers = ["Dataset", "Split", "Images", *classes]
-    return Table(spec.title or name, headers, rows, 2, [*notes, *spec.notes, *source_notes(spec)])
+    notes += [*spec.notes, *source_notes(spec)]
+    return Table(
+        spec.title or name, headers, rows, 2, notes, "Images, and scored boxes of each class.", data=data
+    )

@@ -1,6 +1,7 @@
 """The stored figures behind one table, gathered over seeds."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from uavbench.report.timings import Key as Key
 from uavbench.report.timings import Timings
 from uavbench.schema import RUNTIMES
 from uavbench.scoring.runs import stored_resamples
-from uavbench.suite import TableSpec
+from uavbench.table_spec import TableSpec
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Figure:
 
 
 class Measurements:
-    def __init__(self, grid: Grid, spec: TableSpec) -> None:
+    def __init__(self, grid: Grid, spec: TableSpec, state_of: Callable[[Run], RunState]) -> None:
         self.grid, self.spec = grid, spec
         self.runs: dict[Key, list[tuple[Run, RunState]]] = {
-            (variant, dataset): [(run, grid.state(run)) for run in grid.cell(variant, dataset)]
+            (variant, dataset): [(run, state_of(run)) for run in grid.cell(variant, dataset)]
             for dataset in spec.datasets
             for variant in spec.variants
         }
@@ -99,6 +100,12 @@ class Measurements:
 
     def scored_data(self, key: Key) -> set[str]:
         return {evaluation.data for evaluation in self.evaluations(key)}
+
+    def are_comparable(self, keys: Iterable[Key]) -> bool:
+        """Whether they were all trained on one copy of the data, and scored on one."""
+        states = [state for key in keys for state in self.states(key)]
+        trained = {str(s.record.data) for s in states if s.evaluation and s.record and s.record.data}
+        return len(trained) <= 1 and len({s.evaluation.data for s in states if s.evaluation}) <= 1
 
     def _values(self) -> list[tuple[str, str, str, float | None]]:
         values = []

@@ -6,6 +6,7 @@ from typing import Any
 from uavbench.catalog import FAMILIES, checkpoint_of
 from uavbench.columns import measured_column
 from uavbench.records import Timing
+from uavbench.report.fairness import image_size
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.scores import resampling_note
 from uavbench.report.timings import timing_of
@@ -24,6 +25,28 @@ def notes(measured: Measurements) -> list[str]:
     if "timing" in sources:
         found += _timing(measured)
     return list(dict.fromkeys(found))
+
+
+def caption(measured: Measurements) -> str:
+    """Split, protocol, size, epochs and hardware."""
+    suite, spec = measured.grid.suite, measured.spec
+    parts = [", ".join(measured.grid.cards[name].title for name in spec.datasets)]
+    if measured.protocols():
+        protocol = f"{spec.protocol} protocol" + f" (cap {COCO_CAP})" * (spec.protocol == "coco")
+        protocol += " unless a column names another" * (measured.protocols() != [spec.protocol])
+        parts += [f"{suite.evaluation.split} split", protocol, "in percent"]
+    recipes = [suite.variants[name].recipe for name in spec.variants]
+    records = [state.record for key in measured.runs for state in measured.states(key)]
+    columns = spec.measured("timing")
+    timings = [timing_of(found[0]) for column in columns for found in measured.timings.of(column).values()]
+    facts: dict[str, Sequence[object]] = {
+        "{} px": sorted({size for name in spec.variants if (size := image_size(measured, name))}),
+        "{} epochs": sorted({recipe.epochs for recipe in recipes if recipe}),
+        "trained on {}": sorted({r.environment.hardware for r in records if r and r.settings.recipe}),
+        "timed on {}": sorted({timing.environment.hardware for timing in timings}),
+    }
+    known = "; ".join(form.format(" or ".join(map(str, found))) for form, found in facts.items() if found)
+    return ", ".join(parts) + "." + f" {known[:1].upper()}{known[1:]}." * bool(known)
 
 
 def describe_timing(timings: Sequence[Timing]) -> str:
@@ -58,21 +81,20 @@ def _label(measured: Measurements, key: Key) -> str:
 def _scoring(measured: Measurements) -> Iterator[str]:
     suite, spec = measured.grid.suite, measured.spec
     settings = suite.evaluation
-    datasets = ", ".join(measured.grid.cards[name].title for name in spec.datasets)
-    protocol = f"{spec.protocol} protocol" + f" (cap {COCO_CAP})" * (spec.protocol == "coco")
-    protocol += " unless a column names another" * (measured.protocols() != [spec.protocol])
     given = [suite.variants[name].is_predictions for name in spec.variants]
     decoding = (
-        f" {'For models: confidence' if any(given) else 'Confidence'} {settings.conf:g}, "
+        f"{'For models: confidence' if any(given) else 'Confidence'} {settings.conf:g}, "
         f"NMS IoU {settings.iou:g}, {settings.max_det} detections an image, {settings.precision}."
     ) + _slicing(settings)
-    yield f"{datasets}, {settings.split} split, {protocol}, in percent." + decoding * (not all(given))
+    if not all(given):
+        yield decoding
     if any(name.startswith("ap50.") for name in spec.columns):
         yield "A column headed by a class is that class's AP50."
     if any(name.startswith(("precision", "recall")) for name in spec.columns):
         yield "Precision and recall are class means at IoU 0.5, at the confidence of the best mean F1."
     if spec.baseline:
-        yield f"In brackets: the difference from {suite.variants[spec.baseline].label}, and its interval."
+        lead = "A gain is" if spec.kind == "per-class" else "In brackets:"
+        yield f"{lead} the difference from {suite.variants[spec.baseline].label}, and its interval."
     for key in measured.runs:
         for evaluation in measured.evaluations(key):
             if evaluation.groups and evaluation.resampled and (spec.baseline or spec.intervals):
@@ -115,10 +137,7 @@ def _training(measured: Measurements) -> Iterator[str]:
                 + "".join(f", {key} {value}" for key, value in _other_differences(recipe, first).items())
             )
         else:
-            records = [
-                s.record for name in measured.spec.datasets for s in measured.states((entry.name, name))
-            ]
-            size = next((record.image_size for record in records if record), entry.image_size)
+            size = image_size(measured, entry.name)
             text = f"not trained here; weights {start}" + (f", at {size} px" if size else "")
         groups.setdefault(text, []).append(entry.label)
     for text, labels in groups.items():
@@ -149,10 +168,7 @@ def _data(measured: Measurements) -> Iterator[str]:
                 yield f"Made from a partial or altered copy of {card.title}: {part.partial_data}."
         for evaluation in (evaluation for key in keys for evaluation in measured.evaluations(key)):
             yield from (f"{card.title}: {text}" for text in evaluation.data_caveats)
-        trained_on = {
-            tuple(state.record.data.values()) for state in states if state.record and state.record.data
-        }
-        if len(trained_on) > 1 or len({digest for key in keys for digest in measured.scored_data(key)}) > 1:
+        if not measured.are_comparable(keys):
             yield f"The runs on {card.title} used different copies of the data, so they are not comparable."
         if card.facts.caveat:
             yield f"{card.title}: {card.facts.caveat}"

@@ -7,16 +7,18 @@ from rich.text import Text
 
 from uavbench.progress import printable
 from uavbench.report.markdown import to_markdown
-from uavbench.report.table import Table
+from uavbench.report.table import Number, Table
+
+MAX_DRAWN_ROWS = 500  # drawing takes a second for so many
 
 
 def show(table: Table, console: Console | None = None) -> None:
     console = console or Console()
-    if not console.is_terminal:
+    if not console.is_terminal or len(table.rows) > MAX_DRAWN_ROWS:
         print(to_markdown(table), file=console.file)
         return
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, header in enumerate(table.headers):
+    for index, header in enumerate(table.flat_headers):
         # Folding keeps every digit on a narrow terminal, where an ellipsis would hide some.
         drawn.add_column(
             _text(header), justify="left" if index < table.text_columns else "right", overflow="fold"
@@ -24,6 +26,8 @@ def show(table: Table, console: Console | None = None) -> None:
     for row in table.rows:
         drawn.add_row(*map(_text, row.cells), style="italic dim" if row.quoted else None)
     console.print(_text(table.title), style="bold")
+    if table.caption:
+        console.print(_text(table.caption))
     console.print(drawn)
     for note in table.notes:
         console.print(_text(note), style="dim")
@@ -31,4 +35,7 @@ def show(table: Table, console: Console | None = None) -> None:
 
 
 def _text(text: str) -> Text:
-    return Text(printable(text))
+    drawn = Text(printable(text))
+    if isinstance(text, Number) and text.is_best:
+        drawn.stylize("bold", 0, len(text.value))
+    return drawn

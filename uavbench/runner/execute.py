@@ -13,7 +13,8 @@ from typing import Any
 import filelock
 
 from uavbench import stopping
-from uavbench.data.prepare import can_prepare, current_dataset, ensure_prepared
+from uavbench.data.counts import store_counts
+from uavbench.data.prepare import can_prepare, ensure_prepared
 from uavbench.errors import InputError, raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.progress import say
@@ -21,7 +22,6 @@ from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news
 from uavbench.runner.options import Options
 from uavbench.runner.plan import Work, obstacles, unprepared, work_left
-from uavbench.store import dataset_counts_path
 
 GRACE_SECONDS = 60  # for a run to finish its batch and write a checkpoint
 
@@ -76,7 +76,8 @@ class Runner:
         if pending:
             predicting = [work.run for work in pending if "score" in work.steps]
             self.ask("preflight:check", grid, self.devices, [work.run for work in pending], predicting)
-        self._store_dataset_counts()
+        for card in grid.cards.values():
+            store_counts(card, grid.results)
         say(f"{len(works) - len(pending)} of {len(works)} runs are done already")
         return [work for work in works if work.steps]
 
@@ -172,13 +173,6 @@ class Runner:
                     say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
                     return work_left(self.grid, run)
         return work
-
-    def _store_dataset_counts(self) -> None:
-        """So that `report` can show them on a machine without the data."""
-        for card in self.grid.cards.values():
-            if dataset := current_dataset(card):
-                counts = dataset.manifest.model_copy(update={"origin": None})  # no machine's own paths
-                counts.write(dataset_counts_path(self.grid.results, card.name, card.digest))
 
 
 def _next_free(queue: deque[Run], put_off: set[str]) -> Run | None:

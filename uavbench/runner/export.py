@@ -13,6 +13,7 @@ from uavbench.progress import read_ahead, say
 from uavbench.runner.frames import images_in, spread
 from uavbench.runner.named import Request, open_model
 from uavbench.schema import ExportPrecision
+from uavbench.sharing import CPU, using
 
 CALIBRATION_IMAGES = 128
 
@@ -25,7 +26,7 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             else "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
         )
     paths = spread(_calibration_files(calibration), CALIBRATION_IMAGES) if calibration else []
-    with open_model(request) as named:
+    with using(CPU), open_model(request) as named:
         loaded = named.loaded
         if loaded.is_exported:
             raise InputError(f"{request.name}: is exported already; export the model that it came from")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from uavbench.errors import InputError
 SYNTHETIC_FRAME = (1280, 720)
 TIMED_IMAGES = 30
 
+Item = TypeVar("Item")
+
 
 def images_in(folder: Path, option: str) -> list[Path]:
     if not folder.is_dir():
@@ -25,7 +28,7 @@ def images_in(folder: Path, option: str) -> list[Path]:
     return paths
 
 
-def spread(paths: Sequence[Path], count: int) -> list[Path]:
+def spread(paths: Sequence[Item], count: int) -> list[Item]:
     """Evenly, since datasets are often ordered by scene or class."""
     return [
         paths[index] for index in np.linspace(0, len(paths) - 1, min(len(paths), count)).round().astype(int)

@@ -35,6 +35,7 @@ class Request:
     weights: Path | None = None
     classes: int | list[str] | None = None  # their number or their names
     image_size: int | None = None
+    usual_classes: list[str] | None = None  # for weights that do not say what theirs are
 
     @property
     def is_run(self) -> bool:
@@ -109,6 +110,7 @@ def _of_model(request: Request) -> Iterator[Named]:
     known = weights.trained_as.classes if weights and weights.trained_as else None
     count = len(request.classes) if isinstance(request.classes, list) else request.classes
     if not count and (known or not checkpoint_of(spec)):
+        known = known or request.usual_classes
         count = len(known) if known else DEFAULT_CLASSES
     with Factory(spec) as factory:
         torch.manual_seed(0)

@@ -13,7 +13,7 @@ from uavbench.metrics.scores import SIZES, TINY_SIZES, FigurePath, resampled, sc
 from uavbench.metrics.statistics import resampling_weights
 from uavbench.records import EvaluationRecord, Scores
 from uavbench.store import RunStore
-from uavbench.suite import TableSpec
+from uavbench.table_spec import TableSpec
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,36 @@
+"""What a report shows of a dataset. It is stored beside the records, for machines without the data."""
+
+from pathlib import Path
+
+import numpy as np
+
+from uavbench.data.cards import Card
+from uavbench.data.dataset import Manifest
+from uavbench.data.prepare import current_dataset
+from uavbench.schema import Split
+from uavbench.store import dataset_counts_path
+
+SIZE_EDGES = (4, 8, 16, 32, 64, 128, 256)  # of the square root of a box's area, in pixels
+
+
+class DatasetCounts(Manifest):
+    sizes: dict[Split, list[int]] = {}  # scored boxes below, between and above the edges
+
+
+def dataset_counts(card: Card, results: Path) -> DatasetCounts | None:
+    """Of the prepared data, or else as stored."""
+    path, dataset = dataset_counts_path(results, card.name, card.digest), current_dataset(card)
+    stored = DatasetCounts.read(path) if path.is_file() else None
+    if not dataset or (stored and stored.sizes and stored.label_files == dataset.manifest.label_files):
+        return stored
+    sizes = {}
+    for split in dataset.manifest.splits:
+        xyxy = np.concatenate([sample.xyxy[~sample.ignored] for sample in dataset.samples(split)])
+        bins = np.digitize(np.sqrt((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1)), SIZE_EDGES)
+        sizes[split] = np.bincount(bins, minlength=len(SIZE_EDGES) + 1).tolist()
+    return DatasetCounts(**dataset.manifest.model_dump(exclude={"origin"}), sizes=sizes)  # no machine's paths
+
+
+def store_counts(card: Card, results: Path) -> None:
+    if counts := dataset_counts(card, results):
+        counts.write(dataset_counts_path(results, card.name, card.digest))

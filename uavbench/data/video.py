@@ -1,0 +1,85 @@
+"""Video files, a frame at a time."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+
+from uavbench.data.images import Image
+from uavbench.errors import InputError
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".ts", ".wmv"}
+)
+MAX_SIDE = 8190  # MPEG-4's
+_LEAST_SHARE = 0.9  # of the frames that a header promises, which for some formats is an estimate
+
+
+class Video:
+    def __init__(self, path: Path) -> None:
+        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we say what is wrong ourselves
+        self.path = path
+        capture = self._open()
+        self.fps, self.frames = (
+            capture.get(cv2.CAP_PROP_FPS),
+            max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT))),
+        )
+        capture.release()
+
+    def __iter__(self) -> Iterator[tuple[Image, float]]:
+        """Upright RGB frames with their seconds. Raises after the last if the file is cut short."""
+        capture, count, seconds = self._open(), 0, 0.0
+        try:
+            while (read := capture.read())[0]:
+                count, seconds = count + 1, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                yield cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), seconds
+        finally:
+            capture.release()
+        # At a varying rate there are fewer frames than promised, but they fill the time.
+        if not count or max(count, seconds * self.fps) < _LEAST_SHARE * self.frames - 1:
+            raise InputError(
+                f"{self.path}: is damaged or cut short; {count:,} of {self.frames:,} frames were read"
+            )
+
+    def _open(self) -> cv2.VideoCapture:
+        capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_ORIENTATION_AUTO, 1])
+        if not capture.isOpened():
+            raise InputError(f"{self.path}: cannot be decoded; it is cut short, or is not a video")
+        return capture
+
+
+class VideoWriter:
+    """MPEG-4, the one common codec that OpenCV's wheels can write. Opens at the first frame."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        self.path, self.fps = path, round(fps, 2) if 0 < fps < 600 else 30
+        self._writer: cv2.VideoWriter | None = None
+        self._size = (0, 0)
+
+    def write(self, frame: Image) -> None:
+        # The codec needs even sides, and would crop to get them.
+        frame = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
+        if not self._writer:
+            ratio = min(1, MAX_SIDE / max(frame.shape))
+            self._size = 2 * round(frame.shape[1] * ratio / 2), 2 * round(frame.shape[0] * ratio / 2)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            codec = cv2.VideoWriter.fourcc(*"mp4v")
+            self._writer = cv2.VideoWriter(_name(self.path), cv2.CAP_FFMPEG, codec, self.fps, self._size)
+            if not self._writer.isOpened():
+                raise InputError(f"{self.path}: cannot be written")
+        if frame.shape[1::-1] != self._size:
+            frame = cv2.resize(frame, self._size, interpolation=cv2.INTER_AREA)
+        self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.release()
+
+
+def _name(path: Path) -> str:
+    """From the root, so that FFmpeg takes no name for an address."""
+    name = str(path.absolute())
+    if name.encode(errors="replace").decode() != name:
+        raise InputError(f"{path}: OpenCV cannot open a video whose name is not UTF-8; rename it")
+    return name

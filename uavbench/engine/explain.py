@@ -1,0 +1,147 @@
+"""What a network looks at: class activation maps, and the inner maps of named layers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from uavbench.data.images import Floats, Image, Placement, to_square
+from uavbench.detector import Detector
+from uavbench.engine.devices import place, to_input
+from uavbench.engine.predict import deployed
+from uavbench.engine.slices import ImageBoxes
+from uavbench.errors import InputError, unknown
+from uavbench.schema import Inference, Resize
+
+
+def _grad_cam(features: Tensor, gradient: Tensor) -> Tensor:
+    """(C, H, W) twice -> (C,) weights. Selvaraju et al. take the mean; a sum keeps levels comparable."""
+    return gradient.sum(dim=(1, 2))
+
+
+def _grad_cam_plus_plus(features: Tensor, gradient: Tensor) -> Tensor:
+    """Chattopadhay et al., with the exponential of the score as its smooth function."""
+    positive = gradient.relu()
+    share = 1 / (2 + features.relu().sum(dim=(1, 2), keepdim=True) * positive)
+    return (share * positive).sum(dim=(1, 2))
+
+
+METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "grad-cam": _grad_cam,
+    "grad-cam++": _grad_cam_plus_plus,
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    boxes: ImageBoxes
+    heat: dict[str, Floats]  # by method: from 0 to 1, over the image without its padding
+
+
+class Explainer:
+    def __init__(self, model: Detector, image_size: int, resize: Resize, device: torch.device) -> None:
+        self.model, self.image_size = place(deployed(model), device), image_size
+        self.resize, self.device = resize, device
+
+    def explain(
+        self,
+        image: Image,
+        settings: Inference,
+        methods: Sequence[str],
+        layers: Sequence[str],
+        labels: Sequence[int],
+    ) -> Explanation:
+        """The highest of the classes' maps, each of its detections' summed logits and scaled to 1."""
+        batch, placement = self._input(image)
+        with self._watching(layers) as watched, torch.enable_grad():
+            raw = self.model(batch.requires_grad_())
+            (found,) = self.model.decode(raw, conf=settings.conf, iou=settings.iou, max_det=settings.max_det)
+            kept = torch.isin(found.labels, found.labels.new_tensor(labels))
+            maps = [one for name in layers for one in watched[name]]
+            heat = {method: batch.new_zeros(batch.shape[2:]) for method in methods}
+            for label in found.labels[kept].unique():
+                target = found.scores[found.labels == label].double().logit(eps=1e-12).sum()
+                pairs = _with_gradients(target, maps, layers)
+                for method in methods:
+                    heat[method] = heat[method].maximum(self._combined(METHODS[method], pairs))
+        xyxy, classes, scores = (
+            part[kept].detach().cpu().numpy() for part in (found.xyxy, found.labels, found.scores)
+        )
+        boxes = placement.to_original(xyxy), classes, scores
+        return Explanation(boxes, {name: self._unpadded(one, placement) for name, one in heat.items()})
+
+    @torch.no_grad()
+    def outputs(self, image: Image, layers: Sequence[str]) -> tuple[dict[str, Tensor], Placement]:
+        """Each layer's first map, as (C, H, W)."""
+        batch, placement = self._input(image)
+        with self._watching(layers) as watched:
+            self.model(batch)
+        return {name: maps[0][0] for name, maps in watched.items()}, placement
+
+    def over_image(self, values: Tensor, placement: Placement) -> Floats:
+        """An (H, W) map of the input, with each cell as a square."""
+        return self._unpadded(F.interpolate(values[None, None], (self.image_size,) * 2)[0, 0], placement)
+
+    def _input(self, image: Image) -> tuple[Tensor, Placement]:
+        square, placement = to_square(image, self.image_size, self.resize)
+        return to_input(torch.from_numpy(square[None]), self.device), placement
+
+    def _unpadded(self, values: Tensor, placement: Placement) -> Floats:
+        (left, top), (width, height) = placement.offset, placement.resized
+        return values[top : top + height, left : left + width].cpu().numpy()
+
+    @torch.no_grad()
+    def _combined(
+        self, weigh: Callable[[Tensor, Tensor], Tensor], pairs: list[tuple[Tensor, Tensor]]
+    ) -> Tensor:
+        levels = []
+        for features, gradient in pairs:
+            level = torch.einsum("c,chw->hw", weigh(features, gradient), features)
+            # Most of an aerial image is background, so the median is what "nothing here" looks like.
+            level = (level - level.median()).relu()
+            levels.append(F.interpolate(level[None, None], (self.image_size,) * 2, mode="bilinear")[0, 0])
+        total = torch.stack(levels).sum(dim=0)
+        return total / total.max().clamp(min=1e-12)
+
+    @contextmanager
+    def _watching(self, layers: Sequence[str]) -> Iterator[dict[str, list[Tensor]]]:
+        modules = dict(self.model.named_modules())
+        watched: dict[str, list[Tensor]] = {name: [] for name in layers}
+
+        def hook_for(name: str) -> Callable[[nn.Module, Any, Any], Any]:
+            def keep(tensor: Tensor) -> Tensor:
+                # Copies: the layer's other outputs must not count as its users, nor may the next change it.
+                if tensor.ndim == 4:
+                    watched[name].append(tensor.clone())
+                return watched[name][-1].clone() if tensor.ndim == 4 else tensor
+
+            return lambda _module, _inputs, output: pytree.tree_map_only(Tensor, keep, output)
+
+        for name in (name for name in layers if name not in modules):
+            raise InputError(
+                f"--layer: {unknown('layer', name, [n for n in modules if n and n.count('.') < 2])}"
+            )
+        handles = [modules[name].register_forward_hook(hook_for(name)) for name in layers]
+        try:
+            yield watched
+        finally:
+            for handle in handles:
+                handle.remove()
+        for name in (name for name, maps in watched.items() if not maps):
+            raise InputError(f"--layer {name}: gives no (batch, channels, height, width) map")
+
+
+def _with_gradients(target: Tensor, maps: list[Tensor], layers: Sequence[str]) -> list[tuple[Tensor, Tensor]]:
+    can = bool(maps) and target.requires_grad and all(one.requires_grad for one in maps)
+    gradients = torch.autograd.grad(target, maps, retain_graph=True, allow_unused=True) if can else ()
+    pairs = [(one[0], grad[0]) for one, grad in zip(maps, gradients, strict=False) if grad is not None]
+    if not pairs:
+        raise InputError(
+            f"no gradient flows from this model's scores to a map of {', '.join(layers)}; try --layer"
+        )
+    return pairs

@@ -1,0 +1,42 @@
+"""Which of one image's detections are right, by the matcher that scores them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from uavbench.data.dataset import Sample
+from uavbench.metrics.detections import Array, Detections
+from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.protocols import rules_of
+from uavbench.scoring.truth import truth_of
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """At IoU 0.5 under the coco protocol. A detection on an ignored object is none of these."""
+
+    hits: Detections
+    false_alarms: Detections
+    missed_xywh: Array
+    missed_labels: Array
+
+    @classmethod
+    def of(cls, found: Detections, sample: Sample, classes: list[str]) -> "Verdicts":
+        evaluation = Evaluation(found, truth_of([sample], classes), rules_of("coco"))
+        truth, (hits, false) = evaluation.truth, evaluation.whole.outcomes()
+        missed = np.logical_not(truth.ignored)
+        missed[evaluation.whole.matches[0].objects] = False
+        kept = evaluation.detections
+        return cls(kept[hits], kept[false], truth.xywh[missed], truth.labels[missed])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {
+            "hits": len(self.hits),
+            "false_alarms": len(self.false_alarms),
+            "misses": len(self.missed_labels),
+        }
+
+    @property
+    def errors(self) -> int:
+        return len(self.false_alarms) + len(self.missed_labels)
