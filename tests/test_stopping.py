@@ -70,7 +70,7 @@ def test_sigkill_at_any_moment_changes_nothing(unbroken, home, kills):
         moment = f"{rng.randint(1, 14)} {len(moments) % 2 * rng.uniform(0.001, 0.1)}"
         armed = {"KILL": moment} if len(moments) < kills else {}
         with launch("run", "suite.yaml", "--workers", rng.choice([0, 2]), **armed) as command:
-            printed = command.communicate()[1]
+            printed = command.communicate(timeout=120)[1]
         assert_nothing_outlives(command)
         if command.returncode == -signal.SIGKILL:
             moments.append(moment)

@@ -73,7 +73,7 @@ class Detector(nn.Module, ABC):
         return [self]
 
     def feature_layers(self) -> list[str]:
-        """Names of the modules whose output `explain` draws by default."""
+        """The modules whose maps `explain` weighs by default: best, the last before the class scores."""
         return []
 
     def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """What the operating system allows a process, and how long it lives."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import sys
@@ -14,6 +15,9 @@ def usable_cores() -> int:
 
 
 def die_with_parent() -> None:
-    """On Linux, have the kernel kill this process when its parent ends, even by SIGKILL."""
+    """On Linux, have the kernel kill this forked process when its parent ends, even by SIGKILL."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        parent = multiprocessing.parent_process()
+        if parent and parent.pid != os.getppid():  # it ended before we could ask
+            os._exit(1)

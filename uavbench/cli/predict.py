@@ -121,7 +121,7 @@ def explain(
     ] = None,
     layers: Annotated[
         list[str] | None,
-        typer.Option("--layer", metavar="NAME", help="Such as backbone.stage4. Default: the head's inputs."),
+        typer.Option("--layer", metavar="NAME", help="Such as neck. Default: the last before the scores."),
     ] = None,
     only: Annotated[
         list[str] | None, typer.Option("--class", metavar="NAME", help="Only this class. Repeatable.")

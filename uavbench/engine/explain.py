@@ -101,12 +101,10 @@ class Explainer:
     ) -> Tensor:
         levels = []
         for features, gradient in pairs:
-            level = torch.einsum("c,chw->hw", weigh(features, gradient), features)
-            # Most of an aerial image is background, so the median is what "nothing here" looks like.
-            level = (level - level.median()).relu()
+            level = torch.einsum("c,chw->hw", weigh(features, gradient), features).relu()
             levels.append(F.interpolate(level[None, None], (self.image_size,) * 2, mode="bilinear")[0, 0])
         total = torch.stack(levels).sum(dim=0)
-        return total / total.max().clamp(min=1e-12)
+        return (total - total.min()) / (total.max() - total.min()).clamp(min=1e-12)
 
     @contextmanager
     def _watching(self, layers: Sequence[str]) -> Iterator[dict[str, list[Tensor]]]:

@@ -105,16 +105,20 @@ def _heated(image: Image, heat: Floats) -> Image:
 
 
 def _inside_whfd(explainer: Explainer, image: Image, blocks: Sequence[str]) -> Image:
-    """A column for each block. A panel is the mean size over channels, stretched to its own range."""
+    """A column for each block. A panel is the mean size over channels, stretched to its own range.
+
+    The mask's size counts from one half, where it lies when the edges say nothing.
+    """
     outputs, placement = explainer.outputs(image, [block + part for block in blocks for part in _WHFD_ROWS])
     small, panels = fitted(image, SMALL_PANEL), []
     for part, title in _WHFD_ROWS.items():
+        panels.append(headed(small, [(title.capitalize(), INK)]))
         for block in blocks:
             features = outputs[block + part]
-            mean = (features.sigmoid() if part == ".gate" else features.abs()).mean(dim=0)
+            mean = (features.sigmoid() - 0.5 if part == ".gate" else features).abs().mean(dim=0)
             values = explainer.over_image(mean, placement)
             low, high = np.percentile(values, (1, 99.5))
             stretched = ((values - low) / max(high - low, 1e-12)).clip(0, 1)
             panel = _coloured(stretched, small, cv2.COLORMAP_VIRIDIS, cv2.INTER_NEAREST)
-            panels.append(headed(panel, [(f"{block}: {title}", INK), (f"{low:.3g} to {high:.3g}", INK)]))
-    return sheet(panels, len(blocks))
+            panels.append(headed(panel, [(block, INK), (f"{low:.3g} to {high:.3g}", INK)]))
+    return sheet(panels, 1 + len(blocks))

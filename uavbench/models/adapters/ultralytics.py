@@ -92,7 +92,9 @@ class UltralyticsDetector(Detector):
         return [self.network]
 
     def feature_layers(self) -> list[str]:
-        return [f"network.model.{index}" for index in self.network.model[-1].f]
+        index, head = len(self.network.model) - 1, self.network.model[-1]
+        branch = "one2one_cv3" if getattr(head, "end2end", False) else "cv3"
+        return [f"network.model.{index}.{branch}.{level}.1" for level in range(head.nl)]
 
     def deploy(self) -> None:
         self.network.eval().fuse(verbose=False)

@@ -139,7 +139,7 @@ class YOLOv13(Detector):
         accelerate_layers(self, device)
 
     def feature_layers(self) -> list[str]:
-        return ["neck"]
+        return [f"head.classes.{level}.1" for level in range(len(self.head.classes))]
 
     def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         return from_official_names(self, tensors)
