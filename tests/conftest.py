@@ -214,3 +214,12 @@ def edit(path, old, new):
     text = Path(path).read_text()
     assert old in text
     Path(path).write_text(text.replace(old, new))
+
+
+def rewrite(project, pattern, change):
+    """Apply `change(content, width, seed)` to each run's matching file."""
+    for path in project.glob(f"results/runs/*/*/{pattern}"):
+        settings = json.loads(path.with_name("record.json").read_text())["settings"]
+        content = json.loads(path.read_text())
+        change(content, settings["model"]["args"]["width"], settings["seed"])
+        path.write_text(json.dumps(content))

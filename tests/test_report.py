@@ -1,30 +1,22 @@
 import io
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from conftest import ROOT, edit
+from conftest import ROOT, edit, rewrite
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from PIL import Image
 from rich.console import Console
 
 from uavbench.report.markdown import to_markdown
 from uavbench.report.table import Row, Table
 from uavbench.report.terminal import show
-
-
-def rewrite(project, pattern, change):
-    """Apply `change(content, width, seed)` to each run's matching file."""
-    for path in project.glob(f"results/runs/*/*/{pattern}"):
-        settings = json.loads(path.with_name("record.json").read_text())["settings"]
-        content = json.loads(path.read_text())
-        change(content, settings["model"]["args"]["width"], settings["seed"])
-        path.write_text(json.dumps(content))
 
 
 def test_means_spreads_differences_and_seed_counts(project, cli):
@@ -108,10 +100,18 @@ def test_tables_print_whatever_the_locale(project):
     assert "Zo\N{LATIN SMALL LETTER E WITH DIAERESIS}" in printed.decode()
 
 
-@pytest.mark.parametrize("suite", ["nwpu-quick", "waveuav", "cgwt"])
-def test_committed_tables_are_those_of_the_committed_records(cli, tmp_path, suite):
-    cli("report", suite, "--results", ROOT / "results", "--out", tmp_path / "out")
-    rebuilt, committed = tmp_path / "out", ROOT / "results/tables" / suite
-    assert {p.name: p.read_text() for p in rebuilt.iterdir()} == {
-        p.name: p.read_text() for p in committed.iterdir()
-    }
+@pytest.mark.parametrize(
+    "suite", [path.name for path in (ROOT / "results/tables").iterdir() if "smoke" not in path.name]
+)
+def test_committed_reports_are_rebuilt_from_the_committed_records_without_torch(tmp_path, suite):
+    def content(folder):
+        """Of a figure, the digest of what it shows: its pixels depend on matplotlib's version."""
+        read = {".md": Path.read_bytes, ".png": lambda path: Image.open(path).info["uavbench"]}
+        return {
+            path.relative_to(folder): read.get(path.suffix, Path.exists)(path) for path in folder.rglob("*.*")
+        }
+
+    script = "import sys; sys.modules['torch'] = None; from uavbench.cli.main import main; main()"
+    arguments = ["report", suite, "--results", ROOT / "results", "--out", tmp_path / "out"]
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True, capture_output=True)
+    assert content(tmp_path / "out") == content(ROOT / "results/tables" / suite)

@@ -19,6 +19,7 @@ _LEAST_SHARE = 0.9  # of the frames that a header promises, which for some forma
 class Video:
     def __init__(self, path: Path) -> None:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we say what is wrong ourselves
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self.path = path
         capture = self._open()
         self.fps, self.frames = (
@@ -43,9 +44,10 @@ class Video:
             )
 
     def _open(self) -> cv2.VideoCapture:
-        capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_ORIENTATION_AUTO, 1])
+        capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG)
         if not capture.isOpened():
             raise InputError(f"{self.path}: cannot be decoded; it is cut short, or is not a video")
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         return capture
 
 

@@ -24,6 +24,7 @@ from uavbench.schema import RUNTIMES, ExportPrecision, Inference, Resize
 
 # A batch is bounded by its pixels, so that memory holds at any input size.
 BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}
+MAX_BATCH = 16  # the images behind a batch may be far larger than the input
 
 Stage = Literal["preprocess", "network", "postprocess"]
 
@@ -174,7 +175,7 @@ class Predictor:
 def _batch_size(model: Detector, image_size: int, device: torch.device, backend: str) -> int:
     if backend in RUNTIMES:  # whose outputs are joined by their first axis, as only `candidates` promises
         return 1 if model.has_own_decoding else runtimes.images_at_once(backend)
-    return max(1, BATCH_PIXELS[device.type] // image_size**2)
+    return min(max(1, BATCH_PIXELS[device.type] // image_size**2), MAX_BATCH)
 
 
 def as_detections(found: Sequence[ImageBoxes]) -> Detections:

@@ -12,7 +12,7 @@ def to_csv(table: Table) -> str:
     text = io.StringIO()
     # Text is always quoted, so that a spreadsheet which splits at semicolons cannot start a cell inside it.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows([map(_cell, keys), *((_cell(row.get(key)) for key in keys) for row in table.data)])
+    writer.writerows([map(_cell, keys), *([_cell(row.get(key)) for key in keys] for row in table.data)])
     return text.getvalue()
 
 

@@ -21,9 +21,9 @@ def class_ids(classes: list[str]) -> list[int]:
 
 
 def results(image_id: int | str, found: Detections, ids: Sequence[int]) -> Iterator[dict[str, object]]:
-    columns = found.xywh.round(2).tolist(), found.labels.tolist(), found.scores.tolist()
+    columns = found.xywh.round(4).tolist(), found.labels.tolist(), found.scores.tolist()
     for box, label, score in zip(*columns, strict=True):
-        yield {"image_id": image_id, "category_id": ids[label], "bbox": box, "score": round(score, 5)}
+        yield {"image_id": image_id, "category_id": ids[label], "bbox": box, "score": float(f"{score:.8g}")}
 
 
 @contextmanager

@@ -93,7 +93,7 @@ class UltralyticsDetector(Detector):
 
     def feature_layers(self) -> list[str]:
         index, head = len(self.network.model) - 1, self.network.model[-1]
-        branch = "one2one_cv3" if getattr(head, "end2end", False) else "cv3"
+        branch = "one2one_cv3" if self.is_nms_free else "cv3"
         return [f"network.model.{index}.{branch}.{level}.1" for level in range(head.nl)]
 
     def deploy(self) -> None:
