@@ -6,8 +6,10 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import cpuinfo
 
@@ -41,3 +43,15 @@ def save(out: Path, figures: dict[str, object]) -> None:
         "python": platform.python_version(),
     }
     write_text(out, json.dumps(machine | figures, indent=1) + "\n")
+
+
+def rate(work: Callable[[], object], items: int) -> float:
+    started = time.perf_counter()
+    work()
+    return round(items / (time.perf_counter() - started), 3)
+
+
+def answer(jobs: dict[str, Any]) -> None:
+    """Do the job that the command line names, with its JSON arguments, and write the result to its file."""
+    job, arguments, out = sys.argv[1:]
+    Path(out).write_text(json.dumps(jobs[job](**json.loads(arguments))))

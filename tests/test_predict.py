@@ -158,7 +158,7 @@ def test_every_tile_is_within_the_stopwatch(project, cli, monkeypatch):
 
 def test_explain_draws_each_image(trained, cli):
     cli("explain", WIDE, "tiny.yaml", "--count", 2, "--conf", 0.1, "--class", "car", "--out", "out")
-    assert [read_image(path).shape[1] for path in Path("out").glob("*-cam.png")] == [3 * 800 + 8] * 2
+    assert [read_image(path).shape[1] for path in Path("out").glob("*-cam.png")] == [2 * 800 + 4] * 2
     for options, message in {
         ("--layer", "bodi"): "did you mean 'body'",
         ("--class", "cars"): "did you mean 'car'",
@@ -202,7 +202,7 @@ def test_every_family_has_heat_maps(name, args):
     found = Explainer(model, 128, "letterbox", CPU).explain(
         image, Inference(conf=0, max_det=5), METHODS, model.feature_layers(), [0, 1]
     )
-    assert [(heat.shape, 0 < heat.max() <= 1) for heat in found.heat.values()] == [((124, 128), True)] * 2
+    assert [(heat.shape, 0 < heat.max() <= 1) for heat in found.heat.values()] == [((124, 128), True)] * 3
 
 
 def test_whfd_has_three_rows_for_each_block(project, cli, home):

@@ -51,7 +51,7 @@ class Grid:
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results = suite, results
         self._file_digests: dict[Path, str | None] = {}
-        self._data_digests: dict[Path, dict[Split, str] | None] = {}
+        self._data_digests: dict[tuple[str, str], dict[Split, str] | None] = {}
         self._cells: dict[tuple[str, str], list[Run]] = {}
         self.cards: dict[str, Card] = {}
         for table_name, table in suite.tables.items():
@@ -210,12 +210,13 @@ class Grid:
 
     def _changed_data(self, card: Card, digests: dict[Split, str]) -> str | None:
         """Where the data is not on this machine, nothing speaks against the record."""
-        if card.folder not in self._data_digests:
+        identity = card.name, card.digest
+        if identity not in self._data_digests:
             dataset = current_dataset(card)
-            self._data_digests[card.folder] = (
+            self._data_digests[identity] = (
                 {split: dataset.digest(split) for split in dataset.manifest.splits} if dataset else None
             )
-        current = self._data_digests[card.folder]
+        current = self._data_digests[identity]
         for split, digest in digests.items():
             if current is not None and current.get(split) != digest:
                 return f"the {split} split of {card.name} has changed"

@@ -1,7 +1,10 @@
 """How the process gets its memory."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def reuse_freed_memory() -> None:
@@ -14,3 +17,13 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, -1)
         libc.mallopt(mmap_max, 0)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For reading many records. They hold no cycles, and the collector would walk them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -15,7 +15,7 @@ def usable_cores() -> int:
 
 
 def die_with_parent() -> None:
-    """On Linux, have the kernel kill this forked process when its parent ends, even by SIGKILL."""
+    """On Linux, have the kernel kill this process when its parent ends, even by SIGKILL."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         parent = multiprocessing.parent_process()

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from uavbench.schema import Evaluation, ExportPrecision, Inference, Resize, RunS
 FORMAT = 1
 RECENT_EPOCHS = 10  # that tell how long the next will take
 OWN_CHECKPOINT = "checkpoint"  # in place of a digest, for the weights that an adapter's model comes with
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
 class _Versioned(msgspec.Struct):
@@ -42,12 +44,25 @@ class Stored(StoredPart):
         return cls.parse(path.read_bytes(), path)
 
     @classmethod
+    def read_if_there(cls, path: Path) -> Self | None:
+        """In one step, since another command may move the file at any moment."""
+        try:
+            return cls.read(path)
+        except FileNotFoundError:
+            return None
+
+    @classmethod
     def parse(cls, text: str | bytes, path: Path) -> Self:
         try:
-            require_known_format(msgspec.json.decode(text, type=_Versioned).format, FORMAT, path)
-            return cls._validate(text)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            stored = cls._validate(text)
+            if "format" not in stored.model_fields_set:
+                raise ValueError("no format")
+        except _UNREADABLE as error:
+            with suppress(*_UNREADABLE):
+                require_known_format(msgspec.json.decode(text, type=_Versioned).format, FORMAT, path)
             raise InputError(f"{path}: damaged; restore it, or delete it to have it made again") from error
+        require_known_format(stored.format, FORMAT, path)
+        return stored
 
     @classmethod
     def _validate(cls, text: str | bytes) -> Self:

@@ -105,12 +105,10 @@ class RunStore:
                 self.checkpoint(record).unlink(missing_ok=True)
 
     def record(self) -> RunRecord | None:
-        path = self.folder / "record.json"
-        return RunRecord.read(path) if path.is_file() else None
+        return RunRecord.read_if_there(self.folder / "record.json")
 
     def summary(self) -> RunSummary | None:
-        path = self.folder / "record.json"
-        return RunSummary.read(path) if path.is_file() else None
+        return RunSummary.read_if_there(self.folder / "record.json")
 
     def save_record(self, record: RunRecord) -> None:
         record.write(self.folder / "record.json")
@@ -135,8 +133,7 @@ class RunStore:
         source.rmdir()
 
     def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
-        path = self._evaluation_path(settings)
-        return EvaluationRecord.read(path) if path.is_file() else None
+        return EvaluationRecord.read_if_there(self._evaluation_path(settings))
 
     def save_evaluation(self, evaluation: EvaluationRecord) -> None:
         evaluation.write(self._evaluation_path(evaluation.settings))
@@ -149,7 +146,7 @@ class RunStore:
 
     def profiles(self) -> list[ProfileRecord]:
         """Newest first."""
-        found = map(ProfileRecord.read, self.folder.glob("profile-*.json"))
+        found = filter(None, map(ProfileRecord.read_if_there, self.folder.glob("profile-*.json")))
         return sorted(found, key=lambda profile: profile.measured, reverse=True)
 
     def save_profile(self, profile: ProfileRecord) -> None:

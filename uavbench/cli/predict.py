@@ -28,6 +28,7 @@ DEFAULT_WORST, DEFAULT_EXPLAINED = 12, 8
 class Method(StrEnum):
     grad_cam = "grad-cam"
     grad_cam_plus_plus = "grad-cam++"
+    layer_cam = "layer-cam"
     whfd = "whfd"
 
 
@@ -138,7 +139,7 @@ def explain(
     device: options.Device = "auto",
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
-    """Draw where a trained model looks: Grad-CAM, Grad-CAM++, and the inside of WHFD."""
+    """Draw where a trained model looks: Grad-CAM, Grad-CAM++, LayerCAM, and the inside of WHFD."""
     from uavbench.data.footage import Footage
     from uavbench.schema import Inference
     from uavbench.yamlfile import blaming

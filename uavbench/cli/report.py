@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from uavbench.cli import options
+from uavbench.memory import without_collection
 from uavbench.progress import say
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def report(
     write_and_show(grid, formats, out, figures=not no_figures and set(formats) != {Format.csv})
 
 
+@without_collection()
 def write_and_show(
     grid: "Grid",
     formats: Sequence[str] = (Format.markdown,),

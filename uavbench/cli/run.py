@@ -11,6 +11,7 @@ import typer
 from uavbench import stopping
 from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, open_grid, refuse
+from uavbench.memory import without_collection
 from uavbench.progress import say
 
 if TYPE_CHECKING:
@@ -113,6 +114,7 @@ def run(
         raise typer.Exit(BAD_INPUT if summary.has_bad_input else FAILED if summary.problems else WORK_LEFT)
 
 
+@without_collection()
 def status(
     suite: options.SuiteName,
     tables: options.Tables = None,
@@ -133,17 +135,14 @@ def status(
         show(status_table(grid, items))
 
 
+@without_collection()
 def _show_plan(grid: "Grid", device: str | None) -> None:
     from uavbench.data.download import can_download
     from uavbench.report.table import Row, Table
     from uavbench.report.terminal import show
-    from uavbench.runner.execute import elsewhere
-    from uavbench.runner.plan import obstacles, unprepared, work_left
+    from uavbench.runner.plan import obstacles, survey, unprepared
 
-    # Asking the device means importing torch, and it matters only to runs that exist.
-    asks = device and any(run.store.folder.is_dir() for run in grid.runs())
-    machine = elsewhere("machine:describe", device, grid.suite.evaluation.precision)() if asks else None
-    works, rows = [work_left(grid, run, machine) for run in grid.runs()], []
+    works, rows = survey(grid, device), []
     for work in works:
         item, state = work.run, work.state
         seed = "" if item.settings.seed is None else str(item.settings.seed)

@@ -19,7 +19,10 @@ Colour = tuple[int, int, int]
 def class_colour(label: int) -> Colour:
     """Hues a golden angle apart, so that any number of classes stay distinct from their neighbours."""
     hsv = np.array([[[(30 + label * 68.75) % 180, (185, 110)[label // 5 % 2], 255]]], np.uint8)
-    red, green, blue = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)[0, 0].tolist()
+    rgb = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+    # Blues are dark, so they get white mixed in until dark text can be read on them.
+    lightness = float(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)[0, 0])
+    red, green, blue = (255 - (255 - rgb[0, 0]) * min(1, 105 / (255 - lightness))).astype(int).tolist()
     return red, green, blue
 
 

@@ -20,7 +20,7 @@ class DatasetCounts(Manifest):
 def dataset_counts(card: Card, results: Path) -> DatasetCounts | None:
     """Of the prepared data, or else as stored."""
     path, dataset = dataset_counts_path(results, card.name, card.digest), current_dataset(card)
-    stored = DatasetCounts.read(path) if path.is_file() else None
+    stored = DatasetCounts.read_if_there(path)
     if not dataset or (stored and stored.sizes and stored.label_files == dataset.manifest.label_files):
         return stored
     sizes = {}

@@ -20,20 +20,26 @@ from uavbench.schema import Inference, Resize
 
 
 def _grad_cam(features: Tensor, gradient: Tensor) -> Tensor:
-    """(C, H, W) twice -> (C,) weights. Selvaraju et al. take the mean; a sum keeps levels comparable."""
-    return gradient.sum(dim=(1, 2))
+    """(C, H, W) twice -> weights. Selvaraju et al. take the mean; a sum keeps levels comparable."""
+    return gradient.sum(dim=(1, 2), keepdim=True)
 
 
 def _grad_cam_plus_plus(features: Tensor, gradient: Tensor) -> Tensor:
     """Chattopadhay et al., with the exponential of the score as its smooth function."""
     positive = gradient.relu()
     share = 1 / (2 + features.relu().sum(dim=(1, 2), keepdim=True) * positive)
-    return (share * positive).sum(dim=(1, 2))
+    return (share * positive).sum(dim=(1, 2), keepdim=True)
+
+
+def _layer_cam(_features: Tensor, gradient: Tensor) -> Tensor:
+    """Jiang et al. A weight for each place suits layers far from the scores, and a DETR's sparse looks."""
+    return gradient.relu()
 
 
 METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "grad-cam": _grad_cam,
     "grad-cam++": _grad_cam_plus_plus,
+    "layer-cam": _layer_cam,
 }
 
 
@@ -101,7 +107,7 @@ class Explainer:
     ) -> Tensor:
         levels = []
         for features, gradient in pairs:
-            level = torch.einsum("c,chw->hw", weigh(features, gradient), features).relu()
+            level = (weigh(features, gradient) * features).sum(dim=0).relu()
             levels.append(F.interpolate(level[None, None], (self.image_size,) * 2, mode="bilinear")[0, 0])
         total = torch.stack(levels).sum(dim=0)
         return (total - total.min()) / (total.max() - total.min()).clamp(min=1e-12)

@@ -1,5 +1,6 @@
 """Tables that compare variants: with a block of rows for each dataset, or a group of columns."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from uavbench.report import cells
@@ -113,7 +114,11 @@ class Comparison:
         if not self.suite.variants[key[0]].recipe:
             return UNDEFINED
         done, wanted = len(self.measured.evaluations(key)), len(self.suite.seeds)
-        return str(done) if done == wanted else f"{done} of {wanted}"
+        troubles = Counter(
+            s.status for s in self.measured.states(key) if s.status in ("diverged", "failed", "stale")
+        )
+        causes = "".join(f", {count} {status}" for status, count in troubles.items() if done)
+        return str(done) if done == wanted else f"{done} of {wanted}{causes}"
 
     def _marks(self) -> Iterator[str]:
         if any(isinstance(entry, Measured) and entry.is_best for entry in self.entries.values()):

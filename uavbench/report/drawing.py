@@ -146,6 +146,9 @@ def _curves(axes: Axes, panel: Panel, styles: int) -> None:
             _plain_numbers(axes.yaxis)
     elif panel.kind == "steps":
         axes.set_xticks(range(len(panel.categories)), panel.categories)
+        axes.tick_params(axis="x", length=0)
+        for place in range(1, len(panel.categories)):
+            axes.axvline(place - 0.5, color="#999999", linewidth=0.6)
         axes.set(xlim=(-0.5, len(panel.categories) - 0.5), ylim=(0, max(1, 1.05 * axes.get_ylim()[1])))
     else:
         if _is_wide(xs):

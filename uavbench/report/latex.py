@@ -10,7 +10,8 @@ from uavbench.report.table import CROSS, TICK, Number, Row, Table
 
 PACKAGES = r"\usepackage[T1]{fontenc} \usepackage{amssymb,booktabs,graphicx,longtable}"
 COLUMN_CHARACTERS = 60  # a table wider than this spans both columns of a two-column paper
-PAGE_LINES = 50  # a table longer than this breaks across pages
+PAGE_CHARACTERS = 140
+PAGE_LINES = 55  # a table longer than this breaks across pages
 
 _SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -59,14 +60,15 @@ def to_latex(table: Table, name: str) -> str:
     caption = rf"\caption{{{escape(_caption(table))}}}\label{{tab:{label}}}"
     alignment = "l" * table.text_columns + "c" * (len(table.headers) - table.text_columns)
     head = [r"\toprule", *_groups(table), _line([_header(header) for header in table.headers]), r"\midrule"]
-    body = [line for index, row in enumerate(table.rows) for line in _row(row, is_first=not index)]
-    notes = [r"{\footnotesize\raggedright", *(rf"{escape(note)}\par" for note in table.notes), "}"]
-    if (
-        sum(1 + any(isinstance(c, Number) and bool(c.detail) for c in row.cells) for row in table.rows)
-        > PAGE_LINES
-    ):
+    is_tight = _width(table) > PAGE_CHARACTERS
+    body = [line for n, row in enumerate(table.rows) for line in _row(row, is_first=not n, is_tight=is_tight)]
+    notes = [r"{\scriptsize\raggedright", *map(escape, table.notes), r"\par}"]
+    height = sum(max(len(_lines(cell, is_tight=is_tight)) for cell in row.cells) for row in table.rows)
+    # A table that breaks across pages cannot be shrunk to their width.
+    if height > PAGE_LINES * (1.4 if is_tight else 1):
+        size = "tiny" if is_tight else "scriptsize"
         lines = [
-            rf"{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{alignment}}}",
+            rf"{{\{size}\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{alignment}}}",
             rf"{caption}\\",
         ]
         lines += [
@@ -130,13 +132,17 @@ def _line(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _stacked(lines: Sequence[str], anchor: str) -> str:
+def _stacked(lines: Sequence[str], anchor: str, alignment: str = "c") -> str:
     inner = r"\\".join(lines)
-    return inner if len(lines) < 2 else rf"\begin{{tabular}}[{anchor}]{{@{{}}c@{{}}}}{inner}\end{{tabular}}"
+    return (
+        inner
+        if len(lines) < 2
+        else rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{inner}\end{{tabular}}"
+    )
 
 
 def _wrapped(header: str) -> list[str]:
-    return textwrap.wrap(header, 11, break_long_words=False)
+    return textwrap.wrap(header, 8, break_long_words=False)
 
 
 def _header(header: str) -> str:
@@ -152,24 +158,32 @@ def _groups(table: Table) -> list[str]:
     return [_line(cells), "".join(rules)] if cells else []
 
 
-def _row(row: Row, *, is_first: bool) -> list[str]:
-    cells = [rf"\textit{{{escape(cell)}}}" if row.quoted and cell else _cell(cell) for cell in row.cells]
+def _row(row: Row, *, is_first: bool, is_tight: bool) -> list[str]:
+    cells = []
+    for index, cell in enumerate(row.cells):
+        lines = _lines(cell, is_tight=is_tight)
+        if isinstance(cell, Number):
+            lines = [escape(line).replace("-", "$-$") for line in lines]
+            lines[1:] = [rf"\scriptsize {line}" for line in lines[1:]]
+            lines[0] = lines[0].replace(cell.value, rf"\textbf{{{cell.value}}}", cell.is_best)
+        else:
+            lines = [rf"\textit{{{escape(line)}}}" if row.quoted else escape(line) for line in lines]
+        cells.append(_stacked(lines, "t", "c" if index else "l"))
     return [*[r"\midrule"] * (row.starts_block and not is_first), _line(cells)]
 
 
-def _cell(cell: str) -> str:
+def _lines(cell: str, *, is_tight: bool) -> list[str]:
+    """In a tight table, each part of a cell has its own line."""
     if not isinstance(cell, Number):
-        return escape(cell)
-    value, spread, detail = (
-        escape(part).replace("-", "$-$") for part in (cell.value, cell.spread, cell.detail)
-    )
-    main = " ".join(filter(None, [rf"\textbf{{{value}}}" if cell.is_best else value, spread]))
-    return _stacked([main, *[rf"\scriptsize {detail}"] * bool(detail)], "t")
+        return textwrap.wrap(cell, 24, break_long_words=False, break_on_hyphens=False) if is_tight else [cell]
+    if is_tight:
+        gaps = r"(?<=[;)]) " if ";" in cell.detail else r"(?<=to) "
+        return list(filter(None, [cell.value, cell.spread, *re.split(gaps, cell.detail)]))
+    return list(filter(None, [f"{cell.value} {cell.spread}".strip(), cell.detail]))
 
 
 def _width(table: Table) -> int:
-    def length(cell: str) -> int:
-        return max(len(cell) - len(cell.detail), len(cell.detail)) if isinstance(cell, Number) else len(cell)
-
-    columns = zip(table.headers, *(row.cells for row in table.rows), strict=True)
-    return sum(2 + max(map(length, [*_wrapped(header), *cells, ""])) for header, *cells in columns)
+    """In characters, before it is made tight."""
+    rows = [[_lines(cell, is_tight=False) for cell in row.cells] for row in table.rows]
+    columns = zip(map(_wrapped, table.headers), *rows, strict=True)
+    return sum(2 + max((len(line) for cell in column for line in cell), default=0) for column in columns)

@@ -95,15 +95,18 @@ def _scoring(measured: Measurements) -> Iterator[str]:
     if spec.baseline:
         lead = "A gain is" if spec.kind == "per-class" else "In brackets:"
         yield f"{lead} the difference from {suite.variants[spec.baseline].label}, and its interval."
-    for key in measured.runs:
-        for evaluation in measured.evaluations(key):
-            if evaluation.groups and evaluation.resampled and (spec.baseline or spec.intervals):
-                lead = f"{measured.grid.cards[key[1]].title}: " * (len(spec.datasets) > 1)
-                seeds = " They include the spread between seeds, where a row has several." * (
-                    len(suite.seeds) > 1
-                )
-                paired = " A difference whose interval holds 0 is within the noise." * bool(spec.baseline)
-                yield f"{lead}{resampling_note(evaluation.images, evaluation.groups)}{seeds}{paired}"
+    resampled = {
+        key[1]: resampling_note(evaluation.images, evaluation.groups)
+        for key in measured.runs
+        for evaluation in measured.evaluations(key)
+        if evaluation.groups and evaluation.resampled and (spec.baseline or spec.intervals)
+    }
+    for dataset, text in resampled.items():
+        yield f"{measured.grid.cards[dataset].title}: " * (len(spec.datasets) > 1) + text
+    if resampled and len(suite.seeds) > 1:
+        yield "Intervals include the spread between seeds, where a row has several."
+    if resampled and spec.baseline:
+        yield "A difference whose interval holds 0 is within the noise."
     if any(suite.variants[name].recipe for name in spec.variants):
         if len(suite.seeds) > 1:
             seeds = ", ".join(map(str, suite.seeds))

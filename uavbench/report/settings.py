@@ -39,9 +39,7 @@ def settings_table(measured: Measurements, name: str) -> Table:
         for key in measured.runs
     ]
     datasets = ", ".join(measured.grid.cards[dataset].title for dataset in spec.datasets)
-    caption = (
-        f"{datasets}. Every setting, with the defaults filled in. A run counts only if it used just these."
-    )
+    caption = f"{datasets}. Every setting, with the defaults filled in."
     return Table(
         spec.title or name, ["Setting", *headers], rows, 1, [*notes, *spec.notes], caption, data=data
     )
@@ -50,11 +48,14 @@ def settings_table(measured: Measurements, name: str) -> Table:
 def _asked(measured: Measurements, variant: str) -> dict[str, str | int | float | None]:
     suite = measured.grid.suite
     entry = suite.variants[variant]
+    recipe = flatten(entry.recipe.model_dump()) if entry.recipe else {}
+    if recipe.get("warmup_batches") is not None:  # which takes the place of these
+        recipe |= dict.fromkeys(("warmup_epochs", "warmup_min_batches"))
     return {
         "weights": entry.weights.name if entry.weights else checkpoint_of(entry.model),
         "seeds": ", ".join(map(str, suite.seeds)) if entry.recipe else None,
         "image_size": image_size(measured, variant),
-        **(flatten(entry.recipe.model_dump()) if entry.recipe else {}),
+        **recipe,
         **flatten(
             suite.evaluation.model_dump(exclude=set() if suite.evaluation.slice_size else _SLICING),
             "evaluation.",

@@ -1,13 +1,11 @@
 """Carry out what a suite still needs on this machine, each run in a process of its own."""
 
 import math
-import pkgutil
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import filelock
@@ -19,7 +17,7 @@ from uavbench.errors import InputError, raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.progress import say
 from uavbench.runner.failures import Failure
-from uavbench.runner.isolation import Isolated, await_news
+from uavbench.runner.isolation import Isolated, await_news, elsewhere
 from uavbench.runner.options import Options
 from uavbench.runner.plan import Work, obstacles, unprepared, work_left
 
@@ -37,15 +35,6 @@ class Summary:
     problems: dict[str, str] = field(default_factory=dict)  # by key: runs that failed or diverged
     has_bad_input: bool = False
     left: list[str] = field(default_factory=list)  # why the command has to be given again
-
-
-def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:
-    """A call by name, so that only the process that makes it imports torch."""
-    return partial(_call, f"uavbench.runner.{name}", arguments)
-
-
-def _call(name: str, arguments: Sequence[Any]) -> Any:
-    return pkgutil.resolve_name(name)(*arguments)
 
 
 class Runner:

@@ -23,7 +23,7 @@ from uavbench.schema import Inference
 from uavbench.sharing import using
 
 PANEL, SMALL_PANEL = 800, 560
-_TITLES = {"grad-cam": "Grad-CAM", "grad-cam++": "Grad-CAM++"}
+_TITLES = {"grad-cam": "Grad-CAM", "grad-cam++": "Grad-CAM++", "layer-cam": "LayerCAM"}
 _WHFD_ROWS = {".downsample": "spatial base", ".gate": "high-frequency mask", "": "output"}
 
 
@@ -81,7 +81,13 @@ def explain(
                 panels = {"Detections": boxes} | {
                     _TITLES[n]: _heated(small, heat) for n, heat in found.heat.items()
                 }
-                yield "-cam.png", sheet([headed(panel, [(title, INK)]) for title, panel in panels.items()], 3)
+                yield (
+                    "-cam.png",
+                    sheet(
+                        [headed(panel, [(title, INK)]) for title, panel in panels.items()],
+                        2 + len(panels) % 2,
+                    ),
+                )
             if blocks and ("whfd" in wanted.methods or not wanted.methods):
                 yield "-whfd.png", _inside_whfd(explainer, image, blocks)
 

@@ -4,12 +4,14 @@ import codecs
 import faulthandler
 import multiprocessing
 import os
+import pkgutil
 import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -89,6 +91,15 @@ class Isolated(Generic[Result]):
 
     def _say(self, text: str, style: str | None) -> None:
         progress.say("\n".join(self._prefix + line for line in text.split("\n")), style)
+
+
+def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:
+    """A call by name, so that only the process that makes it imports torch."""
+    return partial(_call, f"uavbench.runner.{name}", arguments)
+
+
+def _call(name: str, arguments: Sequence[Any]) -> Any:
+    return pkgutil.resolve_name(name)(*arguments)
 
 
 def await_news(processes: Iterable[Isolated[Any]]) -> None:

@@ -1,7 +1,9 @@
 """What a suite still needs. Free of torch, which only the processes that do the work import."""
 
+import multiprocessing
 import re
 from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,8 +16,10 @@ from uavbench.data.dataset import not_prepared, open_dataset
 from uavbench.data.prepare import can_prepare
 from uavbench.files import file_digest
 from uavbench.grid import Grid, Run, RunState
+from uavbench.processes import die_with_parent
 from uavbench.progress import say
 from uavbench.records import RunFacts
+from uavbench.runner.isolation import elsewhere
 from uavbench.scoring.runs import Needs, has_predictions
 from uavbench.scoring.submission import write_submission
 
@@ -44,9 +48,9 @@ class Work:
         return bool({"score", "rescore"} & set(self.steps))
 
 
-def work_left(grid: Grid, run: Run, machine: Machine | None = None) -> Work:
+def work_left(grid: Grid, run: Run, machine: Machine | None = None, state: RunState | None = None) -> Work:
     """Without a machine, a timing from any will do."""
-    state = grid.state(run)
+    state = state or grid.state(run)
     if state.status == "diverged":
         return Work(run, state, [])  # a finding, which the same settings would only repeat
     is_done = state.record is not None and state.record.state == "done"
@@ -58,6 +62,17 @@ def work_left(grid: Grid, run: Run, machine: Machine | None = None) -> Work:
     if not run.variant.is_predictions and not (is_done and _is_profiled(grid, run, state, machine)):
         steps.append("profile")
     return Work(run, state, steps)
+
+
+def survey(grid: Grid, device: str | None) -> list[Work]:
+    """Every run's work. The device is asked in another process meanwhile, since that means importing torch."""
+    runs = grid.runs()
+    if not device or not any(run.store.folder.is_dir() for run in runs):
+        return [work_left(grid, run) for run in runs]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), die_with_parent) as other:
+        asked = other.submit(elsewhere("machine:describe", device, grid.suite.evaluation.precision))
+        states = [grid.state(run) for run in runs]
+        return [work_left(grid, run, asked.result(), state) for run, state in zip(runs, states, strict=True)]
 
 
 def wanted_backends(grid: Grid, run: Run, machine: Machine, backend: str | None = None) -> list[str]:

@@ -20,9 +20,9 @@ from uavbench.files import write_text
 from uavbench.grid import Grid, Run
 from uavbench.memory import reuse_freed_memory
 from uavbench.progress import say
-from uavbench.runner.execute import Runner, elsewhere
+from uavbench.runner.execute import Runner
 from uavbench.runner.failures import Failure, attempt
-from uavbench.runner.isolation import KEPT_OUTPUT
+from uavbench.runner.isolation import KEPT_OUTPUT, elsewhere
 from uavbench.runner.options import Options
 from uavbench.runner.plan import Work, work_left
 from uavbench.store import slurm_folder

@@ -91,7 +91,12 @@ class Decoder(nn.Module):
         levels = zip(self.projections, features, strict=True)
         memory = torch.cat([project(x).flatten(2).transpose(1, 2) for project, x in levels], dim=1)
         content, selection = self._select(memory, grids)
-        content, boxes, visible = content.detach(), selection.boxes.detach(), None
+        # Outside training the gradient is wanted whole, for heat maps.
+        content, boxes, visible = (
+            content.detach() if self.training else content,
+            selection.boxes.detach(),
+            None,
+        )
         if denoising:
             filled = denoising.filled.unsqueeze(-1)
             visible = denoising.visibility(content.shape[1])

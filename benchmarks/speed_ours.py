@@ -1,0 +1,188 @@
+"""uavbench's side of speed.py."""
+
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+import yaml
+from measure import UAVBENCH, answer, rate
+
+from uavbench.catalog import resolve_model
+from uavbench.data.cards import load_card
+from uavbench.data.images import read_image, to_square
+from uavbench.data.prepare import ensure_prepared
+from uavbench.data.training_set import TrainingSet
+from uavbench.engine import runtimes
+from uavbench.engine.count import count
+from uavbench.engine.devices import CPU, choose_device, environment, to_input
+from uavbench.engine.export import export
+from uavbench.engine.exported import Exported, ExportHeader
+from uavbench.engine.latency import measure
+from uavbench.memory import reuse_freed_memory
+from uavbench.models.factory import build_model
+from uavbench.progress import read_ahead
+from uavbench.runner.frames import Frames
+from uavbench.runner.loading import PASSES_WORTH_TUNING, Loaded
+from uavbench.runner.named import Request, open_model
+from uavbench.schema import Inference, Recipe
+from uavbench.scoring.runs import headline_scores
+from uavbench.scoring.truth import truth_of
+
+SIZE = 640
+DEPLOYED = Inference(conf=0.25, iou=0.7)  # the peer's defaults
+
+
+def hardware(device: str) -> str:
+    return environment(choose_device(device)).hardware
+
+
+def augmentation(data: str, device: str) -> float:
+    cv2.setNumThreads(0)
+    examples = TrainingSet(ensure_prepared(load_card(data)).samples("train"), Recipe(), seed=0)
+    count = len(examples)
+    return max(rate(lambda e=epoch: all(examples[e, i] for i in range(count)), count) for epoch in range(3))
+
+
+def training(model: str, data: str, batch: int, compiled: bool, device: str) -> float:
+    """Seconds from the end of the first epoch to the end of the second, through the command itself."""
+    recipe = {
+        "epochs": 3,
+        "batch_size": batch,
+        "optimizer": {"kind": "adamw"},
+        "augment": {"close_mosaic": 0},
+    }
+    suite = {
+        "evaluation": {"split": "val"},
+        "recipes": {"r": recipe},
+        "variants": {"v": {"model": model, "recipe": "r"}},
+        "tables": {"t": {"datasets": [data]}},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "s.yaml").write_text(yaml.safe_dump(suite))
+        command = ["env", f"UAVBENCH_HOME={folder}", *UAVBENCH, "run", "s.yaml", "--device", device]
+        with subprocess.Popen(command + ["--compile"] * compiled, cwd=folder, stderr=subprocess.PIPE) as run:
+            ends = (time.perf_counter() for line in run.stderr if line.strip().startswith(b"epoch "))
+            first, second = next(ends), next(ends)
+            run.terminate()
+    return second - first
+
+
+def settled(name: str, frames: Frames) -> Loaded:
+    """Untrained, but with the batch statistics of real images, so that values have a usual range."""
+    torch.manual_seed(0)
+    model = build_model(resolve_model(name, {}), 10).train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    squares = np.stack([to_square(image, SIZE)[0] for image in frames.images[::8]])
+    with torch.no_grad():
+        model(to_input(torch.from_numpy(squares), CPU))
+    return Loaded(model.eval(), SIZE, "letterbox")
+
+
+def prediction(model: str, folder: str, device: str) -> dict[str, float]:
+    paths, loaded = (
+        sorted(Path(folder).iterdir()),
+        Loaded(build_model(resolve_model(model, {}), 10), SIZE, "letterbox"),
+    )
+    found = {}
+    for name, passes in {"eager": 1, "tuned": PASSES_WORTH_TUNING}.items():
+        started = time.perf_counter()
+        predictor = loaded.predictor(DEPLOYED, choose_device(device), passes=passes)
+        list(predictor.stream(map(read_image, paths[:4])))
+        found["set_up"] = round(time.perf_counter() - started, 1)
+        images = read_ahead(read_image, paths, predictor.batch_size + 1)
+        found[name] = rate(lambda p=predictor, images=images: list(p.stream(images)), len(paths))
+    return found
+
+
+def milliseconds(loaded: Loaded, backend: str, device: str, frames: Frames, precision: str = "fp32") -> float:
+    predictor = loaded.under(
+        backend, Inference(precision=precision), choose_device(device), one_at_a_time=True
+    )
+    return round(measure(predictor, frames.images, frames.description).latency_ms.median, 2)
+
+
+def latency(model: str, folder: str, device: str) -> dict[str, Any]:
+    frames = Frames.of_folder(Path(folder))
+    loaded = settled(model, frames)
+    counts = count(loaded.model, SIZE)
+    found: dict[str, Any] = {"gflops": round(counts.gflops, 2)}
+    if device == "cuda":
+        return found | {
+            f"{backend} {precision}": milliseconds(loaded, backend, device, frames, precision)
+            for precision in ("fp32", "fp16")
+            for backend in ("eager", "cuda-graph", "compile")
+        }
+    for backend in ("eager", "openvino", "onnxruntime", "compile"):
+        found[backend] = milliseconds(loaded, backend, device, frames)
+    for precision in ("fp32", "int8"):
+        header = ExportHeader(
+            model=resolve_model(model, {}),
+            classes=[""] * 10,
+            image_size=SIZE,
+            precision=precision,
+            selection=loaded.model.selection,
+            max_detections=None,
+            counts=counts,
+            trained=False,
+        )
+        with tempfile.TemporaryDirectory() as temporary:
+            export(loaded.model, header, Path(temporary, "m.onnx"), frames.images[::4])
+            exported = Exported(Path(temporary, "m.onnx"))
+        found[f"openvino {precision} by operator"] = by_operator(exported)
+    return found | {
+        "openvino int8": milliseconds(Loaded(exported, SIZE, "letterbox"), "openvino", device, frames)
+    }
+
+
+def by_operator(model: Exported) -> dict[str, float]:
+    core = runtimes.library("openvino").Core()
+    options = {"PERF_COUNT": True, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(core.read_model(model.graph), "CPU", options).create_infer_request()
+    for _ in range(8):
+        request.infer(np.random.default_rng(0).random((1, 3, SIZE, SIZE), np.float32))
+    spent: Counter[str] = Counter()
+    for layer in request.profiling_info:
+        spent[layer.node_type] += 1000 * layer.real_time.total_seconds()
+    return {name: round(value, 1) for name, value in spent.most_common() if value >= 1}
+
+
+def peak(device: str) -> float:
+    """GFLOP/s of a large matrix product, run as the 1x1 convolution that it equals."""
+    where = choose_device(device)
+    x, weight = (
+        torch.rand(shape, device=where).contiguous(memory_format=torch.channels_last)
+        for shape in ((8, 512, 80, 80), (512, 512, 1, 1))
+    )
+    flops = 2 * x.numel() * 512
+    return max(rate(lambda: torch.conv2d(x, weight)[0, 0, 0, 0].item(), flops / 1e9) for _ in range(10))
+
+
+def scored(model: str, results: str, device: str, slice_size: int | None = None) -> dict[str, Any]:
+    dataset = ensure_prepared(load_card("nwpu-vhr10"))
+    samples = dataset.samples("test")
+    with open_model(Request(model, Path(results))) as named:
+        settings, where = Inference(slice_size=slice_size), choose_device(device)
+        predictor = named.loaded.predictor(settings, where, passes=len(samples))
+        timed = named.loaded.under(predictor.backend, settings, where, one_at_a_time=True)
+        scores = headline_scores(predictor.detect(samples), truth_of(samples, dataset.manifest.classes))
+        frames = Frames.of_files([sample.path for sample in samples], "test")
+        return {
+            "backend": predictor.backend,
+            "ap": round(100 * scores.ap, 2),
+            "ap50": round(100 * scores.ap50, 2),
+            "ms": round(measure(timed, frames.images, frames.description).latency_ms.median, 2),
+            "mb": round(Path(model).stat().st_size / 1e6, 1) if named.loaded.is_exported else None,
+        }
+
+
+if __name__ == "__main__":
+    reuse_freed_memory()
+    answer(globals())
