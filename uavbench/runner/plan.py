@@ -65,7 +65,7 @@ def work_left(grid: Grid, run: Run, machine: Machine | None = None, state: RunSt
 
 
 def survey(grid: Grid, device: str | None) -> list[Work]:
-    """Every run's work. The device is asked in another process meanwhile, since that means importing torch."""
+    """Every run's work. Another process asks the device meanwhile, since that means importing torch."""
     runs = grid.runs()
     if not device or not any(run.store.folder.is_dir() for run in runs):
         return [work_left(grid, run) for run in runs]
