@@ -167,7 +167,7 @@ def cli():
 
 def launch(*arguments, **environment):
     """A command in a session of its own, with its stderr to read."""
-    command = [sys.executable, "-m", "hasty", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", "hasty", *map(str, arguments)]
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=os.environ | environment, start_new_session=True, **streams)
 

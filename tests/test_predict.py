@@ -69,7 +69,7 @@ def test_two_models_are_judged_side_by_side(trained, cli):
 
 def test_folders_are_walked_and_a_bad_file_costs_no_other(trained, cli):
     image = samples_of("tiny.yaml")[0].path
-    for name in ("in/a.png", "in/a.PNG.png", "in/deep/a.png", "in/deep/é =%d.png"):
+    for name in ("in/a.png", "in/a.PNG.png", f"in/{'n' * 240}.png", "in/deep/é =%d.png"):
         write(name, image.read_bytes())
     write_image(read_image(image), Path("in/a.bmp"))
     for name in ("in/broken.jpg", "in/broken.mp4", "in/.hidden.png", "in/notes.txt"):
@@ -81,11 +81,19 @@ def test_folders_are_walked_and_a_bad_file_costs_no_other(trained, cli):
     assert boxes == [boxes[0]] * 5
 
 
+def test_nan_output_keeps_the_frames_before_it(trained, cli, monkeypatch):
+    looks = iter([False, True])
+    monkeypatch.setattr("uavbench.engine.predict._has_nan", lambda raw: next(looks))
+    assert "is NaN" in cli("predict", WIDE, "tiny.yaml", "--split", "train", "--out", "out", status=2).err
+    assert len(COCO("out/images.json").imgs) == 16
+
+
 def test_users_files_are_never_overwritten(trained, cli):
     write("in/a.png", samples_of("tiny.yaml")[0].path.read_bytes())
     assert "holds other files" in cli("predict", WIDE, "in", "--out", "in", status=2).err
     cli("predict", WIDE, "in", "--out", "out")
     assert "holds the input" in cli("predict", WIDE, "out/drawn", "--out", "out", status=2).err
+    assert "no finished, current run" in cli("predict", WIDE, "in", "--seed", 1, status=2).err
     assert "has no trained weights" in cli("predict", "yolov13n", "in", status=2).err
     assert not Path("predictions").exists()
 

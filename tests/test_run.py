@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -157,6 +158,18 @@ def test_a_later_runs_bad_input_stops_the_suite_before_the_first_trains(project,
     edit("suite.yaml", "args.width, ", "")
     assert message in cli("run", "suite.yaml", status=2).err
     assert not records(project)
+
+
+def test_a_mistake_in_a_network_is_named_by_its_layer_and_line(project, cli):
+    edit("net.py", "nn.Conv2d(width, 4 +", "nn.Conv2d(2 * width, 4 +")
+    assert re.search(r"96 px: in head: RuntimeError: .*net\.py:\d+\)", cli("run", "suite.yaml", status=2).err)
+
+
+def test_a_run_that_is_too_short_to_learn_says_so(project, cli):
+    edit("suite.yaml", "warmup_epochs: 0", "warmup_batches: 5000")
+    shown = cli("run", "suite.yaml")
+    assert "the warm-up lasts 5000 batches, but training only 9" in shown.err
+    assert "Found next to nothing" in shown.out
 
 
 @pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 99}', "written by a newer")])

@@ -43,6 +43,12 @@ def test_every_device_is_checked_first(project, cli, devices, message):
     assert not outcomes()
 
 
+def test_the_back_end_is_checked_first(project, cli):
+    assert (
+        "needs a CUDA" in cli("run", "suite.yaml", "--device", "cpu", "--backend", "cuda-graph", status=2).err
+    )
+
+
 def test_two_commands_share_the_work(project, cli):
     edit("net.py", "    def candidates", MEETING)
     with launch("run", "suite.yaml") as other:

@@ -26,7 +26,10 @@ CRAWL = """import os, time
     ("time", "minutes"), [("90", 90), ("12:30", 13), ("12:00:00", 720), ("2-0", 2880), ("1-1:30", 1530)]
 )
 def test_time_is_read_as_sbatch_reads_it(tmp_path, time, minutes):
-    write(tmp_path / "slurm.yaml", f"time: {time}\npartition: short\ngpus: 0\nsbatch: {{exclusive: true}}")
+    write(
+        tmp_path / "slurm.yaml",
+        f"time: {time}\npartition: short\ngpus: 0\nsbatch: {{exclusive: true, no-kill: no}}",
+    )
     settings = Slurm.of(tmp_path / "slurm.yaml", {"partition": "long"})
     assert (settings.time, settings.partition, settings.gpus) == (minutes, "long", "0")
     assert settings.sbatch == {"exclusive": True}
@@ -46,6 +49,14 @@ def test_time_is_read_as_sbatch_reads_it(tmp_path, time, minutes):
 def test_bad_settings_are_refused(project, cli, monkeypatch, options, message):
     monkeypatch.setenv("PATH", "")
     assert message in cli("run", "suite.yaml", *options, status=2).err
+
+
+def test_the_jobs_name_cannot_be_changed(project, cli):
+    write("slurm.yaml", "sbatch: {job-name: mine}")
+    assert (
+        "set by uavbench"
+        in cli("run", "suite.yaml", "--executor", "slurm", "--slurm", "slurm.yaml", status=2).err
+    )
 
 
 @pytest.fixture

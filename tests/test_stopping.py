@@ -85,7 +85,7 @@ def test_sigkill_at_any_moment_changes_nothing(unbroken, home, kills):
 
 
 @pytest.mark.parametrize(
-    ("sending", "status"), [("os.killpg(0, signal.SIGINT)", 130), ("os.kill(os.getsid(0), 15)", 143)]
+    ("sending", "status"), [("os.killpg(0, signal.SIGINT)", 130), ("os.killpg(0, signal.SIGTERM)", 143)]
 )
 def test_a_signal_stops_with_a_checkpoint_within_the_epoch(unbroken, cli, sending, status):
     at_batch_5(f"{sending}; await_stop()")
@@ -167,3 +167,11 @@ def test_a_checkpoint_of_other_code_is_not_resumed(project, cli):
     cli("run", "suite.yaml", status=1)
     edit("net.py", '"box": 2 *', '"box": 3 *')
     assert "resuming" not in cli("run", "suite.yaml").err
+
+
+def test_a_script_beside_the_suite_is_not_imported_and_tmpdir_may_be_long(project, tmp_path):
+    Path("statistics.py").write_text("raise SystemExit('imported')")
+    (long := tmp_path / ("t" * 100)).mkdir()
+    with launch("run", "suite.yaml", "--set", "epochs=1", TMPDIR=str(long)) as command:
+        printed = command.communicate()[1]
+    assert command.returncode == 0, printed

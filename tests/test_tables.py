@@ -85,9 +85,8 @@ def test_unequal_rows_are_flagged(project, cli, recipe, more, kinds):
 
 def test_a_caption_gives_split_protocol_size_epochs_and_hardware(trained, cli):
     rewrite(trained, "record.json", lambda content, *_: content["environment"].update(hardware="Chip"))
-    expected = (
-        "tiny, test split, coco protocol (cap 500), in percent. 96 px; 60 epochs; trained on Chip; timed on "
-    )
+    expected = "tiny, test split, coco protocol (cap 500 for each class), in percent. 96 px; 60 epochs; "
+    expected += "trained on Chip; timed on "
     assert expected in cli("report", "suite.yaml").out
 
 
@@ -108,7 +107,7 @@ def test_a_per_class_table_has_a_gain_row(trained, cli):
     shown = cli("run", "suite.yaml")
     assert shown.row("Model") == ["Model", "car", "bus", "boat", "AP50"]
     for before, after, gain in zip(
-        *(shown.row(n)[1:] for n in ("narrow", "Wide one", "Gain of Wide one")), strict=True
+        *(shown.row(n)[1:] for n in ("narrow", "Wide one", "Gain (Wide one)")), strict=True
     ):
         assert float(gain.split()[0]) == pytest.approx(float(after) - float(before), abs=0.11)
     assert re.fullmatch(r"\S+ \(\S+ to \S+\)", gain)
@@ -238,3 +237,19 @@ def test_a_divergence_shows_in_the_curves(project, cli, monkeypatch):
     cli("run", "suite.yaml", status=1)
     (plot,) = drawn
     assert [(list(series.x), series.diverges_at) for series in plot.panels[0].series] == [([1, 2], 3)] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("latex", "report.tex"), ("html", "report.html"), ("csv", "main.csv"), ("markdown", "main.md")],
+)
+def test_a_report_replaces_its_own_files_and_no_others(project, cli, kind, name):
+    for _ in range(2):
+        cli("report", "suite.yaml", "--format", kind, "--out", "paper")
+    edit(f"paper/{name}", "missing", "12.3")
+    assert "without results" in cli("report", "suite.yaml", "--format", kind, "--out", "paper", status=2).err
+    write(f"paper/{name}", "my own words")
+    assert (
+        "is not uavbench's" in cli("report", "suite.yaml", "--format", kind, "--out", "paper", status=2).err
+    )
+    assert Path("paper", name).read_text() == "my own words"

@@ -15,6 +15,7 @@ from uavbench.store import slurm_folder
 from uavbench.yamlfile import YamlFile, blaming, typed
 
 RUNS_FILE = "runs.json"  # an array's keys, in the order of its tasks
+_OUR_OPTIONS = ("job_name", "array", "output", "error", "signal", "ntasks", "nodes")
 Word = Annotated[str, Field(pattern=r"^[^\n\r]+$")]
 
 
@@ -39,6 +40,16 @@ def _one_gpu_or_none(given: str) -> str:
     return given
 
 
+def _sbatch_options(given: dict[str, Any]) -> dict[str, Any]:
+    options = {key.lstrip("-").replace("-", "_"): typed(value) for key, value in given.items()}
+    for key, value in options.items():
+        if key in _OUR_OPTIONS:
+            raise ValueError(f"{key} is set by uavbench, which finds and requeues its jobs by it")
+        if not re.fullmatch(r"[a-z][a-z_]+", key) or isinstance(value, list | dict) or "\n" in str(value):
+            raise ValueError(f"{key} should be the long name of an option, with one value")
+    return {key: True if value is None else value for key, value in options.items() if value is not False}
+
+
 class Slurm(Settings):
     partition: Word | None = None
     account: Word | None = None
@@ -50,9 +61,7 @@ class Slurm(Settings):
     memory_gb: float = Field(default=32, gt=0)
     max_parallel: int = Field(default=256, ge=1)
     setup: list[str] = []  # shell lines before the job, such as `module load`
-    sbatch: Annotated[
-        dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Any], BeforeValidator(typed)
-    ] = {}
+    sbatch: Annotated[dict[str, Any], AfterValidator(_sbatch_options)] = {}
 
     @classmethod
     def of(cls, file: Path | None, options: dict[str, object]) -> "Slurm":

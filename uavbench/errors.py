@@ -1,9 +1,12 @@
 """The error that users can mend themselves."""
 
 import difflib
+import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 MAX_LISTED_FAULTS = 50
 
@@ -38,13 +41,27 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def explaining(what: str) -> Iterator[None]:
-    """Report a crash in code that users wrote or configured as bad input, with the line that raised."""
+    """Report a crash in code that users wrote or configured as bad input, with their line and layer."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        raise InputError(
-            f"{what}: {type(error).__name__}: {error} ({last.filename}:{last.lineno})"
-        ) from error
+        frames = traceback.extract_tb(error.__traceback__)
+        last = next(
+            (f for f in reversed(frames) if "site-packages" not in f.filename and not _is_ours(f)), None
+        )
+        line = f" ({last.filename}:{last.lineno})" if last else ""
+        raise InputError(f"{what}: {_failing_layer(error)}{type(error).__name__}: {error}{line}") from error
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith((str(Path(__file__).parent), sysconfig.get_path("stdlib"), "<"))
+
+
+def _failing_layer(error: Exception) -> str:
+    """The innermost part of a network that was at work, by its name in that network."""
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules: list[Any] = [owner for owner in owners if hasattr(type(owner), "named_modules")]
+    name = next((n for n, part in modules[0].named_modules() if part is modules[-1]), "") if modules else ""
+    return f"in {name}: " if name else ""

@@ -22,7 +22,7 @@ MAX_TEXT_BYTES = 16 * 2**20
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that replaces `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("wb") as file:
             yield file
@@ -30,7 +30,8 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        error.filename = path  # a failed write names no file
+        if error.filename in (None, str(temporary)):  # a failed write names no file
+            error.filename = path
         raise
     finally:
         temporary.unlink(missing_ok=True)

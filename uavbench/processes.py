@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 
 _PR_SET_PDEATHSIG = 1
 
@@ -21,3 +22,16 @@ def die_with_parent() -> None:
         parent = multiprocessing.parent_process()
         if parent and parent.pid != os.getppid():  # it ended before we could ask
             os._exit(1)
+
+
+def obey_only_the_parents_sigterm() -> None:
+    """Schedulers signal every process of a job, but the parent needs this one until it has saved its work."""
+
+    def watch() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=watch, daemon=True).start()

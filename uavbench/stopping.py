@@ -40,6 +40,6 @@ def deferred() -> Iterator[None]:
         yield
     finally:
         _is_deferred = before
-        # In place of any other error: a signal to the whole job also kills the loader's workers.
+        # In place of any other error: a signal to the whole job may have killed a loader's worker.
         if received and not before:
             raise Stopped

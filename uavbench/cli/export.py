@@ -19,6 +19,7 @@ def export(
         str | None,
         typer.Option(metavar="DATASET|DIR", help="For INT8: a dataset's train split, or a folder of images."),
     ] = None,
+    seed: options.RunSeed = None,
     weights: options.WeightsFile = None,
     args: options.ModelArgs = None,
     classes: options.Classes = None,
@@ -28,7 +29,7 @@ def export(
     """Write a model as an ONNX file, which can then be scored, profiled and used like any model."""
     if out and (out.suffix.lower() != ".onnx" or out.is_dir()):
         raise InputError(f"--out {out}: expected a file that ends in .onnx")
-    request = options.model_request(model, results, args, weights, classes, image_size)
+    request = options.model_request(model, results, args, weights, classes, image_size, seed)
 
     from uavbench.files import unused_path
     from uavbench.runner.export import export_model

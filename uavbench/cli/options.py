@@ -47,6 +47,7 @@ Model = Annotated[
         help="A finished run as SUITE:VARIANT, a .safetensors or .onnx file, or a model's name.",
     ),
 ]
+RunSeed = Annotated[int | None, typer.Option(help="Of SUITE:VARIANT. Default: the first that has finished.")]
 WeightsFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A safetensors file for the model named.")
 ]
@@ -89,6 +90,7 @@ def model_request(
     weights: Path | None,
     classes: str | None,
     image_size: int | None,
+    seed: int | None = None,
 ) -> "Request":
     from uavbench.data.cards import load_card
     from uavbench.schema import Recipe
@@ -104,7 +106,10 @@ def model_request(
 
     from uavbench.runner.named import Request
 
-    return Request(name, results, arguments, weights, wanted, image_size)
+    request = Request(name, results, arguments, weights, wanted, image_size, seed=seed)
+    if not request.is_run:
+        refuse("unless the model is SUITE:VARIANT", seed=seed)
+    return request
 
 
 def given(**options: object) -> dict[str, object]:

@@ -59,6 +59,7 @@ def predict(
     max_det: Annotated[int | None, typer.Option(help="Detections in a frame. Default: 300.")] = None,
     slice_size: options.SliceSize = None,
     slice_overlap: options.SliceOverlap = None,
+    seed: options.RunSeed = None,
     weights: options.WeightsFile = None,
     other_weights: Annotated[
         Path | None, typer.Option("--vs-weights", metavar="FILE", help="For the second model.")
@@ -87,7 +88,7 @@ def predict(
     footage = Footage.of(sources, split)
     if not footage.dataset:
         refuse("without labels; give a dataset as the source", worst=worst)
-    requests = [options.model_request(model, results, args, weights, classes, image_size)]
+    requests = [options.model_request(model, results, args, weights, classes, image_size, seed)]
     requests += [replace(requests[0], name=other, args={}, weights=other_weights)] if other else []
     if footage.dataset:
         requests = [replace(request, usual_classes=footage.dataset.manifest.classes) for request in requests]
@@ -132,6 +133,7 @@ def explain(
         int | None, typer.Option(min=1, help="Images, spread evenly. Default: all, or 8 of a dataset.")
     ] = None,
     conf: Conf = 0.25,
+    seed: options.RunSeed = None,
     weights: options.WeightsFile = None,
     args: options.ModelArgs = None,
     classes: options.Classes = None,
@@ -151,7 +153,7 @@ def explain(
     footage = Footage.of(sources, split)
     if not (stills := [item for item in footage.items if not item.is_video]):
         raise InputError("explain takes images, not video")
-    request = options.model_request(model, results, args, weights, classes, image_size)
+    request = options.model_request(model, results, args, weights, classes, image_size, seed)
     if footage.dataset:
         request = replace(request, usual_classes=footage.dataset.manifest.classes)
 
@@ -196,6 +198,7 @@ def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
     ]
     rows = [Row([name, *(f"{count:,}" for count in own)]) for name, own in counts]
     note = f"At confidence {conf:g}" + ", matched at IoU 0.5" * bool(tallies[0].verdicts) + "."
+    note += " Nothing was detected; try a lower --conf." * (not names)
     show(
         Table(
             f"Detections in {outcome.frames:,} frames", ["", *(t.model for t in tallies)], rows, notes=[note]

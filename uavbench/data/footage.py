@@ -43,6 +43,7 @@ class Footage:
     items: list[Item]
     dataset: Dataset | None = None
     split: Split = "test"
+    faults: Sequence[str] = ()  # folders that could not be read
 
     @classmethod
     def of(cls, sources: Sequence[str], split: Split | None) -> "Footage":
@@ -56,13 +57,14 @@ class Footage:
             )
         if split:
             raise InputError("--split has no effect without a dataset")
-        paths = list(dict.fromkeys(path for source in sources for path in _files(Path(source))))
+        faults: list[str] = []
+        paths = list(dict.fromkeys(path for source in sources for path in _files(Path(source), faults)))
         stems = image_ids([str(path.with_suffix(".jpg")) for path in paths])
         # Names that differ only in their suffix, or in case, keep their suffix.
         twins = Counter(str(path.with_suffix("")).casefold() for path in paths)
         if max(twins.values()) > 1:
             stems = image_ids([f"{path}.jpg" for path in paths])
-        return cls([Item(stem, path) for stem, path in zip(stems, paths, strict=True)])
+        return cls([Item(stem, path) for stem, path in zip(stems, paths, strict=True)], faults=faults)
 
     def output_folder(self, out: Path | None, default: str) -> Path:
         """One in which we can overwrite nothing but our own earlier output."""
@@ -89,13 +91,13 @@ def _names_a_dataset(source: str) -> bool:
     )
 
 
-def _files(source: Path) -> Iterator[Path]:
+def _files(source: Path, faults: list[str]) -> Iterator[Path]:
     kinds = ", ".join(sorted(_SUFFIXES))
     if not source.exists():
         raise InputError(f"{source}: no such image, video, folder or dataset")
     source = Path(os.path.abspath(source))  # noqa: PTH100 - without .., but a link keeps its own name
     if source.is_dir():
-        if not (found := list(_walk(source, set()))):
+        if not (found := list(_walk(source, set(), faults))):
             raise InputError(f"{source}: holds none of {kinds}")
         yield from found
     elif source.suffix.lower() in _SUFFIXES:
@@ -104,10 +106,12 @@ def _files(source: Path) -> Iterator[Path]:
         raise InputError(f"{source}: expected a folder, a dataset or one of {kinds}")
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[Path], faults: list[str]) -> Iterator[Path]:
     seen.add(folder.resolve())
     for path in sorted(path for path in folder.iterdir() if not is_clutter(path.name)):
         if not path.is_dir():
             yield from [path] * (path.suffix.lower() in _SUFFIXES)
+        elif not os.access(path, os.R_OK | os.X_OK):
+            faults.append(f"{path}: permission denied")
         elif path.resolve() not in seen and not (path / MARKER).exists():
-            yield from _walk(path, seen)
+            yield from _walk(path, seen, faults)

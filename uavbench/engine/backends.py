@@ -1,6 +1,7 @@
 """The ways to run a folded network that are faster than plain PyTorch, and the check that they agree."""
 
 import copy
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ CANDIDATES = {"cpu": ("openvino", "onnxruntime"), "cuda": ("cuda-graph", "compil
 # Of the mean difference from eager's output, over its mean size. Rounding stays far below these.
 TOLERANCE = {"fp32": 1e-3, "tf32": 0.05, "fp16": 0.05, "bf16": 0.25, "int8": 0.5}
 GRAPH_WARM_UP = 3
+
+_compiled: "weakref.WeakSet[Tuned]" = weakref.WeakSet()  # those in use
 
 
 class BackendError(InputError):
@@ -94,6 +97,8 @@ class Tuned:
         except Exception as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise BackendError(f"the {backend} back end cannot run this model: {cause}") from error
+        if backend == "compile":
+            _compiled.add(self)
         require_agreement(f"the {backend} back end", self.model, expected, found, example.device, precision)
 
     def decode(self, outputs: Sequence[Tensor], settings: Inference) -> list[Boxes]:
@@ -150,11 +155,10 @@ def _build(backend: str, eager: Flat, example: Tensor, precision: Precision) -> 
         graph = runtimes.to_onnx(flat.float(), example[:1].float()).SerializeToString()
         run = runtimes.load(backend, graph, example.device, precision, len(example))
         return lambda images: run(images.float())
-    if example.is_cuda:
-        torch.backends.cudnn.benchmark = True
     network: Network = flat
     if backend == "compile":
-        torch.compiler.reset()  # past eight models of one class, it would go back to eager without a word
+        if not _compiled:  # past eight models of one class, it would go back to eager without a word
+            torch.compiler.reset()
         # Freezing treats the weights as constants, to pack them and fuse what follows a convolution.
         with torch._inductor.config.patch(freezing=True):
             network = torch.compile(flat, dynamic=False)
@@ -174,9 +178,15 @@ class _CudaGraph:
             with torch.cuda.stream(side):  # libraries choose their kernels and take memory on first use
                 for _ in range(GRAPH_WARM_UP):
                     network(self._input)
+                # A network that waits for the device is refused here, since a failed capture leaves a mess.
+                torch.cuda.set_sync_debug_mode("error")
+                try:
+                    network(self._input)
+                finally:
+                    torch.cuda.set_sync_debug_mode("default")
+                with torch.cuda.graph(self._graph, stream=side):
+                    self._outputs = network(self._input)
             torch.cuda.current_stream().wait_stream(side)
-            with torch.cuda.graph(self._graph, stream=side):
-                self._outputs = network(self._input)
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         with torch.cuda.device(images.device):

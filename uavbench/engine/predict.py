@@ -72,6 +72,8 @@ class Predictor:
         self.image_size, self.settings, self.device = image_size, settings, device
         self.resize, self.backend = resize, backend
         self.batch_size = 1 if one_at_a_time else _batch_size(model, image_size, device, backend)
+        if device.type == "cuda":  # always, so that no timing depends on what ran before it
+            torch.backends.cudnn.benchmark = True
         lowered = DTYPES[settings.precision]
         autocast = lowered if model.needs_autocast and settings.precision != "fp32" else None
         self.dtype = torch.float32 if autocast else lowered

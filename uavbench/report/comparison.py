@@ -67,7 +67,7 @@ class Comparison:
                 e.gain() if isinstance(e, Measured) else UNDEFINED
                 for e in self._entries((variant, datasets[0]))
             ]
-            label = f"Gain of {self.suite.variants[variant].label}"
+            label = f"Gain ({self.suite.variants[variant].label})"
             yield Row([label, *gains, *[""] * self.counts_seeds], starts_block=variant == others[0])
         yield from self._quoted_rows(None, datasets, lead)
 

@@ -157,6 +157,8 @@ def _curves(axes: Axes, panel: Panel, styles: int) -> None:
         else:
             axes.locator_params(axis="x", nbins=5)
         axes.margins(0.15)
+    if "%" in panel.y_label:
+        axes.set_ylim(max(0, axes.get_ylim()[0]), min(101, axes.get_ylim()[1]))
     axes.grid(axis="y" if panel.kind == "steps" else "both")
 
 

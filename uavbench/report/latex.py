@@ -33,6 +33,7 @@ _SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
 _GREEK = re.compile(
     r"GREEK SMALL LETTER (?!OMICRON)(\w+)|GREEK CAPITAL LETTER (GAMMA|DELTA|THETA|LAMDA|PI|SIGMA|OMEGA)"
 )
+_NOTES_MACRO = r"\providecommand{\uavbenchnotes}[1]{{\scriptsize\raggedright #1\par}}"
 # pdflatex stops at a character that no font has been set up for. Other engines take them all.
 _CHARACTER_MACRO = (
     r"\providecommand{\uavbenchchar}[2]{\ifdefined\Umathchar#1\else"
@@ -56,13 +57,13 @@ def _character(char: str) -> str:
 
 
 def to_latex(table: Table, name: str) -> str:
-    label = re.sub(r"[^A-Za-z0-9.+-]", "-", name)
+    label = re.sub(r"[^A-Za-z0-9_.+-]", "-", name)
     caption = rf"\caption{{{escape(_caption(table))}}}\label{{tab:{label}}}"
     alignment = "l" * table.text_columns + "c" * (len(table.headers) - table.text_columns)
     head = [r"\toprule", *_groups(table), _line([_header(header) for header in table.headers]), r"\midrule"]
     is_tight = _width(table) > PAGE_CHARACTERS
     body = [line for n, row in enumerate(table.rows) for line in _row(row, is_first=not n, is_tight=is_tight)]
-    notes = [r"{\scriptsize\raggedright", *map(escape, table.notes), r"\par}"]
+    notes = [_NOTES_MACRO, r"\uavbenchnotes{%", *map(escape, table.notes), "}"]
     height = sum(max(len(_lines(cell, is_tight=is_tight)) for cell in row.cells) for row in table.rows)
     # A table that breaks across pages cannot be shrunk to their width.
     if height > PAGE_LINES * (1.4 if is_tight else 1):
@@ -116,7 +117,7 @@ def to_document(sections: Sequence[tuple[str, Sequence[tuple[str, str]]]]) -> st
         r"\usepackage[a4paper,margin=15mm]{geometry}",
         r"\usepackage{lmodern}",
     ]
-    return _file([*preamble, PACKAGES], [*lines, r"\end{document}"])
+    return _file(["% Written by uavbench.", *preamble, PACKAGES], [*lines, r"\end{document}"])
 
 
 def _file(start: list[str], lines: list[str]) -> str:

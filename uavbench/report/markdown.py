@@ -10,7 +10,7 @@ from uavbench.progress import printable
 from uavbench.report.table import Number, Row, Table
 
 # An underscore inside a word is no emphasis, and a dot only makes a link after "www".
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|(?!\d\d:)\w+:)|(?<=www)\.")
 _BLOCK_START = re.compile(r"^(\d*)([-+=.)])")
 
 

@@ -19,7 +19,7 @@ def notes(measured: Measurements) -> list[str]:
     sources = {column.source for column in map(measured_column, measured.spec.columns) if column}
     found = [*_training(measured)]
     if "scores" in sources:
-        found = [*_scoring(measured), *found, *_unfinished(measured), *_data(measured)]
+        found = [*_scoring(measured), *found, *_unfinished(measured), *_unlearnt(measured), *_data(measured)]
     if "counts" in sources:
         found += _counting(measured)
     if "timing" in sources:
@@ -32,7 +32,9 @@ def caption(measured: Measurements) -> str:
     suite, spec = measured.grid.suite, measured.spec
     parts = [", ".join(measured.grid.cards[name].title for name in spec.datasets)]
     if measured.protocols():
-        protocol = f"{spec.protocol} protocol" + f" (cap {COCO_CAP})" * (spec.protocol == "coco")
+        protocol = f"{spec.protocol} protocol" + f" (cap {COCO_CAP} for each class)" * (
+            spec.protocol == "coco"
+        )
         protocol += " unless a column names another" * (measured.protocols() != [spec.protocol])
         parts += [f"{suite.evaluation.split} split", protocol, "in percent"]
     recipes = [suite.variants[name].recipe for name in spec.variants]
@@ -45,6 +47,9 @@ def caption(measured: Measurements) -> str:
         "trained on {}": sorted({r.environment.hardware for r in records if r and r.settings.recipe}),
         "timed on {}": sorted({timing.environment.hardware for timing in timings}),
     }
+    if facts["trained on {}"] == facts["timed on {}"]:
+        facts["trained and timed on {}"] = facts.pop("trained on {}")
+        del facts["timed on {}"]
     known = "; ".join(form.format(" or ".join(map(str, found))) for form, found in facts.items() if found)
     return ", ".join(parts) + "." + f" {known[:1].upper()}{known[1:]}." * bool(known)
 
@@ -56,10 +61,11 @@ def describe_timing(timings: Sequence[Timing]) -> str:
         return " and ".join(dict.fromkeys(names))
 
     where, inference = timings[0].environment, timings[0].inference
+    tf32 = f", TF32 {'on' if where.tf32 else 'off'}" * (where.device == "cuda")
     return (
         f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
         f"{_plural(where.threads, 'thread')}), {listed(timing.backend for timing in timings)}, "
-        f"{listed(timing.precision for timing in timings)}, TF32 {'on' if where.tf32 else 'off'}, "
+        f"{listed(timing.precision for timing in timings)}{tf32}, "
         f"confidence {inference.conf:g}, on {listed(timing.images for timing in timings)}."
     ) + _slicing(inference)
 
@@ -122,7 +128,9 @@ def _training(measured: Measurements) -> Iterator[str]:
     groups: dict[str, list[str]] = {}
     for entry in entries:
         # What a user's factory loads by itself is not known to us.
-        unweighted = "from scratch" if entry.model.family in FAMILIES else "as its factory builds it"
+        unweighted = "from scratch" + " (unless its own code loads weights)" * (
+            entry.model.family not in FAMILIES
+        )
         origin = entry.weights.name if entry.weights else checkpoint_of(entry.model)
         start = f"from {origin}" if origin else unweighted
         if entry.is_predictions:
@@ -159,6 +167,14 @@ def _unfinished(measured: Measurements) -> Iterator[str]:
             if state.reason:
                 seed = "" if run.settings.seed is None else f", seed {run.settings.seed}"
                 yield f"{_label(measured, key)}{seed}: {state.status} ({state.reason})."
+
+
+def _unlearnt(measured: Measurements) -> Iterator[str]:
+    scores = {
+        key: [own.scores["coco"].ap50 or 0 for own in measured.evaluations(key)] for key in measured.runs
+    }
+    if labels := [_label(measured, key) for key, own in scores.items() if own and max(own) < 0.005]:
+        yield f"Found next to nothing, so a tie or a difference means little: {', '.join(labels)}."
 
 
 def _data(measured: Measurements) -> Iterator[str]:

@@ -89,7 +89,7 @@ def status_table(grid: Grid, items: list[Standing]) -> Table:
     notes = [", ".join(f"{count:,} {state}" for state, count in counts.most_common()) + "."]
     if known := sum(item.seconds_left or 0 for item in items):
         unknown = sum(item.seconds_left is None for item in items)
-        more = f", and {unknown:,} runs whose pace is not known yet" * bool(unknown)
+        more = f", and that of {unknown:,} more whose pace is not known yet" * bool(unknown)
         notes.append(f"Training left on one device: {duration(known)}{more}.")
     notes += [
         f"{run.title}: {item.reason}." for run, item in zip(grid.runs(), items, strict=True) if item.reason

@@ -35,7 +35,9 @@ def show(table: Table, console: Console | None = None) -> None:
 
 
 def _text(text: str) -> Text:
-    drawn = Text(printable(text))
-    if isinstance(text, Number) and text.is_best:
-        drawn.stylize("bold", 0, len(text.value))
-    return drawn
+    if not isinstance(text, Number):
+        return Text(printable(text))
+    detail = text.detail.replace("; ", ";\n")
+    return Text.assemble(
+        (text.value, "bold" * text.is_best), text.spread.replace(" ", ""), (detail and f"\n{detail}", "dim")
+    )

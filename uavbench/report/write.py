@@ -2,15 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL.PngImagePlugin import PngImageFile
 
+from uavbench.errors import InputError
 from uavbench.files import atomic_write, file_digest, value_digest, write_text
 from uavbench.grid import Grid, Run, RunState
+from uavbench.progress import say
 from uavbench.report.charts import STAMP, Chart
 from uavbench.report.comparison import Comparison
 from uavbench.report.datasets import statistics_table
@@ -23,6 +25,10 @@ from uavbench.report.spreadsheet import to_csv
 from uavbench.report.table import Table
 from uavbench.store import tables_folder
 
+_OUR_START = re.compile(
+    rb'## |% Written by uavbench|<!doctype html><!-- uavbench|"variant","dataset"|"dataset","split"|\s*$'
+)
+
 
 @dataclass(frozen=True)
 class Section:
@@ -32,7 +38,7 @@ class Section:
 
 
 def write_report(
-    grid: Grid, formats: Iterable[str], out: Path | None = None, *, figures: bool = True
+    grid: Grid, formats: Sequence[str], out: Path | None = None, *, figures: bool = True
 ) -> tuple[list[Table], list[Path]]:
     folder = out or tables_folder(grid.results, grid.suite.name)
     states: dict[str, RunState] = {}
@@ -44,21 +50,36 @@ def write_report(
             states[run.store.key] = grid.state(run)
         return states[run.store.key]
 
-    sections = []
-    for name, spec in grid.suite.tables.items():
-        measured = Measurements(grid, spec, state_of)
-        pictures = (
-            _write_figures(charts_of(measured), folder, f"figures/{_slug(name)}", drawn) if figures else []
-        )
-        sections.append(Section(name, _table(measured, name), pictures))
-    files = {
-        name: text
-        for kind in formats
-        for name, text in _files(kind, grid.suite.name, sections, folder).items()
-    }
-    for name, text in files.items():
-        write_text(folder / name, text)
-    return [section.table for section in sections], [folder / name for name in files]
+    def texts() -> dict[Path, str]:
+        parts = (_files(kind, grid.suite.name, sections, folder) for kind in formats)
+        return {folder / name: text for part in parts for name, text in part.items()}
+
+    measured = {name: Measurements(grid, spec, state_of) for name, spec in grid.suite.tables.items()}
+    sections = [Section(name, _table(own, name), []) for name, own in measured.items()]
+    is_empty = bool(states) and all(s.status == "missing" and not s.profiles for s in states.values())
+    if is_empty:
+        say(f"{grid.results} holds no record of these runs; check --results, --set and --seed", "yellow")
+    for path, text in texts().items():
+        _require_replaceable(path, text if out and is_empty else None)
+    for section in sections if figures else ():
+        charts = charts_of(measured[section.name])
+        section.figures.extend(_write_figures(charts, folder, f"figures/{_slug(section.name)}", drawn))
+    files = texts()
+    for path, text in files.items():
+        write_text(path, text)
+    return [section.table for section in sections], list(files)
+
+
+def _require_replaceable(path: Path, only_as: str | None) -> None:
+    """`only_as` is the text of a report without results, which must not replace one that has some."""
+    if path.exists():
+        content = path.read_bytes()
+        if not _OUR_START.match(content):
+            raise InputError(f"{path}: is not uavbench's, so it is left alone; move it, or use another --out")
+        if only_as is not None and content != only_as.encode():
+            raise InputError(
+                f"{path}: would be replaced by a table without results; delete it if that is meant"
+            )
 
 
 def _table(measured: Measurements, name: str) -> Table:

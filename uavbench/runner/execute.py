@@ -41,7 +41,7 @@ class Runner:
     def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
         self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
         self.deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
-        self.summary = Summary()
+        self.summary, self.backend_to_check = Summary(), options.backend
 
     def run(self) -> Summary:
         """Raises `Stopped` after a signal."""
@@ -64,7 +64,8 @@ class Runner:
         raise_faults(obstacles(grid, pending))
         if pending:
             predicting = [work.run for work in pending if "score" in work.steps]
-            self.ask("preflight:check", grid, self.devices, [work.run for work in pending], predicting)
+            runs = [work.run for work in pending]
+            self.ask("preflight:check", grid, self.devices, self.backend_to_check, runs, predicting)
         for card in grid.cards.values():
             store_counts(card, grid.results)
         say(f"{len(works) - len(pending)} of {len(works)} runs are done already")
@@ -181,7 +182,7 @@ def _stop(processes: list[Isolated[bool]]) -> None:
         return
     deadline, signals = time.monotonic() + GRACE_SECONDS, len(stopping.received)
     with stopping.deferred():
-        say("Stopping after this batch, with a checkpoint. Ctrl-C stops at once.", "yellow")
+        say("Stopping after this batch, with a checkpoint. Another Ctrl-C stops at once.", "yellow")
         for process in processes:
             process.ask_to_stop()
         while processes and time.monotonic() < deadline and len(stopping.received) == signals:

@@ -66,8 +66,14 @@ def explain(
             raise InputError(f"{request.name} has no feature_layers(); give --layer, such as one of {parts}")
         explainer = Explainer(loaded.model, loaded.image_size, loaded.resize, device)
 
+        faults = list(footage.faults)
+
         def pictures(item: Item) -> Iterator[tuple[str, Image]]:
-            image = read_image(item.path)
+            try:
+                image = read_image(item.path)
+            except InputError as error:
+                faults.append(str(error))
+                return
             if methods:
                 found = explainer.explain(image, settings, methods, layers, labels)
                 if not len(found.boxes[0]):
@@ -79,7 +85,8 @@ def explain(
                     small, as_detections([found.boxes]), classes, PANEL / max(image.shape[:2])
                 )
                 panels = {"Detections": boxes} | {
-                    _TITLES[n]: _heated(small, heat) for n, heat in found.heat.items()
+                    _TITLES[n] + ": no place speaks for it" * (not heat.any()): _heated(small, heat)
+                    for n, heat in found.heat.items()
                 }
                 yield (
                     "-cam.png",
@@ -97,6 +104,7 @@ def explain(
                 folder = folder or footage.output_folder(out, "explanations")
                 write_image(picture, item.output(folder, ending))
                 yield item.output(folder, ending)
+        raise_faults(faults)
 
 
 def _coloured(values: Floats, like: Image, colours: int, interpolation: int) -> Image:

@@ -9,8 +9,8 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -23,6 +23,7 @@ from uavbench.runner.failures import Failure, attempt
 # So each process is forked from a server that has imported these and done nothing else.
 PRELOAD = ["uavbench.runner.preload"]
 POLL_SECONDS = 0.2
+MAX_SOCKET_FOLDER = 64  # bytes: the server's socket lies in the temporary folder, and its path may have 104
 KEPT_OUTPUT = 2**16  # characters, for the log of a crash
 
 Result = TypeVar("Result")
@@ -43,7 +44,7 @@ class Isolated(Generic[Result]):
         self._process = context.Process(
             target=_main, args=(call, dict(os.environ), sender, self._output_path)
         )
-        with sender:
+        with sender, clean_start():
             self._process.start()
 
     def has_ended(self) -> bool:
@@ -100,6 +101,21 @@ def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:
 
 def _call(name: str, arguments: Sequence[Any]) -> Any:
     return pkgutil.resolve_name(name)(*arguments)
+
+
+@contextmanager
+def clean_start() -> Iterator[None]:
+    """For starting an interpreter, which would otherwise import a user's ./random.py in place of Python's."""
+    was_set, folder = "PYTHONSAFEPATH" in os.environ, tempfile.gettempdir()
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    if len(os.fsencode(folder)) > MAX_SOCKET_FOLDER:
+        tempfile.tempdir = "/tmp"
+    try:
+        yield
+    finally:
+        tempfile.tempdir = folder
+        if not was_set:
+            del os.environ["PYTHONSAFEPATH"]
 
 
 def await_news(processes: Iterable[Isolated[Any]]) -> None:

@@ -36,6 +36,7 @@ class Request:
     classes: int | list[str] | None = None  # their number or their names
     image_size: int | None = None
     usual_classes: list[str] | None = None  # for weights that do not say what theirs are
+    seed: int | None = None
 
     @property
     def is_run(self) -> bool:
@@ -72,7 +73,7 @@ def open_model(request: Request) -> Iterator[Named]:
 @contextmanager
 def _of_run(request: Request) -> Iterator[Named]:
     suite, _, variant = request.name.rpartition(":")
-    grid = Grid(load_suite(suite), request.results)
+    grid = Grid(load_suite(suite, seeds=[] if request.seed is None else [request.seed]), request.results)
     if variant not in grid.suite.variants:
         raise InputError(f"{suite}: {unknown('variant', variant, grid.suite.variants)}")
     finished: dict[str, tuple[Run, RunSummary]] = {}

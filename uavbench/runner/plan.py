@@ -19,7 +19,7 @@ from uavbench.grid import Grid, Run, RunState
 from uavbench.processes import die_with_parent
 from uavbench.progress import say
 from uavbench.records import RunFacts
-from uavbench.runner.isolation import elsewhere
+from uavbench.runner.isolation import clean_start, elsewhere
 from uavbench.scoring.runs import Needs, has_predictions
 from uavbench.scoring.submission import write_submission
 
@@ -69,7 +69,10 @@ def survey(grid: Grid, device: str | None) -> list[Work]:
     runs = grid.runs()
     if not device or not any(run.store.folder.is_dir() for run in runs):
         return [work_left(grid, run) for run in runs]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), die_with_parent) as other:
+    with (
+        clean_start(),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), die_with_parent) as other,
+    ):
         asked = other.submit(elsewhere("machine:describe", device, grid.suite.evaluation.precision))
         states = [grid.state(run) for run in runs]
         return [work_left(grid, run, asked.result(), state) for run, state in zip(runs, states, strict=True)]

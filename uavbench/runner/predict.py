@@ -30,6 +30,7 @@ from uavbench.scoring.verdicts import Verdicts
 from uavbench.sharing import using
 
 GALLERY_TILE = 800
+_FILES = ("predictions.json", "predictions-vs.json")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class _Frame:
 def predict(job: Job) -> Outcome:
     with ExitStack() as stack:
         stack.enter_context(using(device_name(job.device)))
-        videos, faults = {}, []
+        videos, faults = {}, list(job.footage.faults)
         for item in (item for item in job.footage.items if item.is_video):
             try:
                 videos[item.name] = Video(item.path)
@@ -124,8 +125,9 @@ class _Prediction:
             1 if job.settings.slice_size else max(model.predictor.batch_size for model in models)
         )
         self.worst: list[tuple[int, int, Item, list[Verdicts]]] = []
-        for model, name in zip(models, ("predictions.json", "predictions-vs.json"), strict=False):
+        for model, name in zip(models, _FILES, strict=False):
             outcome.models.append(Tally(model.name, outcome.folder / name, model.predictor.backend))
+        (outcome.folder / _FILES[1]).unlink(missing_ok=True)  # an earlier command's
 
     def write(self, total: int) -> None:
         folder, first = self.outcome.folder, self.models[0]
@@ -180,7 +182,8 @@ class _Prediction:
                 try:
                     found = model.predictor([frame.image for frame in batch])
                 except FloatingPointError as error:
-                    raise InputError(f"{model.name} on {batch[0].item.path}: {error}") from error
+                    self.outcome.faults.append(f"{model.name} stopped at {batch[0].item.path}: {error}")
+                    return
                 for frame, boxes in zip(batch, found, strict=True):
                     frame.found.append(as_detections([boxes]))
             yield from batch
@@ -202,7 +205,10 @@ class _Prediction:
             panels.append(panel)
         if frame.place:
             return frame, sheet(panels, 2)
-        write_image(sheet(panels, 2), frame.item.output(self.outcome.folder / "drawn", ".jpg"))
+        try:
+            write_image(sheet(panels, 2), frame.item.output(self.outcome.folder / "drawn", ".jpg"))
+        except OSError as error:
+            self.outcome.faults.append(f"{error.filename}: {error.strerror}")
         return frame, None
 
     def _count(self, frame: _Frame) -> None:
@@ -222,7 +228,8 @@ class _Prediction:
         tiles, path = [], self.outcome.folder / "worst.jpg"
         for _, _, item, by_model in sorted(self.worst, reverse=True):
             image = read_image(item.path)
-            small, scale = fitted(image, GALLERY_TILE), GALLERY_TILE / max(image.shape[:2])
+            side = min(GALLERY_TILE, 3 * max(image.shape[:2]))
+            small, scale = fitted(image, side), side / max(image.shape[:2])
             for model, verdicts in zip(self.models, by_model, strict=True):
                 title = item.name[-40:] + f", {model.name}" * (len(self.models) > 1)
                 tiles.append(with_verdicts(small, verdicts, model.classes, title, scale))

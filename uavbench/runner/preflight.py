@@ -1,5 +1,6 @@
 """What can be found out before the first run, so that it is not found out after hours of training."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,9 @@ from uavbench.data.dataset import Dataset
 from uavbench.data.images import GREY
 from uavbench.data.prepare import ensure_prepared
 from uavbench.detector import Detector
+from uavbench.engine import backends
 from uavbench.engine.devices import choose_device
+from uavbench.engine.optimise import Schedule
 from uavbench.errors import InputError, explaining
 from uavbench.grid import Grid, Run
 from uavbench.metrics.detections import Array
@@ -21,10 +24,12 @@ from uavbench.schema import Inference
 from uavbench.sharing import CPU, using
 
 
-def check(grid: Grid, devices: Sequence[str], pending: list[Run], predicting: list[Run]) -> None:
+def check(
+    grid: Grid, devices: Sequence[str], backend: str, pending: list[Run], predicting: list[Run]
+) -> None:
     """Raise for bad input, and say where a limit on detections will cost recall."""
-    for name in devices:
-        choose_device(name)
+    for device in map(choose_device, devices):
+        backends.require(backend, device, grid.suite.evaluation.precision)
     for identity, card in {(run.card.name, run.card.digest): run.card for run in pending}.items():
         dataset = ensure_prepared(card)
         runs = [run for run in predicting if (run.card.name, run.card.digest) == identity]
@@ -37,6 +42,7 @@ def check(grid: Grid, devices: Sequence[str], pending: list[Run], predicting: li
                 own, cap = _tried(grid, run).max_detections, grid.suite.evaluation.max_det
             limit = (own, f"{own} queries") if own and own <= cap else (cap, f"max_det {cap}")
             limits.setdefault(limit, []).append(name)
+        _warn_of_long_warm_ups(runs, dataset)
         split = grid.suite.evaluation.split
         objects = np.array([(~sample.ignored).sum() for sample in dataset.samples(split)])
         for (most, cause), names in limits.items():
@@ -45,6 +51,16 @@ def check(grid: Grid, devices: Sequence[str], pending: list[Run], predicting: li
                     f"{', '.join(names)} on {card.name} {split}: {_recall_limit(objects, most, cause)}",
                     "yellow",
                 )
+
+
+def _warn_of_long_warm_ups(runs: list[Run], dataset: Dataset) -> None:
+    for recipe in {run.settings.recipe for run in runs}:
+        if recipe and "train" in dataset.manifest.splits:
+            batches = math.ceil(dataset.manifest.splits["train"].images / recipe.batch_size)
+            warm_up, total = Schedule(recipe, batches).warmup_batches, batches * recipe.epochs
+            if warm_up > total:
+                text = f"the warm-up lasts {warm_up} batches, but training only {total}; lower warmup_batches"
+                say(f"On {dataset.card.name}, {text}", "yellow")
 
 
 def _recall_limit(objects: Array, most: int, cause: str) -> str:
@@ -85,7 +101,7 @@ def _tried(grid: Grid, run: Run) -> Detector:
                 if record and is_trained
                 else loading.initial_model(run, factory)
             )
-            with explaining(f"the model cannot run at {loaded.image_size} px"):
+            with explaining(f"the model failed on a trial image of {loaded.image_size} px"):
                 loaded.predictor(Inference(), torch.device("cpu"))([np.full((8, 8, 3), GREY, np.uint8)])
             return loaded.model
     except InputError as error:

@@ -72,7 +72,7 @@ def profile_run(
     if names and not frames:
         dataset = open_dataset(run.card)
         paths = [sample.path for sample in dataset.samples(evaluation.split)] if dataset else []
-        description = f"{run.card.name} {evaluation.split} images"
+        description = f"{run.card.title} {evaluation.split} images"
         frames = Frames.of_files(paths, description) if paths else Frames.synthetic()
     with Factory(run.settings.model, grid.suite.folder) as factory:
         if record and has_weights(run, record):

@@ -1,8 +1,10 @@
 """Carry out what a suite still needs as a Slurm job array, with one task for each run."""
 
 import json
+import shlex
 import shutil
 import signal
+import sys
 import time
 import uuid
 from dataclasses import dataclass, replace
@@ -79,7 +81,7 @@ class SlurmRunner(Runner):
         if options.cache_gib is None:  # the node's memory is not the job's
             options = replace(options, cache_gib=min(DEFAULT_CACHE_BYTES / 2**30, slurm.memory_gb / 4))
         super().__init__(grid, ["cpu"], options, minutes)  # the checks run here, where there may be no GPU
-        self.slurm, self.waits = slurm, waits
+        self.slurm, self.waits, self.backend_to_check = slurm, waits, "auto"
         self._logs: dict[str, tuple[Path, str]] = {}  # by key: the array's folder, and the job's number
 
     def carry_out(self, works: list[Work]) -> None:
@@ -110,7 +112,8 @@ class SlurmRunner(Runner):
         slurm, name = self.slurm, f"uavbench-{uuid.uuid4().hex[:8]}"
         # Before the submission and under the job's name, so that no job can exist that we do not know of.
         write_text(parent / name / RUNS_FILE, json.dumps([run.store.key for run in runs]))
-        executor = submitit.SlurmExecutor(parent / name, max_num_timeout=MAX_TIME_OUTS)
+        python = f"{shlex.quote(sys.executable)} -P"  # without the working directory on the import path
+        executor = submitit.SlurmExecutor(parent / name, MAX_TIME_OUTS, python=python)
         executor.update_parameters(
             job_name=name,
             **slurm.model_dump(include={"partition", "account", "qos", "constraint", "time", "setup"}),
