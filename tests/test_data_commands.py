@@ -88,7 +88,7 @@ def test_show_draws_boxes_and_replaces_no_earlier_sheet(cli):
     assert (first, second) == ("card-train.jpg", "card-train-2.jpg")
     cli("data", "show", "card.yaml", "--image", "other_1.jpg", "--out", "one.png")
     ys, xs = np.nonzero((read_image(Path("one.png"))[50:] == class_colour(1)).all(axis=2))
-    assert (xs.min() - 2, np.ptp(xs), np.ptp(ys)) == (288, 29, 29)  # 60, 6 and 6, at 4.8 times the size
+    assert (xs.min(), np.ptp(xs), np.ptp(ys)) == (288, 29, 29)  # 60, 6 and 6, at 4.8 times the size
     assert "did you mean 'car'" in cli("data", "show", "card.yaml", "--class", "cars", status=2).err
 
 

@@ -190,7 +190,9 @@ def test_users_text_stays_text_in_latex(tmp_path, copies):
     write(tmp_path / "t.tex", to_document([(to_latex(table, "a b"), [])]))
     lines = [line.strip() for line in typeset(tmp_path / "t.tex").splitlines()]
     assert [lines.count(text) for text in AWKWARD] == [copies] * len(AWKWARD)
-    assert " ".join(" ".join(lines).split()).count(table.title) == 2  # in the caption, and as the notes
+    assert (
+        " ".join(" ".join(lines).split()).count(table.title) == 2 + copies
+    )  # with the caption and the notes
     assert re.search(r"Zoë . \[U\+8F66\]", "".join(lines))
 
 

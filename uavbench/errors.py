@@ -63,5 +63,6 @@ def _failing_layer(error: Exception) -> str:
     """The innermost part of a network that was at work, by its name in that network."""
     owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
     modules: list[Any] = [owner for owner in owners if hasattr(type(owner), "named_modules")]
-    name = next((n for n, part in modules[0].named_modules() if part is modules[-1]), "") if modules else ""
+    network = next((module for module in modules if hasattr(module, "loss")), None)
+    name = next((n for n, part in network.named_modules() if part is modules[-1]), "") if network else ""
     return f"in {name}: " if name else ""
