@@ -102,7 +102,7 @@ def of_data(folder: Path, data: Path, model: list[str], device: str) -> dict[str
     own, predictions = data / "data.yaml", folder / "scored/predictions.json"
     cost("predict", *model, "nwpu-vhr10", "--conf", 0.001, "--no-draw", "--out", predictions.parent)
     smoke = ["run", "smoke", "--device", device, "--results", folder / "smoke"]
-    return {
+    found = {
         "--help": cost("--help"),
         "data prepare, 650 images": cost("data", "prepare", own, **home),
         "data check, 650 images": cost("data", "check", own, **home),
@@ -113,3 +113,5 @@ def of_data(folder: Path, data: Path, model: list[str], device: str) -> dict[str
         "run smoke": cost(*smoke, **home),
         "run smoke, again": cost(*smoke, **home),
     }
+    # No peaks: a process's starts from its parent's, which is higher here, and leaves out its runs'.
+    return {name: {"seconds": own["seconds"]} for name, own in found.items()}

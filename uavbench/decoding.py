@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
 from uavbench.schema import Selection
 
@@ -55,6 +54,8 @@ def suppress(xyxy: Tensor, labels: Tensor, scores: Tensor, *, iou: float, max_de
     Whether a candidate survives depends only on better ones. So NMS on the best few gives exactly the
     start of the full result, and more are looked at only while fewer than `max_det` survive.
     """
+    from torchvision.ops import batched_nms  # it takes seconds to import, and some commands decode nothing
+
     limit, considered = min(len(scores), MAX_CANDIDATES), 4 * max_det
     while True:
         best_scores, best = scores.topk(min(considered, limit))

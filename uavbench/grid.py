@@ -158,7 +158,7 @@ class Grid:
             status: Status = "unfinished" if record.state == "training" else record.state
             return RunState(status, record.message, record, None, profiles)
 
-        evaluation = run.store.evaluation(self.suite.evaluation)
+        evaluation = run.store.evaluation_summary(self.suite.evaluation)
         if not evaluation or evaluation.weights != record.weights:
             crash = _last_crash(run)
             return RunState("failed" if crash else "unscored", crash, record, None, profiles)

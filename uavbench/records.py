@@ -203,6 +203,17 @@ class EvaluationRecord(Stored):
     resampled: list[str] = []  # the figures in the file of resamples
 
 
+class EvaluationSummary(EvaluationRecord):
+    """Without the analyses, which are most of the file and which only figures need. Never stored."""
+
+    @classmethod
+    def _validate(cls, text: str | bytes) -> Self:
+        parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        scores = msgspec.json.decode(parts.get("scores", b"null"), type=dict[str, dict[str, msgspec.Raw]])
+        kept = {protocol: own | {"analysis": None} for protocol, own in scores.items()}
+        return cls.model_validate_json(msgspec.json.encode(parts | {"scores": kept}))
+
+
 class Counts(StoredPart):
     params: int
     params_fused: int

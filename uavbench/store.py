@@ -11,6 +11,7 @@ HOME/weights/KEY/ATTEMPT/   best.safetensors, checkpoint.pt while training, last
 HOME/locks/HOST/DEVICE/     who is using a device
 """
 
+import fnmatch
 import functools
 import os
 import platform
@@ -22,7 +23,14 @@ import platformdirs
 from filelock import BaseFileLock, FileLock, Timeout
 
 from uavbench.files import remove_partial_writes, value_digest
-from uavbench.records import EvaluationRecord, ProfileRecord, RunFacts, RunRecord, RunSummary
+from uavbench.records import (
+    EvaluationRecord,
+    EvaluationSummary,
+    ProfileRecord,
+    RunFacts,
+    RunRecord,
+    RunSummary,
+)
 from uavbench.schema import Evaluation, RunSettings
 
 
@@ -135,7 +143,11 @@ class RunStore:
     def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
         return EvaluationRecord.read_if_there(self._evaluation_path(settings))
 
+    def evaluation_summary(self, settings: Evaluation) -> EvaluationSummary | None:
+        return EvaluationSummary.read_if_there(self._evaluation_path(settings))
+
     def save_evaluation(self, evaluation: EvaluationRecord) -> None:
+        assert not isinstance(evaluation, EvaluationSummary)
         evaluation.write(self._evaluation_path(evaluation.settings))
 
     def predictions_path(self, settings: Evaluation) -> Path:
@@ -146,7 +158,8 @@ class RunStore:
 
     def profiles(self) -> list[ProfileRecord]:
         """Newest first."""
-        found = filter(None, map(ProfileRecord.read_if_there, self.folder.glob("profile-*.json")))
+        names = fnmatch.filter(os.listdir(self.folder), "profile-*.json") if self.folder.is_dir() else []  # noqa: PTH208
+        found = filter(None, (ProfileRecord.read_if_there(self.folder / name) for name in names))
         return sorted(found, key=lambda profile: profile.measured, reverse=True)
 
     def save_profile(self, profile: ProfileRecord) -> None:

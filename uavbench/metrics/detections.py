@@ -96,9 +96,9 @@ def from_corners(xyxy: Array) -> Array:
     return np.hstack([near, far - near])
 
 
-def load_arrays(path: Path) -> dict[str, Array]:
+def load_arrays(path: Path, *only: str) -> dict[str, Array]:
     try:
         with np.load(path, allow_pickle=False) as stored:
-            return dict(stored)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            return {name: stored[name] for name in only or stored}
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: damaged, or not a file of NumPy arrays") from error

@@ -42,6 +42,7 @@ class _Charts:
     def __init__(self, measured: Measurements, dataset: str) -> None:
         self.measured, self.dataset, self.card = measured, dataset, measured.grid.cards[dataset]
         self.where = f"{self.card.title}, {measured.grid.suite.evaluation.split} split"
+        self._read: dict[str, list[Analysis]] = {}
         self.scored = [name for name in measured.spec.variants if self._scores(name, "ap", "coco")]
         if not measured.are_comparable((name, dataset) for name in self.scored):
             self.where += "; the runs used different copies of the data, so they are not comparable"
@@ -64,8 +65,14 @@ class _Charts:
         return [value for value in found if value is not None]
 
     def _analyses(self, variant: str) -> list[Analysis]:
-        scores = (own.scores.get("coco") for own in self.measured.evaluations((variant, self.dataset)))
-        return [own.analysis for own in scores if own and own.analysis]
+        if variant not in self._read:
+            runs = self.measured.runs[variant, self.dataset]
+            whole = (
+                run.store.evaluation(state.evaluation.settings) for run, state in runs if state.evaluation
+            )
+            scores = (own.scores.get("coco") for own in whole if own)
+            self._read[variant] = [own.analysis for own in scores if own and own.analysis]
+        return self._read[variant]
 
     def _choose(self, variants: Sequence[str], most: int, first: Sequence[str] = ()) -> tuple[list[str], str]:
         """The baseline, `first` and then the best, in the table's order, with a remark for the caption."""
@@ -145,7 +152,7 @@ class _Charts:
         return " Bars are the standard deviation over seeds." * (len(self.measured.grid.suite.seeds) > 1)
 
     def _precision_and_recall(self) -> Iterator[Chart]:
-        variants, remark = self._choose([name for name in self.scored if self._analyses(name)], MAX_CURVES)
+        variants, remark = self._choose(self.scored, MAX_CURVES)
 
         def panel(title: str, only: str | None) -> Panel:
             series = []

@@ -61,8 +61,8 @@ def _train_and_score(grid: Grid, run: Run, device: torch.device, options: Option
     work, settings, needs = work_left(grid, run), grid.suite.evaluation, Needs.of(grid.tables_of(run))
     state = work.state
     say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
-    if state.evaluation and "rescore" in work.steps:
-        evaluate.rescore(run, state.evaluation, dataset, needs)
+    if "rescore" in work.steps and (evaluation := run.store.evaluation(settings)):
+        evaluate.rescore(run, evaluation, dataset, needs)
         return
     record, predictor = run.store.record() if state.record else None, None
     if run.variant.is_predictions:

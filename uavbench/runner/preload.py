@@ -2,6 +2,8 @@
 
 import signal
 
+import torchvision  # noqa: F401
+
 from uavbench.engine.devices import processor
 from uavbench.memory import reuse_freed_memory
 from uavbench.runner import job, preflight  # noqa: F401

@@ -74,5 +74,7 @@ def stored_resamples(record: EvaluationRecord, store: RunStore) -> dict[str, Arr
     path = store.resamples_path(record.settings)
     if not record.resampled or not path.is_file():
         return {}
-    stored = load_arrays(path)
-    return dict(zip(stored["keys"].tolist(), stored["values"], strict=True))
+    values = load_arrays(path, "values")["values"]
+    # The file has more keys than the record only if a stop came between the two writes.
+    keys = record.resampled if len(values) == len(record.resampled) else load_arrays(path)["keys"].tolist()
+    return dict(zip(keys, values, strict=True))
