@@ -2,10 +2,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import edit, write
 
-from uavbench.catalog import MODELS
+from uavbench.catalog import MODELS, resolve_model
+from uavbench.detector import Target
+from uavbench.engine.devices import CPU
+from uavbench.engine.predict import example_batch
 from uavbench.engine.runtimes import library
+from uavbench.engine.weights import TrainedAs, save_weights
+from uavbench.models.factory import build_model
 
 SUITE = """\
 variants:
@@ -79,6 +85,19 @@ def test_a_weights_file_cannot_choose_code_to_run(trained, cli, home):
     assert "name it yourself: net.py:build --arg width=16 --weights" in refused.err
 
 
+def settled_weights(name):
+    torch.manual_seed(0)
+    spec, path = resolve_model(name, {}), Path("settled.safetensors")
+    model = build_model(spec, 3).train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+    images = torch.cat([example_batch(160, CPU), torch.rand(3, 3, 160, 160)])
+    model.loss(images, [Target(torch.tensor([[10.0, 10, 60, 60]]), torch.tensor([0]))] * 4)
+    save_weights(model, TrainedAs(model=spec, classes=["a", "b", "c"], image_size=160), path)
+    return path
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize(
@@ -86,6 +105,9 @@ def test_a_weights_file_cannot_choose_code_to_run(trained, cli, home):
 )
 def test_every_model_exports_and_runs(project, cli, name, precision):
     calibration = ["--calibration", "tiny.yaml"] * (precision == "int8")
-    cli("export", name, "--image-size", 160, "--precision", precision, *calibration, "--out", "m.onnx")
+    options = ["--image-size", 160, "--precision", precision, *calibration]
+    if name not in MODELS:  # untrained, these score all places alike, and runtimes break the ties differently
+        options += ["--weights", settled_weights(name)]
+    cli("export", name, *options, "--out", "m.onnx")
     (found,) = cli("profile", "m.onnx", "--device", "cpu", "--json").json
     assert (found["precision"], found["fps_by_backend"].keys()) == (precision, {"openvino", "onnxruntime"})

@@ -159,7 +159,11 @@ def _is_in_a_library(path: Path) -> bool:
 def _source_file(module_name: str) -> Path | None:
     # Through __dict__, since lazy modules import things when asked for an attribute.
     file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
-    return Path(file) if isinstance(file, str) and file.endswith(_CODE) and Path(file).is_file() else None
+    if not isinstance(file, str) or not file.endswith(_CODE) or not Path(file).is_file():
+        return None
+    # The kernels that torch.compile builds are loaded from outside the import path.
+    root = Path(*Path(file).parts[: -1 - module_name.count(".")])
+    return Path(file) if file.endswith(".py") or str(root) in sys.path else None
 
 
 def _import_file(path: Path) -> ModuleType:
