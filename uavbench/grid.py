@@ -66,7 +66,7 @@ class Grid:
             self._check_classes(table_name)
         by_key: dict[tuple[str, str], Card] = {}
         for card in self.cards.values():
-            twin = by_key.setdefault((card.name, card.digest), card)
+            twin = by_key.setdefault(card.identity, card)
             if twin.folder != card.folder:
                 raise InputError(
                     f"{twin.path} and {card.path} would share their runs; rename one of the files"
@@ -210,13 +210,12 @@ class Grid:
 
     def _changed_data(self, card: Card, digests: dict[Split, str]) -> str | None:
         """Where the data is not on this machine, nothing speaks against the record."""
-        identity = card.name, card.digest
-        if identity not in self._data_digests:
+        if card.identity not in self._data_digests:
             dataset = current_dataset(card)
-            self._data_digests[identity] = (
+            self._data_digests[card.identity] = (
                 {split: dataset.digest(split) for split in dataset.manifest.splits} if dataset else None
             )
-        current = self._data_digests[identity]
+        current = self._data_digests[card.identity]
         for split, digest in digests.items():
             if current is not None and current.get(split) != digest:
                 return f"the {split} split of {card.name} has changed"

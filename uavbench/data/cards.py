@@ -117,6 +117,11 @@ class Card:
         return dataset_folder(self.path.stem, identity)
 
     @property
+    def identity(self) -> tuple[str, str]:
+        """Cards with the same one share their runs."""
+        return self.name, self.digest
+
+    @property
     def title(self) -> str:
         return self.facts.title or self.name
 

@@ -16,8 +16,9 @@ from uavbench.schema import UNSCORED_OBJECT, Recipe
 DEFAULT_CACHE_BYTES = 6 * 2**30
 
 
-def default_cache_bytes(runs_at_once: int = 1) -> int:
-    return min(DEFAULT_CACHE_BYTES, psutil.virtual_memory().total // 4 // runs_at_once)
+def default_cache_bytes(runs_at_once: int = 1, memory: int | None = None) -> int:
+    """For runs that share so many bytes, or else this machine's."""
+    return min(DEFAULT_CACHE_BYTES, (memory or psutil.virtual_memory().total) // 4 // runs_at_once)
 
 
 class TrainingSet:

@@ -124,9 +124,9 @@ def _write_figures(
     charts: Iterable[Chart], folder: Path, own: str, drawn: dict[str, dict[str, bytes]]
 ) -> list[tuple[str, str]]:
     """Draws those that have changed, and removes earlier ones of ours that the records no longer bear out."""
-    figures = []
+    figures, look = [], file_digest(Path(__file__).with_name("drawing.py"))
     for chart in charts:
-        path, stamp = f"{own}/{_slug(chart.name)}", value_digest([repr(chart.content), _look()])
+        path, stamp = f"{own}/{_slug(chart.name)}", value_digest([repr(chart.content), look])
         if _stamp(folder / f"{path}.png") != stamp or not (folder / f"{path}.pdf").is_file():
             from uavbench.report.drawing import render  # matplotlib is slow to import
 
@@ -140,10 +140,6 @@ def _write_figures(
             png.with_suffix(".pdf").unlink(missing_ok=True)
             png.unlink(missing_ok=True)
     return figures
-
-
-def _look() -> str:
-    return file_digest(Path(__file__).with_name("drawing.py"))
 
 
 def _stamp(png: Path) -> str | None:

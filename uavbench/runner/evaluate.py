@@ -13,7 +13,7 @@ from uavbench.metrics.detections import Detections
 from uavbench.models.factory import Factory
 from uavbench.progress import bar
 from uavbench.records import EvaluationRecord, RunRecord
-from uavbench.runner.loading import final_model
+from uavbench.runner.loading import final_model, note_new_sources
 from uavbench.schema import RUNTIMES, Evaluation
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.runs import Needs, complete
@@ -36,9 +36,7 @@ def predict(
     predictor = final_model(run, record, factory).predictor(settings.inference, device, backend, passes)
     with bar(f"  {settings.split} images") as advance:
         detections = predictor.detect(samples, lambda done: advance(done, len(samples)))
-    if (sources := factory.sources() | record.sources) != record.sources:
-        record.sources = sources  # decoding may import files that training did not
-        run.store.save_record(record)
+    note_new_sources(run, record, factory)  # decoding may import files that training did not
     return detections, predictor
 
 

@@ -16,7 +16,7 @@ from uavbench.files import file_digest
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.records import RunFacts
+from uavbench.records import RunFacts, RunRecord
 from uavbench.runner.plan import weights_file
 from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
 
@@ -93,3 +93,10 @@ def final_model(run: Run, record: RunFacts, factory: Factory) -> Loaded:
     model = factory.build(len(run.card.facts.classes))
     Weights.read(weights_file(run, record)).load_exactly(model, run.settings.model)
     return Loaded(model, record.image_size, record.resize)
+
+
+def note_new_sources(run: Run, record: RunRecord, factory: Factory) -> None:
+    """Store the user's files that the model has imported since the record was last saved."""
+    if (sources := factory.sources() | record.sources) != record.sources:
+        record.sources = sources
+        run.store.save_record(record)

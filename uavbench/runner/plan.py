@@ -119,8 +119,8 @@ def has_weights(run: Run, record: RunFacts | None) -> bool:
 
 def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
     # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
-    needed = {(work.run.card.name, work.run.card.digest) for work in pending}
-    cards = [card for card in grid.cards.values() if (card.name, card.digest) in needed or card.is_users_data]
+    needed = {work.run.card.identity for work in pending}
+    cards = [card for card in grid.cards.values() if card.identity in needed or card.is_users_data]
     return [card for card in cards if not open_dataset(card)]
 
 

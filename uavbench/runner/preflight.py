@@ -30,9 +30,9 @@ def check(
     """Raise for bad input, and say where a limit on detections will cost recall."""
     for device in map(choose_device, devices):
         backends.require(backend, device, grid.suite.evaluation.precision)
-    for identity, card in {(run.card.name, run.card.digest): run.card for run in pending}.items():
+    for card in {run.card.identity: run.card for run in pending}.values():
         dataset = ensure_prepared(card)
-        runs = [run for run in predicting if (run.card.name, run.card.digest) == identity]
+        runs = [run for run in predicting if run.card.identity == card.identity]
         for run in runs:
             _check_inputs(grid, run, dataset)
         runs = [run for run in runs if not run.variant.is_predictions]

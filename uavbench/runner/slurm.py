@@ -16,7 +16,7 @@ from filelock import FileLock
 from uavbench import stopping
 from uavbench.catalog import missing_library
 from uavbench.cluster import RUNS_FILE, Slurm, queued
-from uavbench.data.training_set import DEFAULT_CACHE_BYTES
+from uavbench.data.training_set import default_cache_bytes
 from uavbench.errors import InputError
 from uavbench.files import write_text
 from uavbench.grid import Grid, Run
@@ -79,7 +79,8 @@ class SlurmRunner(Runner):
         if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
             raise InputError("--executor slurm: Slurm's sbatch, srun and squeue are not on the PATH")
         if options.cache_gib is None:  # the node's memory is not the job's
-            options = replace(options, cache_gib=min(DEFAULT_CACHE_BYTES / 2**30, slurm.memory_gb / 4))
+            cache_bytes = default_cache_bytes(memory=round(slurm.memory_gb * 2**30))
+            options = replace(options, cache_gib=cache_bytes / 2**30)
         super().__init__(grid, ["cpu"], options, minutes)  # the checks run here, where there may be no GPU
         self.slurm, self.waits, self.backend_to_check = slurm, waits, "auto"
         self._logs: dict[str, tuple[Path, str]] = {}  # by key: the array's folder, and the job's number

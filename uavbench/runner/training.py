@@ -17,6 +17,7 @@ from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, duration, say
 from uavbench.records import Epoch, RunRecord, Scores, seconds_left
+from uavbench.runner.loading import note_new_sources
 from uavbench.runner.options import Options
 from uavbench.schema import Inference, Split
 from uavbench.scoring.runs import headline_scores
@@ -112,9 +113,8 @@ class Training:
 
     def _save(self) -> None:
         started = time.monotonic()
-        if (sources := self.factory.sources() | self.record.sources) != self.record.sources:
-            self.record.sources = sources  # first, so that no checkpoint holds work of code that is not noted
-            self.run.store.save_record(self.record)
+        # First, so that no checkpoint holds work of code that is not noted.
+        note_new_sources(self.run, self.record, self.factory)
         self.trainer.save(self.checkpoint)
         self._due = started + max(CHECKPOINT_SECONDS, (time.monotonic() - started) / CHECKPOINT_SHARE)
 
