@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from uavbench.grid import Grid
-from uavbench.records import EvaluationRecord, ProfileRecord, RunRecord
+from uavbench.profile_records import ProfileRecord
+from uavbench.records import EvaluationRecord, RunRecord
 from uavbench.scoring.runs import Needs
 
 COMMITTED = Path(__file__).parents[1] / "results/runs/nwpu-vhr10"

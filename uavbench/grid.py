@@ -12,7 +12,8 @@ from uavbench.data.cards import Card, load_card
 from uavbench.data.prepare import current_dataset
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import content_digest, relative_name
-from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, ProfileRecord, RunFacts, RunRecord, RunSummary
+from uavbench.profile_records import ProfileRecord
+from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, RunFacts, RunRecord, RunSummary
 from uavbench.schema import RunSettings, Split
 from uavbench.store import RunStore, dataset_records
 from uavbench.suite import Entry, Suite

@@ -1,21 +1,23 @@
 """What is stored about a run. A later release must open every file that these classes write."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import msgspec
 from pydantic import BaseModel, JsonValue
 
 from uavbench.errors import InputError
 from uavbench.files import write_text
-from uavbench.schema import Evaluation, ExportPrecision, Inference, Resize, RunSettings, Split
+from uavbench.schema import Evaluation, ExportPrecision, Resize, RunSettings, Split
 
 FORMAT = 1
+# Raise one when the same settings start to give other weights, or the same weights other scores.
+# tests/test_revisions.py ties each to its output.
+TRAINER_REVISION, SCORER_REVISION = 3, 2
 RECENT_EPOCHS = 10  # that tell how long the next will take
 OWN_CHECKPOINT = "checkpoint"  # in place of a digest, for the weights that an adapter's model comes with
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
@@ -108,6 +110,18 @@ class RunFacts(Stored):
     environment: Environment
     best_epoch: int | None = None
     weights: str | None = None  # digest of the weights that are scored
+    trainer: int | None = None  # its revision, which 0.1.0 and 0.2.0 did not record
+    warmup_batches: int | None = None  # the length that the warm-up really had
+    too_small_share: float | None = None  # of the training boxes, too small at this size to be learnt
+    random_modules: list[str] = []  # those that the initial weights did not fill
+    class_order_assumed: bool = False  # the weights that are scored do not name their classes
+
+    @property
+    def trainer_revision(self) -> int | None:
+        """None where nothing was trained."""
+        if not self.settings.recipe:
+            return None
+        return self.trainer or (1 if self.environment.versions.get("uavbench") == "0.1.0" else 2)
 
 
 class RunRecord(RunFacts):
@@ -185,6 +199,8 @@ class Scores(StoredPart):
     intervals: dict[str, tuple[float, float] | None] | None = None
     pycocotools_difference: float | None = None
     analysis: Analysis | None = None
+    cap: int | None = None  # the protocol's limit on detections, as it was applied to this split
+    recall_ceiling: float | None = None  # where that limit keeps even a perfect detector below full recall
 
 
 class EvaluationRecord(Stored):
@@ -201,6 +217,10 @@ class EvaluationRecord(Stored):
     scores: dict[str, Scores]  # by protocol
     groups: int | None = None  # of images, that resampling draws from
     resampled: list[str] = []  # the figures in the file of resamples
+    scorer: int = 1  # its revision, which 0.1.0 and 0.2.0 did not record
+    max_det: int | None = None  # as it was applied, where that followed the data
+    recall_ceiling: float | None = None  # where max_det or the model's queries keep recall below 1
+    ceiling_cause: str | None = None  # such as "max_det 300" or "300 queries"
 
 
 class EvaluationSummary(EvaluationRecord):
@@ -212,70 +232,3 @@ class EvaluationSummary(EvaluationRecord):
         scores = msgspec.json.decode(parts.get("scores", b"null"), type=dict[str, dict[str, msgspec.Raw]])
         kept = {protocol: own | {"analysis": None} for protocol, own in scores.items()}
         return cls.model_validate_json(msgspec.json.encode(parts | {"scores": kept}))
-
-
-class Counts(StoredPart):
-    params: int
-    params_fused: int
-    gflops: float
-    gflops_conv_linear: float
-    gflops_by_operator: dict[str, float]
-    gflops_by_module: dict[str, float]
-    uncounted_operators: dict[str, int]  # those that may do real arithmetic but have no rule
-
-
-class Latency(StoredPart):
-    """Milliseconds for one image. The three stages are medians too."""
-
-    median: float
-    p95: float
-    preprocess: float
-    network: float
-    postprocess: float
-
-
-class Timing(StoredPart):
-    latency_ms: Latency
-    fps: float
-    frames: int
-    images: str  # what was timed: a split, a folder or synthetic frames
-    backend: str
-    exported_as: ExportPrecision | None = None  # for an exported file that is not float32
-    inference: Inference
-    environment: Environment
-
-    def conditions(self) -> dict[str, JsonValue]:
-        """What must be equal for two timings to stand in one column."""
-        lowered: dict[str, JsonValue] = {"precision": self.exported_as} if self.exported_as else {}
-        return {"backend": self.backend, **self.inference.changed(), **lowered, **self.environment.machine()}
-
-    @property
-    def precision(self) -> str:
-        return self.exported_as or self.inference.precision
-
-
-class ProfileRecord(Stored):
-    measured: datetime
-    image_size: int
-    weights: str | None  # None: untrained
-    sources: dict[str, str] = {}
-    counts: Counts
-    timing: Timing | None = None
-    refused: dict[str, str] = {}  # the back ends that were tried with it and cannot run the model, and why
-
-
-def fastest(speeds: Mapping[str, Mapping[Any, float]]) -> str | None:
-    """Among back ends with an FPS for the same rows: that of the highest geometric mean."""
-    return max(speeds, key=lambda name: statistics.geometric_mean(speeds[name].values()), default=None)
-
-
-@dataclass(frozen=True)
-class Profiled:
-    """A profile with the names that `profile` shows it under."""
-
-    model: str
-    classes: int
-    record: ProfileRecord
-    dataset: str | None = None
-    seed: int | None = None
-    others: tuple[Timing, ...] = ()  # under the back ends that `auto` passed over

@@ -25,6 +25,7 @@ IGNORED_REGION = -1  # a detection of any class inside it costs nothing
 UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a false alarm
 
 DEFAULT_IMAGE_SIZE = 640
+MAX_DETECTIONS = 30_000  # in one pass of a network
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ImageSize = Annotated[int, Field(ge=64, le=8192, multiple_of=32)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -137,13 +138,31 @@ class Recipe(Settings):
                     raise ValueError(f"{key} has no effect without a warm-up; remove it")
         return self
 
+    def asked_warmup(self, batches_per_epoch: int) -> int:
+        """The batches of warm-up that the settings ask for, however short the run is."""
+        if self.warmup_batches is not None:
+            return self.warmup_batches
+        if not self.warmup_epochs:
+            return 0
+        return max(round(self.warmup_epochs * batches_per_epoch), self.warmup_min_batches)
+
+    def applied_warmup(self, batches_per_epoch: int) -> int:
+        """The batches of warm-up that a run gets. The default minimum takes at most a third of the run."""
+        total = batches_per_epoch * self.epochs
+        fitted = self
+        if "warmup_min_batches" not in self.changed():
+            fitted = self.model_copy(update={"warmup_min_batches": min(self.warmup_min_batches, total // 3)})
+        length = fitted.asked_warmup(batches_per_epoch)
+        return length if length < total else total // 3
+
 
 class Inference(Settings):
     """How a trained network's output becomes boxes."""
 
     conf: float = Field(default=0.001, ge=0, lt=1)
     iou: Fraction = 0.6
-    max_det: int = Field(default=300, ge=1, le=30_000)
+    max_det: int = Field(default=300, ge=1, le=MAX_DETECTIONS)
+    max_det_grows: bool = False  # with the crowding of the data, and with the tiles of a sliced image
     precision: Precision = "fp32"
     slice_size: int | None = Field(default=None, ge=32, le=16_384)  # side of a tile, in the image's pixels
     slice_overlap: float = Field(default=0.2, ge=0, le=0.75)
@@ -153,6 +172,19 @@ class Inference(Settings):
         if not self.slice_size and "slice_overlap" in self.changed():
             raise ValueError("slice_overlap has no effect without slice_size")
         return self
+
+    @classmethod
+    def from_user(cls, given: dict[str, Any]) -> Self:
+        """Settings as a user gave them: unless they state `max_det`, it follows the data."""
+        return cls.model_validate({"max_det_grows": "max_det" not in given} | given)
+
+    def fitted_to(self, most_objects: int | None) -> Self:
+        """The settings for images with up to so many objects each, or None if that is not known."""
+        if not self.max_det_grows:
+            return self
+        # Twice as many, since a real detector also gives false alarms that outrank some of its hits.
+        wanted = MAX_DETECTIONS if most_objects is None else min(2 * most_objects, MAX_DETECTIONS)
+        return self.model_copy(update={"max_det": max(self.max_det, wanted)})
 
 
 class Evaluation(Inference):

@@ -23,14 +23,8 @@ import platformdirs
 from filelock import BaseFileLock, FileLock, Timeout
 
 from uavbench.files import remove_partial_writes, value_digest
-from uavbench.records import (
-    EvaluationRecord,
-    EvaluationSummary,
-    ProfileRecord,
-    RunFacts,
-    RunRecord,
-    RunSummary,
-)
+from uavbench.profile_records import ProfileRecord
+from uavbench.records import EvaluationRecord, EvaluationSummary, RunFacts, RunRecord, RunSummary
 from uavbench.schema import Evaluation, RunSettings
 
 

@@ -12,7 +12,7 @@ from uavbench.engine.backends import BackendError, decode_candidates, require_ag
 from uavbench.engine.devices import CPU
 from uavbench.engine.weights import HEADER_KEY, TrainedAs
 from uavbench.errors import InputError
-from uavbench.records import Counts
+from uavbench.profile_records import Counts
 from uavbench.schema import RUNTIMES, ExportPrecision, Inference, Selection
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from uavbench.data.images import Image
 from uavbench.engine.devices import environment, synchronize
 from uavbench.engine.predict import Predictor, Stage
-from uavbench.records import Latency, Timing
+from uavbench.profile_records import Latency, Timing
 
 # Each phase lasts until it has both its frames and its seconds.
 WARM_UP = (5, 0.5)

@@ -21,10 +21,7 @@ class Schedule:
 
     def __init__(self, recipe: Recipe, batches_per_epoch: int) -> None:
         self.recipe, self.batches_per_epoch = recipe, batches_per_epoch
-        warmup = max(round(recipe.warmup_epochs * batches_per_epoch), recipe.warmup_min_batches)
-        self.warmup_batches = warmup if recipe.warmup_epochs else 0
-        if recipe.warmup_batches is not None:
-            self.warmup_batches = recipe.warmup_batches
+        self.warmup_batches = recipe.applied_warmup(batches_per_epoch)
 
     def lr(self, batch: int, start: float = 0) -> float:
         progress = batch // self.batches_per_epoch / self.recipe.epochs

@@ -63,5 +63,6 @@ def merge(seen: Sequence[View], found: Sequence[ImageBoxes], settings: Inference
         parts.append((xyxy[is_whole], labels[is_whole], scores[is_whole]))
     xyxy, labels, scores = (np.concatenate(columns) for columns in zip(*parts, strict=True))
     tensors = map(torch.from_numpy, (xyxy, labels, scores))
-    kept = suppress(*tensors, iou=settings.iou, max_det=settings.max_det).numpy()
+    max_det = settings.max_det * len(seen) if settings.max_det_grows else settings.max_det
+    kept = suppress(*tensors, iou=settings.iou, max_det=max_det).numpy()
     return xyxy[kept], labels[kept], scores[kept]

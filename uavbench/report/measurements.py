@@ -11,7 +11,8 @@ from uavbench.columns import Column, measured_column
 from uavbench.grid import Grid, Run, RunState
 from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Interval, Observed, interval
-from uavbench.records import EvaluationRecord, ProfileRecord
+from uavbench.profile_records import ProfileRecord
+from uavbench.records import EvaluationRecord
 from uavbench.report.timings import Key as Key
 from uavbench.report.timings import Timings
 from uavbench.schema import RUNTIMES

@@ -1,16 +1,17 @@
 """What a reader must know to trust a table: how it was measured, and what makes its rows unequal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from uavbench.catalog import FAMILIES, checkpoint_of
 from uavbench.columns import measured_column
-from uavbench.records import Timing
 from uavbench.report.fairness import image_size
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
+from uavbench.report.phrases import plural, row_label, slicing_note
 from uavbench.report.scores import resampling_note
+from uavbench.report.timing_notes import timing_notes
 from uavbench.report.timings import timing_of
-from uavbench.schema import COCO_CAP, Inference, Recipe, flatten
+from uavbench.schema import COCO_CAP, Recipe, flatten
 
 FLOP_RULE = "GFLOPs are 2 x the multiply-adds of the folded network at its input size, attention included."
 
@@ -23,7 +24,7 @@ def notes(measured: Measurements) -> list[str]:
     if "counts" in sources:
         found += _counting(measured)
     if "timing" in sources:
-        found += _timing(measured)
+        found += timing_notes(measured)
     return list(dict.fromkeys(found))
 
 
@@ -54,36 +55,6 @@ def caption(measured: Measurements) -> str:
     return ", ".join(parts) + "." + f" {known[:1].upper()}{known[1:]}." * bool(known)
 
 
-def describe_timing(timings: Sequence[Timing]) -> str:
-    """Of timings from one machine."""
-
-    def listed(names: Iterable[str]) -> str:
-        return " and ".join(dict.fromkeys(names))
-
-    where, inference = timings[0].environment, timings[0].inference
-    tf32 = f", TF32 {'on' if where.tf32 else 'off'}" * (where.device == "cuda")
-    return (
-        f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
-        f"{_plural(where.threads, 'thread')}), {listed(timing.backend for timing in timings)}, "
-        f"{listed(timing.precision for timing in timings)}{tf32}, "
-        f"confidence {inference.conf:g}, on {listed(timing.images for timing in timings)}."
-    ) + _slicing(inference)
-
-
-def _slicing(settings: Inference) -> str:
-    tiles = f"tiles of {settings.slice_size} px that overlap by {settings.slice_overlap:.0%} or more"
-    return f" Each image is seen whole and in {tiles}." if settings.slice_size else ""
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def _label(measured: Measurements, key: Key) -> str:
-    label = measured.grid.suite.variants[key[0]].label
-    return f"{label} on {measured.grid.cards[key[1]].title}" if len(measured.spec.datasets) > 1 else label
-
-
 def _scoring(measured: Measurements) -> Iterator[str]:
     suite, spec = measured.grid.suite, measured.spec
     settings = suite.evaluation
@@ -91,7 +62,7 @@ def _scoring(measured: Measurements) -> Iterator[str]:
     decoding = (
         f"{'For models: confidence' if any(given) else 'Confidence'} {settings.conf:g}, "
         f"NMS IoU {settings.iou:g}, {settings.max_det} detections an image, {settings.precision}."
-    ) + _slicing(settings)
+    ) + slicing_note(settings)
     if not all(given):
         yield decoding
     if any(name.startswith("ap50.") for name in spec.columns):
@@ -142,7 +113,7 @@ def _training(measured: Measurements) -> Iterator[str]:
         elif entry.recipe and first:
             recipe = entry.recipe
             text = (
-                f"trained {start} at {recipe.image_size} px for {_plural(recipe.epochs, 'epoch')}, "
+                f"trained {start} at {recipe.image_size} px for {plural(recipe.epochs, 'epoch')}, "
                 f"batch {recipe.batch_size}, {recipe.optimizer.kind} at {recipe.optimizer.lr:g}, "
                 f"{recipe.precision}"
                 + "".join(f", {key} {value}" for key, value in _other_differences(recipe, first).items())
@@ -166,14 +137,14 @@ def _unfinished(measured: Measurements) -> Iterator[str]:
         for run, state in runs:
             if state.reason:
                 seed = "" if run.settings.seed is None else f", seed {run.settings.seed}"
-                yield f"{_label(measured, key)}{seed}: {state.status} ({state.reason})."
+                yield f"{row_label(measured, key)}{seed}: {state.status} ({state.reason})."
 
 
 def _unlearnt(measured: Measurements) -> Iterator[str]:
     scores = {
         key: [own.scores["coco"].ap50 or 0 for own in measured.evaluations(key)] for key in measured.runs
     }
-    if labels := [_label(measured, key) for key, own in scores.items() if own and max(own) < 0.005]:
+    if labels := [row_label(measured, key) for key, own in scores.items() if own and max(own) < 0.005]:
         yield f"Found next to nothing, so a tie or a difference means little: {', '.join(labels)}."
 
 
@@ -199,22 +170,4 @@ def _counting(measured: Measurements) -> Iterator[str]:
         for key in measured.runs:
             for profile in measured.profiles(key)[:1]:
                 if uncounted := ", ".join(profile.counts.uncounted_operators):
-                    yield f"{_label(measured, key)}: GFLOPs leave out {uncounted} (no counting rule)."
-
-
-def _timing(measured: Measurements) -> Iterator[str]:
-    columns = measured.spec.measured("timing")
-    shown = [pair for column in columns for pair in measured.timings.of(column).items()]
-    if timings := [timing_of(profile) for _, profiles in shown for profile in profiles]:
-        yield describe_timing(timings)
-    untrained = [_label(measured, key) for key, profiles in shown if not profiles[0].weights]
-    if untrained:
-        names = ", ".join(dict.fromkeys(untrained))
-        yield f"Timed with untrained weights, which changes the work left to NMS: {names}."
-    for key, profiles in measured.timings.rows.items():
-        for backend in filter(None, map(measured.timings.backend, columns)):
-            if reason := profiles[0].refused.get(backend):
-                yield f"{_label(measured, key)}: {reason}."
-        if not any(measured.applies(key, column) for column in columns):
-            column = f"fps@{timing_of(profiles[0]).exported_as or 'auto'}"
-            yield f"{_label(measured, key)} is an exported file, whose speed belongs in a column {column}."
+                    yield f"{row_label(measured, key)}: GFLOPs leave out {uncounted} (no counting rule)."

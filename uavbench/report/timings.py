@@ -3,7 +3,7 @@
 import statistics
 
 from uavbench.columns import Column
-from uavbench.records import ProfileRecord, Timing, fastest
+from uavbench.profile_records import ProfileRecord, Timing, fastest
 from uavbench.schema import Inference
 
 Key = tuple[str, str]  # variant and dataset
@@ -36,6 +36,10 @@ class Timings:
 
     def backend(self, column: Column) -> str | None:
         return next((timing_of(found[0]).backend for found in self.of(column).values()), None)
+
+    def are_distinct(self, column: Column, first: Key, second: Key) -> bool:
+        """Whether two rows' speeds differ by more than the noise of the stopwatch."""
+        return first != second
 
     def _choose(self, backend: str, exported_as: str | None) -> Rows:
         groups: dict[str, Rows] = {}

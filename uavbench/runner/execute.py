@@ -4,22 +4,18 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import filelock
-
 from uavbench import stopping
 from uavbench.data.counts import store_counts
-from uavbench.data.prepare import can_prepare, ensure_prepared
 from uavbench.errors import InputError, raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.progress import say
 from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news, elsewhere
 from uavbench.runner.options import Options
-from uavbench.runner.plan import Work, obstacles, unprepared, work_left
+from uavbench.runner.plan import Work, current_work, obstacles, work_left
 
 GRACE_SECONDS = 60  # for a run to finish its batch and write a checkpoint
 
@@ -55,11 +51,7 @@ class Runner:
     def prepare(self) -> list[Work]:
         """Fetch and check all that the runs need. Returns those that have work left."""
         grid = self.grid
-        # Users' data first, since what is stale depends on it.
-        for card in filter(can_prepare, unprepared(grid, [])):
-            ensure_prepared(card)
-        grid.forget_digests()
-        works = [self._after_restoring(run) for run in grid.runs()]
+        works = current_work(grid)
         pending = [work for work in works if work.is_pending]
         raise_faults(obstacles(grid, pending))
         if pending:
@@ -153,16 +145,6 @@ class Runner:
                                 self.note(run, process.outcome)
         finally:
             _stop([process for _, process in busy.values()])
-
-    def _after_restoring(self, run: Run) -> Work:
-        work = work_left(self.grid, run)
-        if not work.state.record and run.store.superseded():
-            with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
-                if earlier := self.grid.valid_again(run):
-                    run.store.restore(earlier)
-                    say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
-                    return work_left(self.grid, run)
-        return work
 
 
 def _next_free(queue: deque[Run], put_off: set[str]) -> Run | None:

@@ -13,8 +13,9 @@ from uavbench.progress import say
 from uavbench.runner import evaluate, steps
 from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
-from uavbench.runner.plan import wanted_backends, work_left
+from uavbench.runner.plan import work_left
 from uavbench.runner.profile import profile_run
+from uavbench.runner.profile_plan import wanted_backends
 from uavbench.scoring.runs import Needs
 from uavbench.sharing import using
 

@@ -17,7 +17,7 @@ from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
 from uavbench.records import RunFacts, RunRecord
-from uavbench.runner.plan import weights_file
+from uavbench.runner.stored_weights import weights_file
 from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
 
 PASSES_WORTH_TUNING = 500  # a tuned back end takes 10 to 20 seconds to set up on a CPU
@@ -31,6 +31,8 @@ class Loaded:
     image_size: int
     resize: Resize
     share: float | None = None  # of the parameters, that a weights file filled
+    random_modules: tuple[str, ...] = ()  # those that the file did not fill
+    class_order_assumed: bool = False  # the weights do not name their classes
 
     @property
     def is_exported(self) -> bool:

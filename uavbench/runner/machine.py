@@ -2,7 +2,7 @@
 
 from uavbench.engine import backends
 from uavbench.engine.devices import choose_device, environment
-from uavbench.runner.plan import Machine
+from uavbench.runner.profile_plan import Machine
 from uavbench.schema import BACKENDS, Precision
 
 

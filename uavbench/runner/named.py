@@ -17,7 +17,7 @@ from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
 from uavbench.records import OWN_CHECKPOINT, RunSummary
 from uavbench.runner.loading import Loaded, as_trained, final_model
-from uavbench.runner.plan import has_weights, weights_file
+from uavbench.runner.stored_weights import has_weights, weights_file
 from uavbench.schema import ModelSpec
 from uavbench.suite import load_suite, names_a_suite
 from uavbench.yamlfile import blaming

@@ -4,36 +4,26 @@ import multiprocessing
 import re
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import JsonValue
+import filelock
 
 from uavbench.catalog import missing_extra
 from uavbench.data.cards import Card
 from uavbench.data.dataset import not_prepared, open_dataset
-from uavbench.data.prepare import can_prepare
-from uavbench.files import file_digest
+from uavbench.data.prepare import can_prepare, ensure_prepared
 from uavbench.grid import Grid, Run, RunState
 from uavbench.processes import die_with_parent
 from uavbench.progress import say
-from uavbench.records import RunFacts
 from uavbench.runner.isolation import clean_start, elsewhere
+from uavbench.runner.profile_plan import Machine, is_profiled
 from uavbench.scoring.runs import Needs, has_predictions
 from uavbench.scoring.submission import write_submission
 
 Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What a device offers for timing, in the suite's precision."""
-
-    identity: dict[str, JsonValue]
-    backends: list[str]
-    candidates: list[str]  # those that `auto` chooses among
-    runtimes: list[str]  # for exported files
 
 
 @dataclass(frozen=True)
@@ -59,9 +49,29 @@ def work_left(grid: Grid, run: Run, machine: Machine | None = None, state: RunSt
         steps.append("score")
     elif Needs.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
         steps.append("rescore" if has_predictions(state.evaluation, run.store) else "score")
-    if not run.variant.is_predictions and not (is_done and _is_profiled(grid, run, state, machine)):
+    if not run.variant.is_predictions and not (is_done and is_profiled(grid, run, state, machine)):
         steps.append("profile")
     return Work(run, state, steps)
+
+
+def current_work(grid: Grid) -> list[Work]:
+    """Every run's work, after restoring the superseded attempts that match again."""
+    # Users' data first, since what is stale depends on it.
+    for card in filter(can_prepare, unprepared(grid, [])):
+        ensure_prepared(card)
+    grid.forget_digests()
+    return [_after_restoring(grid, run) for run in grid.runs()]
+
+
+def _after_restoring(grid: Grid, run: Run) -> Work:
+    work = work_left(grid, run)
+    if not work.state.record and run.store.superseded():
+        with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+            if earlier := grid.valid_again(run):
+                run.store.restore(earlier)
+                say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
+                return work_left(grid, run)
+    return work
 
 
 def survey(grid: Grid, device: str | None) -> list[Work]:
@@ -76,45 +86,6 @@ def survey(grid: Grid, device: str | None) -> list[Work]:
         asked = other.submit(elsewhere("machine:describe", device, grid.suite.evaluation.precision))
         states = [grid.state(run) for run in runs]
         return [work_left(grid, run, asked.result(), state) for run, state in zip(runs, states, strict=True)]
-
-
-def wanted_backends(grid: Grid, run: Run, machine: Machine, backend: str | None = None) -> list[str]:
-    """The one given, or else eager and those that the run's tables show, as far as they run here."""
-    if run.variant.is_exported:
-        return machine.runtimes
-    if backend not in (None, "auto"):
-        return [backend]
-    columns = [column for table in grid.tables_of(run) for column in table.measured("timing")]
-    names = {backend or "eager", "eager", *(column.backend for column in columns if not column.exported_as)}
-    return sorted(names.union(machine.candidates if "auto" in names else ()).intersection(machine.backends))
-
-
-def _is_profiled(grid: Grid, run: Run, state: RunState, machine: Machine | None) -> bool:
-    inference = grid.suite.evaluation.inference
-    timed = [(p, p.timing) for p in state.profiles if p.timing and p.timing.inference == inference]
-    tried = {
-        name
-        for profile, timing in timed
-        if profile.weights and (not machine or timing.environment.machine() == machine.identity)
-        for name in (timing.backend, *profile.refused)
-    }
-    if tried >= set(wanted_backends(grid, run, machine)) if machine else tried:
-        return True
-    # Records copied without their weights keep the timing that came with them.
-    return not has_weights(run, state.record) and (bool(timed) or not run.settings.recipe)
-
-
-def weights_file(run: Run, record: RunFacts) -> Path:
-    """Where a finished run's weights should be."""
-    given = None if run.settings.recipe else run.variant.weights
-    return given or run.store.best_weights(record)
-
-
-def has_weights(run: Run, record: RunFacts | None) -> bool:
-    if record is None or record.state != "done":
-        return False
-    path = weights_file(run, record)
-    return path.is_file() and file_digest(path) == record.weights
 
 
 def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:

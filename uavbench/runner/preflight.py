@@ -18,7 +18,8 @@ from uavbench.grid import Grid, Run
 from uavbench.metrics.detections import Array
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.runner import evaluate, loading, plan
+from uavbench.runner import evaluate, loading
+from uavbench.runner.stored_weights import has_weights, weights_file
 from uavbench.runner.training import TRAINING_SPLITS
 from uavbench.schema import Inference
 from uavbench.sharing import CPU, using
@@ -72,9 +73,9 @@ def _recall_limit(objects: Array, most: int, cause: str) -> str:
 def _check_inputs(grid: Grid, run: Run, dataset: Dataset) -> None:
     record = grid.state(run).record
     is_trained = record is not None and record.state == "done"
-    if record and is_trained and not run.variant.is_predictions and not plan.has_weights(run, record):
+    if record and is_trained and not run.variant.is_predictions and not has_weights(run, record):
         raise InputError(
-            f"{run.title} has to be scored, but its weights are not at {plan.weights_file(run, record)}. "
+            f"{run.title} has to be scored, but its weights are not at {weights_file(run, record)}. "
             f"Put them there, or delete {run.store.folder} to do the run again"
         )
     needed = TRAINING_SPLITS if run.settings.recipe and not is_trained else ()

@@ -16,13 +16,15 @@ from uavbench.engine.latency import measure
 from uavbench.errors import raise_faults
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
+from uavbench.profile_records import Profiled, ProfileRecord, fastest
 from uavbench.progress import say
-from uavbench.records import OWN_CHECKPOINT, Profiled, ProfileRecord, fastest
+from uavbench.records import OWN_CHECKPOINT
 from uavbench.runner.frames import Frames
 from uavbench.runner.loading import Loaded, final_model, initial_model
 from uavbench.runner.machine import describe
 from uavbench.runner.named import Request, open_model
-from uavbench.runner.plan import has_weights, wanted_backends
+from uavbench.runner.profile_plan import wanted_backends
+from uavbench.runner.stored_weights import has_weights
 from uavbench.schema import Inference
 from uavbench.sharing import alone_on
 

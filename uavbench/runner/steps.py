@@ -16,7 +16,7 @@ from uavbench.progress import say
 from uavbench.records import RunRecord
 from uavbench.runner.loading import initial_model
 from uavbench.runner.options import Options
-from uavbench.runner.plan import weights_file
+from uavbench.runner.stored_weights import weights_file
 from uavbench.runner.training import TRAINING_SPLITS, Training, trained_as
 
 
@@ -47,6 +47,7 @@ def obtain_weights(
     start = initial_model(run, factory)
     record = new_record(run, dataset, factory.folder, device)
     record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
+    record.random_modules, record.class_order_assumed = list(start.random_modules), start.class_order_assumed
     record.sources = factory.sources()
     if earlier and (run.store.checkpoint(earlier).is_file() or not earlier.history):
         record.started, record.attempt = earlier.started, earlier.attempt
