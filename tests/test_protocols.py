@@ -108,7 +108,8 @@ def test_voc_counts_both_end_pixels_and_excuses_only_the_best_overlap():
     ("protocol", "count", "expected"),
     [
         ("coco", 500, 1),
-        ("coco", 1000, 51 / 101),
+        ("coco", 1000, 1),
+        ("coco-500", 1000, 51 / 101),
         ("coco-1000", 1000, 1),
         ("visdrone", 1000, 0.5),
         ("voc12", 1000, 1),
@@ -206,3 +207,25 @@ def test_real_nwpu_predictions(shared, cli):
         for name, value in figures.items():
             assert found[protocol][name] == pytest.approx(value, abs=1e-9 if protocol == "coco" else 1e-6)
     assert found["coco"]["pycocotools_difference"] < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("protocol", "cap", "ceiling"),
+    [
+        ("coco", 1800, None),
+        ("coco-500", 500, 610 / 1010),
+        ("coco-900", 900, None),
+        ("visdrone", 500, 510 / 1010),
+        ("ultralytics", 1000, None),
+        ("ultralytics-8.3", 300, 310 / 1010),
+        ("voc12", None, None),
+    ],
+)
+def test_a_perfect_detector_finds_a_crowd_or_the_ceiling_is_given(protocol, cap, ceiling):
+    boxes = [(20 * (n % 40), 20 * (n // 40), 10, 10) for n in range(1010)]
+    labels, images = [0] * 900 + [1] * 110, [0] * 1000 + [1] * 10
+    truth = truth_from(boxes, labels, images, count=2)
+    scores = scored(detections_from(boxes, labels, images), truth, protocol)
+    assert (scores.cap, scores.recall_ceiling) == (cap, pytest.approx(ceiling))
+    if ceiling is None:
+        assert scores.ap == pytest.approx(0.995 if protocol == "ultralytics" else 1)

@@ -20,6 +20,7 @@ class Evaluation:
     def __init__(self, detections: Detections, truth: Truth, rules: Rules) -> None:
         self.rules = rules
         self.detections, self.places, self.truth = select(detections, truth, rules)
+        self.cap = rules.cap_for(self.truth)
         self.class_starts = np.searchsorted(self.detections.labels, np.arange(len(truth.classes) + 1))
         self._choices = self._pairs().best_first(tie_to_later=rules.tie_to_later)
 

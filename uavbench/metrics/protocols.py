@@ -5,18 +5,26 @@ from typing import Literal
 
 import numpy as np
 
-from uavbench.metrics.detections import Array
+from uavbench.metrics.ceiling import object_counts
+from uavbench.metrics.detections import Array, Truth
 from uavbench.metrics.integration import ALL_POINT, ELEVEN_POINT, SAMPLED, TRAPEZOID, WITH_TAIL, Integration
 from uavbench.schema import COCO_CAP
+
+
+@dataclass(frozen=True)
+class GrowingCap:
+    """A cap that is `factor` times the most objects that it applies to, and at least `least`."""
+
+    least: int
+    factor: int
 
 
 @dataclass(frozen=True)
 class Rules:
     thresholds: Array
     integration: Integration
-    cap: int | None
-    cap_per: Literal["image", "image and class"] = "image"
-    cap_grows: bool = False  # to the most objects that any image holds
+    cap: int | GrowingCap | None  # on the detections of an image
+    cap_per_class: bool = False
     cap_by_file_order: bool = False  # in place of by score
     second_choice: bool = True  # a detection whose best object is taken may have the next best
     tie_to_later: bool = False  # between objects that overlap it equally
@@ -29,12 +37,21 @@ class Rules:
     classes_weighted: bool = False  # by the images that hold them
     recall_caps: tuple[int, ...] = ()
 
+    def cap_for(self, truth: Truth) -> int | None:
+        """The cap that applies to this split."""
+        if not isinstance(self.cap, GrowingCap):
+            return self.cap
+        most = int(object_counts(truth, per_class=self.cap_per_class).max(initial=0))
+        return max(self.cap.least, self.cap.factor * most)
+
 
 _TEN = np.linspace(0.5, 0.95, 10)
 _VOC = Rules(_TEN[:1], ALL_POINT, None, second_choice=False, ignored="difficult", inclusive_pixels=True)
-_ULTRALYTICS = Rules(_TEN.astype(np.float32), TRAPEZOID, 300, cap_grows=True, yolo_labels=True)
+_ULTRALYTICS = Rules(_TEN.astype(np.float32), TRAPEZOID, GrowingCap(300, 1), yolo_labels=True)
 _RULES = {
-    "coco": Rules(_TEN, SAMPLED, COCO_CAP, "image and class", tie_to_later=True, ignored="crowd"),
+    "coco": Rules(
+        _TEN, SAMPLED, GrowingCap(COCO_CAP, 2), cap_per_class=True, tie_to_later=True, ignored="crowd"
+    ),
     "visdrone": Rules(
         0.5 + 0.05 * np.arange(10),
         ALL_POINT,
@@ -48,11 +65,11 @@ _RULES = {
     "voc12": _VOC,
     "ultralytics": _ULTRALYTICS,
     "ultralytics-8.3": replace(
-        _ULTRALYTICS, integration=WITH_TAIL, cap_grows=False, second_choice=False, clips_detections=True
+        _ULTRALYTICS, integration=WITH_TAIL, cap=300, second_choice=False, clips_detections=True
     ),
 }
 
 
 def rules_of(protocol: str) -> Rules:
-    """Also of `coco-100` and the like, which name another cap."""
+    """Also of `coco-100` and the like, which name a fixed cap."""
     return _RULES.get(protocol) or replace(_RULES["coco"], cap=int(protocol.removeprefix("coco-")))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Array
 from uavbench.metrics.evaluation import Curves, Evaluation
 from uavbench.metrics.operating_point import best_f1_point, resampled_point
@@ -30,8 +31,13 @@ def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
     figures = defined(by_threshold(whole.class_mean(per_class, ones)))
     figures |= {name: defined(mean_ap(of_size(evaluation, name), ones))["ap"] for name in sizes}
     for cap in rules.recall_caps:
-        recall = (whole if cap == rules.cap else evaluation.curves(cap=cap)).recall()
+        recall = (whole if cap == evaluation.cap else evaluation.curves(cap=cap)).recall()
         figures[f"ar{cap}"] = defined(by_threshold(whole.class_mean(recall, ones)))["ap"]
+    if evaluation.cap:
+        figures["cap"] = evaluation.cap
+        figures["recall_ceiling"] = recall_ceiling(
+            evaluation.truth, evaluation.cap, per_class=rules.cap_per_class
+        )
     present = per_class[0, whole.objects.any(axis=0)]
     return Scores.model_validate(
         figures

@@ -31,9 +31,10 @@ def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detectio
     keys = (detections.labels * len(detections) + ranks) * image_count + detections.images
     order = _sorted(keys, detections.xywh)
     places = None
-    if rules.cap:
-        cap = max(rules.cap, truth.objects_per_image().max(initial=0) * rules.cap_grows)
-        groups = detections.images + (rules.cap_per != "image") * image_count * (detections.labels + 1)
+    if cap := rules.cap_for(truth):
+        groups = detections.images
+        if rules.cap_per_class:
+            groups = groups + image_count * (detections.labels + 1)
         if rules.recall_caps or np.bincount(groups).max(initial=0) > cap:
             within = np.arange(len(detections)) if rules.cap_by_file_order else ranks
             places = _places(groups, _sorted(groups * len(detections) + within, detections.xywh))

@@ -63,11 +63,11 @@ def score_under(
             for name, run in observe(evaluation, scores).items()
         }
         scores.intervals = {name: (both.low, both.high) if both else None for name, both in found.items()}
-    if verify and protocol.startswith("coco") and rules.cap:
+    if verify and protocol.startswith("coco") and scores.cap:
         from uavbench.scoring.verify import TOLERANCE, largest_difference, with_pycocotools  # slow to import
 
         gap = scores.pycocotools_difference = largest_difference(
-            scores, with_pycocotools(detections, truth, rules.cap)
+            scores, with_pycocotools(detections, truth, scores.cap)
         )
         inputs.is_disputed |= gap > TOLERANCE
         inputs.notes.append(
