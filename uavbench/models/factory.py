@@ -1,53 +1,50 @@
 """From a model's spec to a `Detector`. Built-in and users' factories are called alike."""
 
-import functools
 import importlib
 import importlib.util
 import inspect
 import pkgutil
-import site
 import sys
-import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Self
 
-import uavbench
 from uavbench.catalog import FAMILIES, adapter_args, missing_extra, revision_marks
 from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining
 from uavbench.files import file_digest, relative_name, value_digest
+from uavbench.models.user_imports import UserImports
 from uavbench.schema import ModelSpec
-
-_CODE = (".py", ".so")
 
 
 class Factory:
     """Inside its `with` block, a user's code is importable and every source file that it loads is noted.
 
-    Leaving forgets those modules, so that the next run imports them afresh and notes its own.
+    Leaving puts those modules away, and entering again brings them back. So several models can take turns,
+    each inside its own block, even if their helper modules have equal names.
     """
 
     def __init__(self, spec: ModelSpec, folder: Path = Path()) -> None:
         self.spec, self.folder = spec, folder.resolve()
         self._is_built_in = spec.family in FAMILIES
         self._sources: dict[str, str] = {}
+        location = spec.family.rpartition(":")[0]
+        self._imports = UserImports(None if location.endswith(".py") else location.partition(".")[0])
+        self._created = time.time_ns()
+        self._open_blocks = 0
 
     def __enter__(self) -> Self:
-        self._entered = time.time_ns()
-        self._modules_before = set(sys.modules)
-        self._import_settings = list(sys.path), sys.dont_write_bytecode
+        if not self._is_built_in and not self._open_blocks:
+            self._imports.activate()
+        self._open_blocks += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._is_built_in:
-            for name in self._user_modules():
-                del sys.modules[name]
-            before, sys.dont_write_bytecode = self._import_settings
-            # A library that was imported meanwhile stays, and may need what it added to the path.
-            sys.path[:] = before + [e for e in sys.path if e not in before and _is_in_a_library(Path(e))]
+        self._open_blocks -= 1
+        if not self._is_built_in and not self._open_blocks:
+            self._imports.put_away()
 
     def build(self, num_classes: int | None) -> Detector:
         """`num_classes` may be None only for a checkpoint, which then keeps its own."""
@@ -78,16 +75,15 @@ class Factory:
 
     def sources(self) -> dict[str, str]:
         """Digests of the user's files loaded so far, each as it was when first seen."""
-        if not self._is_built_in:
-            for path in self._user_modules().values():
-                if (name := relative_name(path, self.folder)) not in self._sources:
-                    self._sources[name] = self._digest_as_loaded(path)
+        for path in self._imports.files():
+            if (name := relative_name(path, self.folder)) not in self._sources:
+                self._sources[name] = self._digest_as_loaded(path)
         return dict(sorted(self._sources.items()))
 
     def _digest_as_loaded(self, path: Path) -> str:
         """A file may be edited between its import and our look at it. Then no digest is known to be right."""
         digest = file_digest(path)
-        return "edited while in use" if self._entered < path.stat().st_ctime_ns <= time.time_ns() else digest
+        return "edited while in use" if self._created < path.stat().st_ctime_ns <= time.time_ns() else digest
 
     def _located_source(self) -> dict[str, str]:
         """An adapter's `source` as a full path, if it is the user's file or folder. Notes its digests."""
@@ -112,8 +108,6 @@ class Factory:
         return {"source": str(path)}
 
     def _user_function(self) -> Callable[..., object]:
-        # Cached bytecode is matched by size and whole seconds, so it can outlive an edit.
-        sys.dont_write_bytecode = True
         importlib.invalidate_caches()
         location, _, name = self.spec.family.rpartition(":")
         try:
@@ -129,41 +123,6 @@ class Factory:
         if not callable(getattr(module, name, None)):
             raise InputError(f"{location}: has no function '{name}'")
         return getattr(module, name)
-
-    def _user_modules(self) -> dict[str, Path]:
-        """New Python modules that are not libraries, and the factory's own package wherever it lies."""
-
-        def is_library(name: str) -> bool:
-            path = _source_file(name)
-            return path is not None and _is_in_a_library(path)
-
-        package = self.spec.family.replace(":", ".").partition(".")[0]
-        is_file = self.spec.family.rpartition(":")[0].endswith(".py")
-        found = {}
-        for name in sys.modules.keys() - self._modules_before:
-            # By its top package too: torch, for one, imports code that it generates in a temporary folder.
-            top, path = name.partition(".")[0], _source_file(name)
-            if path and ((top == package and not is_file) or not (is_library(name) or is_library(top))):
-                found[name] = path
-        return found
-
-
-@functools.cache
-def _is_in_a_library(path: Path) -> bool:
-    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return any(
-        path.resolve().is_relative_to(Path(root).resolve()) for root in (*libraries, *uavbench.__path__)
-    )
-
-
-def _source_file(module_name: str) -> Path | None:
-    # Through __dict__, since lazy modules import things when asked for an attribute.
-    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
-    if not isinstance(file, str) or not file.endswith(_CODE) or not Path(file).is_file():
-        return None
-    # The kernels that torch.compile builds are loaded from outside the import path.
-    root = Path(*Path(file).parts[: -1 - module_name.count(".")])
-    return Path(file) if file.endswith(".py") or str(root) in sys.path else None
 
 
 def _import_file(path: Path) -> ModuleType:

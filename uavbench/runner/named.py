@@ -62,16 +62,22 @@ class Named:
             )
 
 
-@contextmanager
-def open_model(request: Request) -> Iterator[Named]:
+def load_model(request: Request) -> Named:
+    """Build the model and load its weights. Use it only inside `with named.factory:`."""
     if request.is_stored and (request.args or request.weights):
         raise InputError(f"{request.name} has its own arguments and weights; leave out --arg and --weights")
-    with _of_run(request) if request.is_run else _of_model(request) as named:
+    return _of_run(request) if request.is_run else _of_model(request)
+
+
+@contextmanager
+def open_model(request: Request) -> Iterator[Named]:
+    """Load a model for a command that has no other, and keep its code importable."""
+    named = load_model(request)
+    with named.factory:
         yield named
 
 
-@contextmanager
-def _of_run(request: Request) -> Iterator[Named]:
+def _of_run(request: Request) -> Named:
     suite, _, variant = request.name.rpartition(":")
     grid = Grid(load_suite(suite, seeds=[] if request.seed is None else [request.seed]), request.results)
     if variant not in grid.suite.variants:
@@ -95,11 +101,10 @@ def _of_run(request: Request) -> Iterator[Named]:
     with Factory(run.settings.model, grid.suite.folder) as factory:
         loaded = final_model(run, record, factory)
         loaded = replace(loaded, image_size=request.image_size or loaded.image_size)
-        yield Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights)
+        return Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights)
 
 
-@contextmanager
-def _of_model(request: Request) -> Iterator[Named]:
+def _of_model(request: Request) -> Named:
     path = Path(request.name) if request.is_stored else request.weights
     weights = Weights.read(path) if path else None
     with blaming("--arg"):
@@ -125,7 +130,7 @@ def _of_model(request: Request) -> Iterator[Named]:
             is_trained = not isinstance(model, Exported) or model.header.trained
             known, digest = known or model.checkpoint.classes, digest or OWN_CHECKPOINT * is_trained or None
         names = _class_names(request, known or [str(label) for label in range(count or 0)])
-        yield Named(as_trained(model, weights, request.image_size), factory, names, digest)
+        return Named(as_trained(model, weights, request.image_size), factory, names, digest)
 
 
 def _class_names(request: Request, known: list[str]) -> list[str]:

@@ -21,9 +21,10 @@ from uavbench.engine.slices import windows
 from uavbench.engine.weights import require_same_classes
 from uavbench.errors import InputError
 from uavbench.metrics.detections import Detections
+from uavbench.models.factory import Factory
 from uavbench.progress import bar, read_ahead
 from uavbench.runner import coco_output
-from uavbench.runner.named import Request, open_model
+from uavbench.runner.named import Request, load_model
 from uavbench.runner.overlays import with_detections, with_verdicts
 from uavbench.schema import Inference
 from uavbench.scoring.verdicts import Verdicts
@@ -67,6 +68,7 @@ class Outcome:
 @dataclass(frozen=True)
 class _Model:
     name: str
+    factory: Factory
     predictor: Predictor
     classes: list[str]
     class_ids: list[int]
@@ -88,8 +90,7 @@ class _Frame:
 
 
 def predict(job: Job) -> Outcome:
-    with ExitStack() as stack:
-        stack.enter_context(using(device_name(job.device)))
+    with using(device_name(job.device)):
         videos, faults = {}, list(job.footage.faults)
         for item in (item for item in job.footage.items if item.is_video):
             try:
@@ -99,23 +100,24 @@ def predict(job: Job) -> Outcome:
         total = sum(video.frames for video in videos.values()) + sum(
             not i.is_video for i in job.footage.items
         )
-        models = [_open(job, request, total, stack) for request in job.requests]
+        models = [_open(job, request, total) for request in job.requests]
         outcome = Outcome(job.footage.output_folder(job.out, "predictions"), faults=faults)
         with stopping.deferred():  # so that what is done so far ends up in whole files
             _Prediction(job, models, videos, outcome).write(total)
     return outcome
 
 
-def _open(job: Job, request: Request, frames: int, stack: ExitStack) -> _Model:
-    named, dataset = stack.enter_context(open_model(request)), job.footage.dataset
+def _open(job: Job, request: Request, frames: int) -> _Model:
+    named, dataset = load_model(request), job.footage.dataset
     named.require_trained(request.name)
     if dataset:
         require_same_classes(request.name, named.classes, dataset.manifest.classes)
     classes = dataset.manifest.classes if dataset else named.classes
     ids = dataset.class_ids(job.footage.split) if dataset else coco_output.class_ids(classes)
     passes = frames * len(windows(1920, 1080, job.settings))  # only to judge whether tuning pays
-    predictor = named.loaded.predictor(job.settings, job.device, job.backend, passes)
-    return _Model(request.name, predictor, classes, ids)
+    with named.factory:
+        predictor = named.loaded.predictor(job.settings, job.device, job.backend, passes)
+    return _Model(request.name, named.factory, predictor, classes, ids)
 
 
 class _Prediction:
@@ -180,7 +182,8 @@ class _Prediction:
         while not stopping.received and (batch := list(itertools.islice(frames, self.batch_size))):
             for model in self.models:
                 try:
-                    found = model.predictor([frame.image for frame in batch])
+                    with model.factory:
+                        found = model.predictor([frame.image for frame in batch])
                 except FloatingPointError as error:
                     self.outcome.faults.append(f"{model.name} stopped at {batch[0].item.path}: {error}")
                     return
