@@ -39,6 +39,11 @@ class Download(Settings):
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-fA-F]{64}$")
     size: int | None = Field(default=None, ge=1)
 
+    @property
+    def key(self) -> str:
+        """Stands for the archive's content."""
+        return value_digest(self.sha256 or self.urls[0])
+
 
 class CardFile(Settings):
     title: str | None = None

@@ -1,5 +1,6 @@
 """YOLO's data.yaml: the class names, and where each split's images are."""
 
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
 
@@ -61,13 +62,13 @@ class DataYaml(BaseModel):
     def classes(self) -> list[str]:
         return self.names or [str(number) for number in range(self.nc or 0)]
 
-    def locate(self, place: str, file: Path) -> Path:
+    def locate(self, place: str, file: Path, watch: Callable[[Path], object]) -> Path:
         """The folder or list that a split names."""
         root = PurePosixPath((self.path or "").replace("\\", "/"))
-        # Roboflow writes ../train/images for a folder that is beside the file.
-        found = moved_path(
-            root / place.replace("\\", "/").removeprefix("../" * bool(self.roboflow)), file.parent
-        )
+        written = place.replace("\\", "/")
+        if self.roboflow:  # it writes ../train/images for a folder that is beside the file
+            written = written.removeprefix("../")
+        found = moved_path(root / written, file.parent, watch)
         if not found:
             raise InputError(
                 f"{file}: '{place}' is not at {file.parent / root / place}, nor beside this file"
@@ -80,11 +81,18 @@ def is_data_yaml(file: YamlFile) -> bool:
     return "format" not in keys and any(key in keys for key in ("names", "nc", "train"))
 
 
-def moved_path(written: PurePosixPath, folder: Path) -> Path | None:
-    """`written` from `folder`, or else as much of its end as is there: it is often another machine's."""
+def moved_path(written: PurePosixPath, folder: Path, watch: Callable[[Path], object]) -> Path | None:
+    """`written` from `folder`, or else as much of its end as is there: it is often another machine's.
+
+    `watch` is given each place that was tried in vain, since the data may arrive there later.
+    """
     parts = written.parts
     # The part that names the split is never dropped, or a lost split could turn into another.
     naming = [index for index, part in enumerate(parts) if SPLIT_WORD.search(part)]
     last = naming[-1] if naming else max(0, len(parts) - 2)
-    candidates = (folder / Path(*parts[start:]).expanduser() for start in range(last + 1))
-    return next((path for path in candidates if path.exists()), None)
+    for start in range(last + 1):
+        path = folder / Path(*parts[start:]).expanduser()
+        if path.exists():
+            return path
+        watch(path)
+    return None

@@ -66,6 +66,7 @@ class Manifest(Stored):
     notes: list[str] = []  # what preparing it assumed or left out
     class_ids: dict[Split, list[int]] = {}  # of the COCO files that it came from
     origin: Origin | None = None
+    downloads: list[str] | None = None  # the keys of the archives, if a user's card had them fetched
 
     @property
     def remarks(self) -> list[str]:

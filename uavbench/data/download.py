@@ -35,9 +35,14 @@ def can_download(card: Card) -> bool:
     return bool(card.facts.downloads) and os.environ.get("UAVBENCH_OFFLINE", "").lower() in ("", "0", "false")
 
 
+def download_path(download: Download) -> Path:
+    """Where an archive is kept."""
+    return download_folder(download.key) / download.file
+
+
 def fetch_all(card: Card) -> list[Path]:
     downloads = card.facts.downloads
-    targets = [download_folder(value_digest(d.sha256 or d.urls[0])) / d.file for d in downloads]
+    targets = [download_path(download) for download in downloads]
     if downloads:
         home().mkdir(parents=True, exist_ok=True)
         held = sum(file.stat().st_size for target in targets for file in target.parent.glob("*"))

@@ -26,10 +26,11 @@ from uavbench.data.dataset import (
     not_prepared,
     open_dataset,
 )
-from uavbench.data.download import can_download, fetch_all
+from uavbench.data.download import can_download, download_path, fetch_all
 from uavbench.data.formats.choose import open_reader
 from uavbench.data.names import roboflow_original
-from uavbench.data.sources import Source, opened, stamp
+from uavbench.data.presence import has_changed, has_images
+from uavbench.data.sources import Source, opened
 from uavbench.errors import MAX_LISTED_FAULTS, InputError
 from uavbench.files import file_digest, require_room, value_digest, write_text
 from uavbench.progress import in_parallel, say
@@ -62,22 +63,40 @@ def mend(card: Card) -> Dataset:
 
 
 def current_dataset(card: Card) -> Dataset | None:
-    """The prepared copy, if there is one, made again first if the user has edited its source."""
+    """The dataset as its source is now, prepared first if need be. None if the data is not on this machine.
+
+    It never downloads. A source that is here but broken raises an InputError.
+    """
     dataset = open_dataset(card)
     origin = dataset.manifest.origin if dataset else None
-    if not origin or not all(path.exists() for path in origin.sources):
+    if dataset and dataset.manifest.downloads not in (None, _download_keys(card)):
+        dataset = None
+    if dataset and not (origin and has_changed(origin)):
         return dataset
-    if all(stamp(path) == known for path, known in origin.stamps.items()):
-        return dataset
-    say(f"The files of {card.title} have changed; preparing it again")
-    return prepare(card, [] if card.data_path else origin.sources)
+    given = origin.sources if origin and not card.data_path else []
+    if not _source_is_here(card, given):
+        return None
+    if dataset:
+        say(f"The files of {card.title} have changed; preparing it again")
+    return prepare(card, given)
+
+
+def _source_is_here(card: Card, given: Sequence[Path]) -> bool:
+    if paths := [card.data_path] if card.data_path else given:
+        return any(has_images(path, card) for path in paths)
+    archives = [download_path(download) for download in card.facts.downloads]
+    return card.is_users_data and bool(archives) and all(path.is_file() for path in archives)
+
+
+def _download_keys(card: Card) -> list[str]:
+    return sorted(download.key for download in card.facts.downloads)
 
 
 def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
     if given and (card.facts.scenes or card.data_path):
         reason = "is generated" if card.facts.scenes else "says where its data is"
         raise InputError(f"{card.reference} {reason}, so --from has no effect")
-    if not given and not can_prepare(card):
+    if not given and not can_prepare(card) and not _source_is_here(card, given):
         raise InputError(not_prepared(card))
     paths = list(given) or ([card.data_path] if card.data_path else fetch_all(card))
     with (
@@ -99,8 +118,11 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
             notes=[*reader.notes, *_remarks(splits)],
         )
         if card.is_users_data and (given or card.data_path):
+            source.watch_for_new_splits()
             stamps = {p.absolute(): s for p, s in source.stamps.items() if not p.is_relative_to(scratch)}
             manifest.origin = Origin(sources=[path.absolute() for path in paths], stamps=stamps)
+        elif card.is_users_data:
+            manifest.downloads = _download_keys(card)
         elif previous and card.facts.downloads and not card.splits and _are_whole(manifest, card):
             _keep_other_splits(manifest, previous.manifest)
         manifest.partial = difference_from_card(manifest.splits, card)

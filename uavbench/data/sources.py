@@ -125,6 +125,15 @@ class Source:
             self.stamps[path] = stamp(path)
         return path
 
+    def watch_for_new_splits(self) -> None:
+        """Watch the folders in which another split would show. Others may hold results, which change."""
+        if self.named_file:
+            return  # its reader knows where to look
+        above = {parent for path in self.stamps for parent in path.parents}
+        for folder in self.folders:
+            if folder in above or self.split_of(folder):
+                self.watch(folder)
+
     def files(self, folders: Iterable[Path], suffixes: Collection[str], kind: str) -> Files:
         return Files([self.watch(folder) for folder in folders], suffixes, kind)
 

@@ -85,11 +85,11 @@ class CocoReader(Reader):
         if stated:
             return {split: self._located(file) for split, file in stated.items()}
         if source.named_file:
-            source.watch(sibling_folder(source.named_file))
-            return {
-                split: source.watch(file.parent) / file.name
-                for split, file in with_siblings(source.named_file).items()
-            }
+            base = source.watch(sibling_folder(source.named_file))
+            for entry in entries(base):
+                if entry.is_dir() and split_named_by(Path(entry.name)):
+                    source.watch(Path(entry.path))  # its JSON file may come later
+            return with_siblings(source.named_file)
         files = source.find({".json"})
         for folder in (*source.roots, *(file.parent for file in files)):
             source.watch(folder)

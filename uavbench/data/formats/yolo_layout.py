@@ -2,6 +2,7 @@
 
 import functools
 import os
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from uavbench.data.data_yaml import DataYaml, moved_path
@@ -63,14 +64,12 @@ class YoloLayout:
         paths: dict[Split, list[Path]] = {}
         for split, places in written.items():
             try:
-                paths[split] = [stated.locate(place, file) for place in places]
+                paths[split] = [stated.locate(place, file, self.source.watch) for place in places]
             except InputError:
                 if split != "test":
                     raise
                 paths[split] = []  # Roboflow names a test folder even where it has made none
                 self.notes.append(f"The test split is left out: {places[0]} is not there.")
-                for folder in (file.parent, *file.parent.glob("images")):
-                    self.source.watch(folder)
         if paths["test"] and [p.resolve() for p in paths["test"]] == [p.resolve() for p in paths["val"]]:
             self.notes.append(
                 "The test split is left out: it is the val split, on which checkpoints are chosen."
@@ -81,6 +80,15 @@ class YoloLayout:
             for split, found in paths.items()
             if found
         }
+
+    def has_images(self, stated: DataYaml, file: Path) -> bool:
+        """Whether any image of any split is there."""
+        for place in (*stated.train, *stated.val, *stated.test):
+            with suppress(InputError):
+                listed = self._listed_by(stated.locate(place, file, self.source.watch), file)
+                if any(stem in self.images_in(folder) for folder, stem in listed):
+                    return True
+        return False
 
     def _listed_by(self, path: Path, file: Path) -> list[Place]:
         if path.is_dir():
@@ -95,7 +103,8 @@ class YoloLayout:
 
         @functools.cache
         def folder_of(written: str) -> Path | None:
-            return next(filter(None, (moved_path(PurePosixPath(written), base) for base in bases)), None)
+            found = (moved_path(PurePosixPath(written), base, self.source.watch) for base in bases)
+            return next(filter(None, found), None)
 
         places: list[Place] = []
         for number, line in read_lines(self.source.watch(path)):
