@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Self
@@ -14,13 +14,14 @@ from typing import Self
 from uavbench.catalog import FAMILIES, adapter_args, missing_extra, revision_marks
 from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining
-from uavbench.files import file_digest, relative_name, value_digest
+from uavbench.files import content_digest, file_digest, relative_name, value_digest
+from uavbench.models.side_files import SideFiles
 from uavbench.models.user_imports import UserImports
 from uavbench.schema import ModelSpec
 
 
 class Factory:
-    """Inside its `with` block, a user's code is importable and every source file that it loads is noted.
+    """Inside its `with` block, a user's code is importable and the files that it imports or reads are noted.
 
     Leaving puts those modules away, and entering again brings them back. So several models can take turns,
     each inside its own block, even if their helper modules have equal names.
@@ -32,18 +33,22 @@ class Factory:
         self._sources: dict[str, str] = {}
         location = spec.family.rpartition(":")[0]
         self._imports = UserImports(None if location.endswith(".py") else location.partition(".")[0])
+        named = [Path(value) for value in spec.args.values() if isinstance(value, str)]
+        self._side_files = SideFiles(self._imports, [self.folder, *filter(Path.is_absolute, named)])
         self._created = time.time_ns()
         self._open_blocks = 0
 
     def __enter__(self) -> Self:
         if not self._is_built_in and not self._open_blocks:
             self._imports.activate()
+            self._side_files.start()
         self._open_blocks += 1
         return self
 
     def __exit__(self, *_: object) -> None:
         self._open_blocks -= 1
         if not self._is_built_in and not self._open_blocks:
+            self._side_files.stop()
             self._imports.put_away()
 
     def build(self, num_classes: int | None) -> Detector:
@@ -73,17 +78,19 @@ class Factory:
         self.sources()
         return model
 
-    def sources(self) -> dict[str, str]:
-        """Digests of the user's files loaded so far, each as it was when first seen."""
-        for path in self._imports.files():
-            if (name := relative_name(path, self.folder)) not in self._sources:
-                self._sources[name] = self._digest_as_loaded(path)
-        return dict(sorted(self._sources.items()))
+    def sources(self, recorded: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Digests of the user's files loaded so far, each as it was when first seen, here or in `recorded`.
 
-    def _digest_as_loaded(self, path: Path) -> str:
-        """A file may be edited between its import and our look at it. Then no digest is known to be right."""
-        digest = file_digest(path)
-        return "edited while in use" if self._created < path.stat().st_ctime_ns <= time.time_ns() else digest
+        A file that the model writes is its output, even if it has read that file too.
+        """
+        written = {relative_name(path, self.folder) for path in set(self._side_files.written)}
+        loaded = dict.fromkeys(self._imports.files(), self._created) | self._side_files.read()
+        for path, loaded_at in loaded.items():
+            name = relative_name(path, self.folder)
+            if name not in self._sources and name not in written:
+                self._sources[name] = _digest_as_loaded(path, loaded_at)
+        known = self._sources | dict(recorded or {})
+        return {name: known[name] for name in sorted(known.keys() - written)}
 
     def _located_source(self) -> dict[str, str]:
         """An adapter's `source` as a full path, if it is the user's file or folder. Notes its digests."""
@@ -123,6 +130,14 @@ class Factory:
         if not callable(getattr(module, name, None)):
             raise InputError(f"{location}: has no function '{name}'")
         return getattr(module, name)
+
+
+def _digest_as_loaded(path: Path, loaded_at: int) -> str:
+    """A file may be edited between its use and our look at it. Then no digest is known to be right."""
+    digest = content_digest(path)
+    if digest is None or loaded_at < path.stat().st_ctime_ns <= time.time_ns():
+        return "edited while in use"
+    return digest
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -57,6 +57,12 @@ class UserImports:
             self._note_new_modules()
         return list(self._files.values())
 
+    def owns(self, module_name: str) -> bool:
+        """Whether the module is the model's, even if it is still being imported."""
+        return module_name in self._modules or (
+            module_name not in self._known and self._is_users(module_name)
+        )
+
     def _note_new_modules(self) -> None:
         new = sys.modules.keys() - self._known
         self._known |= new
