@@ -206,6 +206,24 @@ def jpeg(shade, width=100, height=80):
     return cv2.imencode(".jpg", np.full((height, width, 3), shade, np.uint8))[1].tobytes()
 
 
+def squares(folder, seed=0, counts=(8, 3, 3)):
+    """A user's YOLO dataset of red and green squares."""
+    random = np.random.default_rng(seed)
+    for split, count in zip(("train", "val", "test"), counts, strict=True):
+        for number in range(count):
+            image, label = np.full((64, 64, 3), random.integers(50, 110), np.uint8), number % 2
+            x, y = random.integers(0, 48, 2)
+            image[y : y + 16, x : x + 16] = [(0, 0, 255), (0, 255, 0)][label]
+            write(f"{folder}/images/{split}/{split}{number}.png", cv2.imencode(".png", image)[1].tobytes())
+            write(
+                f"{folder}/labels/{split}/{split}{number}.txt",
+                f"{label} {(x + 8) / 64} {(y + 8) / 64} .25 .25",
+            )
+    write(
+        f"{folder}/data.yaml", "train: images/train\nval: images/val\ntest: images/test\nnames: [red, green]"
+    )
+
+
 def samples_of(dataset, split="train"):
     return ensure_prepared(load_card(str(dataset))).samples(split)
 

@@ -102,7 +102,8 @@ def test_a_table_of_the_paper_runs_on_visdrone_and_names_the_limit_on_recall(vis
     ]
     shown = cli("run", "waveuav", *options)
     assert (
-        "waveuav, nwd on visdrone test: with max_det 1, recall cannot pass 50.0%; 2 of 2 images" in shown.err
+        "waveuav, nwd on visdrone test: with max_det 1, recall cannot pass 50.0%; the fullest image holds 2"
+        in shown.err
     )
     assert "missing" not in shown.out
     assert "partial or altered copy of VisDrone2019-DET: train has 2 of 6,471 images" in shown.out

@@ -34,7 +34,7 @@ def change_a_label(split):
 def test_a_suite_runs_once(project, cli, home):
     assert cli("run", "suite.yaml", "--dry-run").row("wide")[-2:] == ["missing", "train, score, profile"]
     assert not (project / "results").exists()
-    assert not home.exists()
+    assert not (home / "weights").exists()
 
     first = cli("run", "suite.yaml")
     assert first.out.strip() == (project / "results/tables/suite/main.md").read_text().strip()
@@ -166,10 +166,8 @@ def test_a_mistake_in_a_network_is_named_by_its_layer_and_line(project, cli):
 
 
 def test_a_run_that_is_too_short_to_learn_says_so(project, cli):
-    edit("suite.yaml", "warmup_epochs: 0", "warmup_batches: 5000")
-    shown = cli("run", "suite.yaml")
-    assert "the warm-up lasts 5000 batches, but training only 9" in shown.err
-    assert "Found next to nothing" in shown.out
+    edit("suite.yaml", "lr: 1e-2", "lr: 1e-6")
+    assert "Found next to nothing" in cli("run", "suite.yaml").out
 
 
 @pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 99}', "written by a newer")])

@@ -157,6 +157,7 @@ def test_defaults_are_part_of_the_record_format():
         "conf": 0.001,
         "iou": 0.6,
         "max_det": 300,
+        "max_det_grows": False,
         "precision": "fp32",
         "slice_size": None,
         "slice_overlap": 0.2,

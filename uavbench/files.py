@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
 
+from rich.filesize import decimal
+
 from uavbench.errors import InputError, unknown
 
 DIGEST_LENGTH = 16
@@ -57,7 +59,7 @@ def require_room(folder: Path, size: int, purpose: str) -> None:
     free = shutil.disk_usage(folder).free
     if size > free:
         raise InputError(
-            f"{folder}: {purpose} needs {size / 1e9:.2f} GB, but {free / 1e9:.2f} GB are free. "
+            f"{folder}: {purpose} needs {decimal(size)}, which is {decimal(size - free)} more than is free. "
             "Make room or use another disk; UAVBENCH_HOME says where datasets are kept"
         )
 

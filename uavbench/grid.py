@@ -2,18 +2,31 @@
 
 import copy
 import functools
-from dataclasses import dataclass
+import itertools
+import os
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from uavbench.catalog import adapter_args, revision_marks
 from uavbench.columns import measured_column
 from uavbench.data.cards import Card, load_card
+from uavbench.data.counts import other_names
+from uavbench.data.names import image_ids
 from uavbench.data.prepare import current_dataset
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import content_digest, relative_name
 from uavbench.profile_records import ProfileRecord
-from uavbench.records import OWN_CHECKPOINT, EvaluationRecord, RunFacts, RunRecord, RunSummary
+from uavbench.records import (
+    OWN_CHECKPOINT,
+    SCORER_REVISION,
+    TRAINER_REVISION,
+    EvaluationRecord,
+    RunFacts,
+    RunRecord,
+    RunSummary,
+)
 from uavbench.schema import RunSettings, Split
 from uavbench.store import RunStore, dataset_records
 from uavbench.suite import Entry, Suite
@@ -34,6 +47,15 @@ class Run:
         seed = "" if self.settings.seed is None else f", seed {self.settings.seed}"
         return f"{self.variant.name} on {self.card.name}{seed}"
 
+    def lost_checkpoint(self, record: RunSummary | None) -> str | None:
+        """What to tell the user if the run was stopped, and cannot go on from where it was."""
+        if not record or record.state not in ("training", "failed") or not record.recent:
+            return None
+        checkpoint = self.store.checkpoint(record)
+        if checkpoint.is_file():
+            return None
+        return f"there is no checkpoint at {checkpoint}, so it starts again from the first epoch"
+
 
 @dataclass(frozen=True)
 class RunState:
@@ -47,10 +69,11 @@ class RunState:
 
 
 class Grid:
-    def __init__(self, suite: Suite, results: Path) -> None:
+    def __init__(self, suite: Suite, results: Path, *, redo_old: bool = False) -> None:
+        """With `redo_old`, what an earlier revision of the trainer or the scorer made counts as stale."""
         if results.exists() and not results.is_dir():
             raise InputError(f"--results {results}: not a folder")
-        self.suite, self.results = suite, results
+        self.suite, self.results, self.redo_old = suite, results, redo_old
         self._file_digests: dict[Path, str | None] = {}
         self._data_digests: dict[tuple[str, str], dict[Split, str] | None] = {}
         self._cells: dict[tuple[str, str], list[Run]] = {}
@@ -65,13 +88,8 @@ class Grid:
                     ) from error
             suite.tables[table_name] = table.with_classes(self.cards[table.datasets[0]].facts.classes)
             self._check_classes(table_name)
-        by_key: dict[tuple[str, str], Card] = {}
-        for card in self.cards.values():
-            twin = by_key.setdefault(card.identity, card)
-            if twin.folder != card.folder:
-                raise InputError(
-                    f"{twin.path} and {card.path} would share their runs; rename one of the files"
-                )
+        self.cards = _told_apart(self.cards)
+        self._other_names = {card.identity: other_names(card, results) for card in self.cards.values()}
 
     def _check_classes(self, name: str) -> None:
         """The class names in a table's columns and quoted counts, which only the cards can confirm."""
@@ -110,8 +128,28 @@ class Grid:
                 settings = settings.model_copy(
                     update={"weights": self._weights_digest(entry.weights, settings)}
                 )
-            runs.append(Run(entry, card, settings, RunStore.of(self.results, settings)))
+            run = Run(entry, card, settings, RunStore.of(self.results, settings))
+            runs.append(self._stand_in(run) or run)
         return runs
+
+    def _stand_in(self, run: Run) -> Run | None:
+        """The same experiment under another key, if `run` has no valid record of its own.
+
+        Its dataset may have had another name, and 0.2.0 did not scale the defaults of a short recipe.
+        """
+        names = [run.card.name, *self._other_names[run.card.identity]]
+        recipes = dict.fromkeys([run.variant.recipe, run.variant.unscaled_recipe])
+        for name, recipe in list(itertools.product(names, recipes))[1:]:
+            settings = run.settings.model_copy(update={"dataset": name, "recipe": recipe})
+            other = replace(run, settings=settings, store=RunStore.of(self.results, settings))
+            record = self._valid_record(other)
+            if record and (recipe == run.variant.recipe or _is_unscaled_work(other, record)):
+                return None if self._valid_record(run) else other
+        return None
+
+    def _valid_record(self, run: Run) -> RunSummary | None:
+        record = run.store.summary()
+        return record if record and not self._why_stale(run, record) else None
 
     def runs_of(self, table: TableSpec) -> list[Run]:
         cells = (self.cell(variant, dataset) for dataset in table.datasets for variant in table.variants)
@@ -159,7 +197,7 @@ class Grid:
             status: Status = "unfinished" if record.state == "training" else record.state
             return RunState(status, record.message, record, None, profiles)
 
-        evaluation = run.store.evaluation_summary(self.suite.evaluation)
+        evaluation = self._evaluation(run)
         if not evaluation or evaluation.weights != record.weights:
             crash = _last_crash(run)
             return RunState("failed" if crash else "unscored", crash, record, None, profiles)
@@ -167,10 +205,20 @@ class Grid:
             return RunState("stale", stale, record, None, profiles)
         return RunState("done", None, record, evaluation, profiles)
 
+    def _evaluation(self, run: Run) -> EvaluationRecord | None:
+        settings = self.suite.evaluation
+        found = run.store.evaluation_summary(settings)
+        if not found and settings.max_det_grows:
+            # The scorer's first revision had a fixed max_det by default.
+            fixed = run.store.evaluation_summary(settings.model_copy(update={"max_det_grows": False}))
+            found = fixed if fixed and fixed.scorer == 1 else None
+        if found and self.redo_old and found.scorer < SCORER_REVISION:
+            return None
+        return found
+
     def valid_again(self, run: Run) -> RunRecord | None:
         """A superseded attempt that can stand in for a stale one, as after undoing an edit."""
-        current = run.store.summary()
-        if current and not self._why_stale(run, current):
+        if self._valid_record(run):
             return None
         valid = [record for record in run.store.superseded() if not self._why_stale(run, record)]
         return max(valid, key=lambda record: record.state == "done", default=None)
@@ -195,6 +243,8 @@ class Grid:
     def _why_stale(self, run: Run, record: RunFacts) -> str | None:
         if record.settings != run.settings:
             return "a default setting has changed since it ran"
+        if self.redo_old and (record.trainer_revision or TRAINER_REVISION) < TRAINER_REVISION:
+            return f"it is from revision {record.trainer_revision} of the trainer"
         return self._changed_source(run, record.sources) or self._changed_data(run.card, record.data)
 
     def _changed_source(self, run: Run, sources: dict[str, str]) -> str | None:
@@ -237,6 +287,31 @@ class Grid:
     def relative(self, path: Path) -> str:
         """A user's file as records name it."""
         return relative_name(path, self.suite.folder)
+
+
+def _told_apart(cards: dict[str, Card]) -> dict[str, Card]:
+    """Give datasets that would share a name as much of their paths as tells them apart."""
+    twins: dict[tuple[str, str], dict[Path, Card]] = {}
+    for card in cards.values():
+        twins.setdefault(card.identity, {})[card.folder] = card
+    renamed: dict[Path, Card] = {}
+    for group in (group for group in twins.values() if len(group) > 1):
+        endings = image_ids([os.path.abspath(card.path) for card in group.values()])  # noqa: PTH100 (folds ..)
+        for (folder, card), ending in zip(group.items(), endings, strict=True):
+            name = re.sub(r"[^\w.+-]", "-", ending.removesuffix(card.path.suffix))
+            renamed[folder] = replace(card, name=name, facts=card.facts.model_copy(update={"title": ending}))
+    told_apart = {written: renamed.get(card.folder, card) for written, card in cards.items()}
+    folders: dict[tuple[str, str], Path] = {}
+    for card in told_apart.values():
+        if folders.setdefault(card.identity, card.folder) != card.folder:
+            raise InputError(f"{card.path} would share its runs with another dataset of the suite; rename it")
+    return told_apart
+
+
+def _is_unscaled_work(run: Run, record: RunFacts) -> bool:
+    """Whether 0.2.0 or earlier finished the run, or left a checkpoint to finish it from."""
+    is_early = record.trainer_revision in (1, 2)
+    return is_early and (record.state in ("done", "diverged") or run.store.checkpoint(record).is_file())
 
 
 def _last_crash(run: Run) -> str | None:

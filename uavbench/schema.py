@@ -174,9 +174,12 @@ class Inference(Settings):
         return self
 
     @classmethod
-    def from_user(cls, given: dict[str, Any]) -> Self:
+    def from_user(cls, given: Any) -> Self:
         """Settings as a user gave them: unless they state `max_det`, it follows the data."""
-        return cls.model_validate({"max_det_grows": "max_det" not in given} | given)
+        settings = cls.model_validate(given)
+        if settings.model_fields_set & {"max_det", "max_det_grows"}:
+            return settings
+        return settings.model_copy(update={"max_det_grows": True})
 
     def fitted_to(self, most_objects: int | None) -> Self:
         """The settings for images with up to so many objects each, or None if that is not known."""

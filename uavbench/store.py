@@ -7,8 +7,8 @@ RESULTS/tables/SUITE/       the report
 RESULTS/slurm/NAME/         a job array's runs, scripts and logs
 HOME/datasets/NAME-DIGEST/  a prepared dataset
 HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
-HOME/weights/KEY/ATTEMPT/   best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
 HOME/locks/HOST/DEVICE/     who is using a device
+WEIGHTS/KEY/ATTEMPT/        best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
 """
 
 import fnmatch
@@ -26,9 +26,11 @@ from uavbench.files import remove_partial_writes, value_digest
 from uavbench.profile_records import ProfileRecord
 from uavbench.records import EvaluationRecord, EvaluationSummary, RunFacts, RunRecord, RunSummary
 from uavbench.schema import Evaluation, RunSettings
+from uavbench.weights_folder import weights_folder
 
 
 def home() -> Path:
+    """The folder of all that can be made again, such as prepared datasets."""
     return Path(os.environ.get("UAVBENCH_HOME") or platformdirs.user_cache_dir("uavbench")).expanduser()
 
 
@@ -166,8 +168,7 @@ class RunStore:
         return self.folder / "error.log"
 
     def best_weights(self, record: RunFacts) -> Path:
-        # Each attempt has its own folder, since several results folders may share one home.
-        return home() / "weights" / self.key / record.attempt / "best.safetensors"
+        return weights_folder(self.key, record.attempt) / "best.safetensors"
 
     def last_weights(self, record: RunFacts) -> Path:
         return self.best_weights(record).with_name("last.safetensors")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from uavbench.catalog import (
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.files import bundled, locate, value_digest
 from uavbench.schema import Evaluation, ImageSize, ModelSpec, Recipe, Seed, Settings, flatten
+from uavbench.short_runs import overruled_by_epochs, with_scaled_defaults
 from uavbench.table_spec import Faults, Items, TableSpec, table_faults
 from uavbench.yamlfile import YamlFile, blaming, explain, parse_assignments
 
@@ -66,6 +67,8 @@ class Entry:
     recipe: Recipe | None
     weights: Path | None  # or the predictions
     image_size: int | None
+    stated: frozenset[str] = frozenset()  # the recipe's keys that the user set, as in "augment.mosaic"
+    unscaled_recipe: Recipe | None = None  # as 0.2.0 read it, with the defaults of a long run
 
     @property
     def is_predictions(self) -> bool:
@@ -121,13 +124,13 @@ def load_suite(
 
     changes = parse_assignments("--set", overrides)
     with blaming("--set evaluation:"):
-        evaluation = Evaluation.model_validate(
-            _merged(written.evaluation.changed(), changes.pop("evaluation", {}))
-        )
+        stated = written.evaluation.model_dump(exclude_unset=True)
+        evaluation = Evaluation.from_user(_merged(stated, changes.pop("evaluation", {})))
     variants = {key: _entry(key, written, models[key], changes, file) for key in written.variants}
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
-    if all(entry.is_predictions for entry in variants.values()) and (idle := evaluation.inference.changed()):
+    idle = evaluation.inference.changed().keys() - {"max_det_grows"}
+    if idle and all(entry.is_predictions for entry in variants.values()):
         raise InputError(f"evaluation.{min(idle)} has no effect: predictions are scored as they are")
 
     tags = sorted(overrides) + ([f"seed={seed}" for seed in seeds] if chosen_seeds != written.seeds else [])
@@ -144,17 +147,23 @@ def load_suite(
 
 def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], file: YamlFile) -> Entry:
     variant = written.variants[name]
-    recipe = None
-    if _is_trained(variant, model):
-        # From the text, since only that tells what the user set from what a default filled in.
-        assert isinstance(file.content, dict)
-        given = _merged(file.content["recipes"][variant.recipe] if variant.recipe else {}, changes)
-        kind = flatten(given).get("optimizer.kind")
-        with blaming("--set"):
-            recipe = Recipe.model_validate(_merged(recipe_defaults(model, kind), given))
     given_file = variant.weights or variant.predictions
     weights = file.path.parent.resolve() / Path(given_file).expanduser() if given_file else None
-    return Entry(name, variant.label or name, model, recipe, weights, variant.image_size)
+    entry = Entry(name, variant.label or name, model, None, weights, variant.image_size)
+    if not _is_trained(variant, model):
+        return entry
+    # From the text, since only that tells what the user set from what a default filled in.
+    assert isinstance(file.content, dict)
+    given = _merged(file.content["recipes"][variant.recipe] if variant.recipe else {}, changes)
+    defaults = recipe_defaults(model, flatten(given).get("optimizer.kind"))
+    with blaming("--set"):
+        recipe = Recipe.model_validate(_merged(defaults, given))
+    stated = set(flatten(given))
+    if "epochs" in changes:
+        stated -= overruled_by_epochs(recipe) - flatten(changes).keys()
+    return replace(
+        entry, recipe=with_scaled_defaults(recipe, stated), stated=frozenset(stated), unscaled_recipe=recipe
+    )
 
 
 def _is_trained(variant: Variant, model: ModelSpec) -> bool:

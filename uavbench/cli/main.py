@@ -37,6 +37,9 @@ def _top_level(
     ] = False,
 ) -> None:
     """Train, score, profile and compare small-object detectors. Start with `uavbench run smoke`."""
+    from uavbench.weights_folder import move_out_of_cache
+
+    move_out_of_cache()
 
 
 def main(arguments: list[str] | None = None) -> None:

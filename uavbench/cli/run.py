@@ -16,6 +16,7 @@ from uavbench.progress import say
 
 if TYPE_CHECKING:
     from uavbench.grid import Grid
+    from uavbench.runner.plan import Work
 
 FAILED, BAD_INPUT, WORK_LEFT = 1, 2, 3
 _SLURM = "Slurm"
@@ -46,7 +47,12 @@ def run(
     ] = None,
     compiled: Annotated[bool, typer.Option("--compile", help="Train under torch.compile.")] = False,
     backend: options.JobBackend = "auto",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would run and what is done.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would run and what is done, and make the checks.")
+    ] = False,
+    redo_old: Annotated[
+        bool, typer.Option("--redo-old", help="Do again what an earlier revision trained or scored.")
+    ] = False,
     submission: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Also write each run's detections as VisDrone text files."),
@@ -69,6 +75,7 @@ def run(
     """Train, score and profile whatever is not done yet, then write and print the tables."""
     from uavbench.cli.report import write_and_show
     from uavbench.cluster import Slurm
+    from uavbench.grid import Grid
     from uavbench.runner.execute import Runner
     from uavbench.runner.options import Options
     from uavbench.runner.plan import write_submissions
@@ -84,11 +91,18 @@ def run(
     else:
         refuse("without --executor slurm", slurm=slurm, no_wait=no_wait or None, **for_jobs)
     grid = open_grid(suite, results, tables, seeds, overrides)
+    if redo_old:
+        grid = Grid(grid.suite, results, redo_old=True)
+    how = Options(workers, cache_gib, compiled, backend)
     if dry_run:
-        _show_plan(grid, None if cluster else devices[0])
+        pending = _show_plan(grid, None if cluster else devices[0])
+        if pending:
+            # Under Slurm the jobs' device is not here to be checked.
+            where = (["cpu"], "auto") if cluster else (devices, backend)
+            runs, predicting = [w.run for w in pending], [w.run for w in pending if "score" in w.steps]
+            Runner(grid, devices, how, None).ask("preflight:check", grid, *where, runs, predicting, False)
         return
 
-    how = Options(workers, cache_gib, compiled, backend)
     if cluster:
         from uavbench.runner.slurm import SlurmRunner
 
@@ -136,7 +150,8 @@ def status(
 
 
 @without_collection()
-def _show_plan(grid: "Grid", device: str | None) -> None:
+def _show_plan(grid: "Grid", device: str | None) -> list["Work"]:
+    """Print the plan, and return the work that needs training or scoring."""
     from uavbench.data.download import can_download
     from uavbench.report.table import Row, Table
     from uavbench.report.terminal import show
@@ -146,7 +161,8 @@ def _show_plan(grid: "Grid", device: str | None) -> None:
     for work in works:
         item, state = work.run, work.state
         seed = "" if item.settings.seed is None else str(item.settings.seed)
-        standing = f"{state.status}: {state.reason}" if state.reason else state.status
+        reason = state.reason or (None if item.store.is_in_use() else item.lost_checkpoint(state.record))
+        standing = f"{state.status}: {reason}" if reason else state.status
         to_do = ", ".join(work.steps) or "nothing"
         rows.append(Row([item.variant.name, item.card.name, seed, item.store.key, standing, to_do]))
     pending = [work for work in works if work.is_pending]
@@ -155,3 +171,4 @@ def _show_plan(grid: "Grid", device: str | None) -> None:
     notes += [f"{card.title} will be downloaded." for card in unprepared(grid, pending) if can_download(card)]
     headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
     show(Table(f"Plan for {grid.suite.name}", headers, rows, len(headers), notes))
+    return pending

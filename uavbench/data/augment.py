@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from uavbench.data.images import GREY, Floats, Image
 from uavbench.schema import Augmentation
 
+MIN_SIDE = 2  # in input pixels: a box that is no larger is not learnt
 _BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # for each quadrant: left of it, and above it
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
@@ -79,7 +80,9 @@ def affine(layout: Layout, size: int, settings: Augmentation, rng: Generator) ->
     xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).clip(0, size)
     short, long = np.sort(xyxy[:, 2:] - xyxy[:, :2], axis=1).T
     areas = _areas(before)
-    visible = (areas > 0) & (short > 2) & (long < 100 * short) & (_areas(xyxy) > 0.1 * scale**2 * areas)
+    visible = (
+        (areas > 0) & (short > MIN_SIDE) & (long < 100 * short) & (_areas(xyxy) > 0.1 * scale**2 * areas)
+    )
     return Example(image, xyxy, np.concatenate([tile.labels for tile in layout.tiles])).keep(visible)
 
 

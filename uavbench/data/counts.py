@@ -34,3 +34,17 @@ def dataset_counts(card: Card, results: Path) -> DatasetCounts | None:
 def store_counts(card: Card, results: Path) -> None:
     if counts := dataset_counts(card, results):
         counts.write(dataset_counts_path(results, card.name, card.digest))
+
+
+def other_names(card: Card, results: Path) -> list[str]:
+    """The names that `results` has for the very same images and labels, as before a folder was renamed."""
+    own = dataset_counts_path(results, card.name, card.digest)
+    others = sorted(set(own.parent.glob(f"*-{card.digest}.json")) - {own})
+    counts = dataset_counts(card, results) if others else None
+    if not counts:
+        return []
+    return [
+        path.stem.removesuffix(f"-{card.digest}")
+        for path in others
+        if DatasetCounts.read(path).label_files == counts.label_files
+    ]

@@ -21,6 +21,18 @@ def default_cache_bytes(runs_at_once: int = 1, memory: int | None = None) -> int
     return min(DEFAULT_CACHE_BYTES, (memory or psutil.virtual_memory().total) // 4 // runs_at_once)
 
 
+def too_small_share(samples: Sequence[Sample], recipe: Recipe) -> float:
+    """The share of the scored boxes that are too small to be learnt, once their image is resized."""
+    small, total = 0, 0
+    for sample in samples:
+        sides = np.array([sample.width, sample.height])
+        scale = recipe.image_size / (sides if recipe.resize == "stretch" else sides.max())
+        xyxy = sample.xyxy[~sample.ignored]
+        small += int((((xyxy[:, 2:] - xyxy[:, :2]) * scale).min(axis=1) <= augment.MIN_SIDE).sum())
+        total += len(xyxy)
+    return small / max(1, total)
+
+
 class TrainingSet:
     def __init__(
         self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None

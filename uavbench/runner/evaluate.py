@@ -3,18 +3,20 @@
 import torch
 
 from uavbench.data.dataset import Dataset
+from uavbench.detector import Detector
 from uavbench.engine.devices import environment
 from uavbench.engine.predict import Predictor
 from uavbench.engine.slices import windows
 from uavbench.errors import InputError
 from uavbench.files import content_digest, file_digest
 from uavbench.grid import Run
-from uavbench.metrics.detections import Detections
+from uavbench.metrics.ceiling import recall_ceiling
+from uavbench.metrics.detections import Detections, Truth
 from uavbench.models.factory import Factory
 from uavbench.progress import bar
-from uavbench.records import EvaluationRecord, RunRecord
+from uavbench.records import SCORER_REVISION, EvaluationRecord, RunRecord
 from uavbench.runner.loading import final_model, note_new_sources
-from uavbench.schema import RUNTIMES, Evaluation
+from uavbench.schema import RUNTIMES, Evaluation, Inference
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.runs import Needs, complete
 from uavbench.scoring.truth import truth_of_split
@@ -33,11 +35,26 @@ def predict(
     samples = dataset.samples(settings.split)
     passes = sum(len(windows(sample.width, sample.height, settings)) for sample in samples)
     backend = "auto" if run.variant.is_exported and backend not in RUNTIMES else backend
-    predictor = final_model(run, record, factory).predictor(settings.inference, device, backend, passes)
+    inference = settings.inference.fitted_to(max(int((~sample.ignored).sum()) for sample in samples))
+    predictor = final_model(run, record, factory).predictor(inference, device, backend, passes)
     with bar(f"  {settings.split} images") as advance:
         detections = predictor.detect(samples, lambda done: advance(done, len(samples)))
     note_new_sources(run, record, factory)  # decoding may import files that training did not
     return detections, predictor
+
+
+def recall_limit(model: Detector, settings: Inference, truth: Truth) -> tuple[float, str] | None:
+    """The recall that the model cannot pass on these images, and why. None if it can find every object."""
+    cap = settings.fitted_to(truth.objects_per_image().max().item()).max_det
+    limits = {}
+    # Each tile of a sliced image has queries of its own, and by default a cap of its own.
+    if model.max_detections and not settings.slice_size:
+        limits[f"{model.max_detections} queries"] = model.max_detections
+    if not (settings.slice_size and settings.max_det_grows):
+        limits[f"max_det {cap}"] = cap
+    cause = min(limits, key=limits.__getitem__, default=None)
+    ceiling = recall_ceiling(truth, limits[cause]) if cause else None
+    return (ceiling, cause) if cause and ceiling is not None else None
 
 
 def given_predictions(run: Run, settings: Evaluation, dataset: Dataset) -> Detections:
@@ -76,7 +93,12 @@ def score_anew(
         exported_as=predictor.exported_as if predictor else None,
         environment=environment(device),
         scores={},
+        scorer=SCORER_REVISION,
     )
+    if predictor:
+        evaluation.max_det = predictor.settings.max_det
+        if limit := recall_limit(predictor.model, settings, truth):
+            evaluation.recall_ceiling, evaluation.ceiling_cause = limit
     complete(evaluation, needs, truth, run.store)
 
 

@@ -98,12 +98,9 @@ def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
 def obstacles(grid: Grid, pending: list[Work]) -> list[str]:
     """What users must fetch or install before these runs can start. Only some need their models."""
     found = [not_prepared(card) for card in unprepared(grid, pending) if not can_prepare(card)]
-    for variant in {w.run.variant.name: w.run.variant for w in pending if "score" in w.steps}.values():
-        if message := missing_extra(variant.model):
+    for model in (work.run.variant.model for work in pending if "score" in work.steps):
+        if message := missing_extra(model):
             found.append(message)
-        path = variant.weights
-        if path and not (path.exists() if variant.is_predictions else path.is_file()):
-            found.append(f"{path}: no such {'predictions' if variant.is_predictions else 'weights file'}")
     return list(dict.fromkeys(found))
 
 

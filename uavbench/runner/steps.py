@@ -13,7 +13,7 @@ from uavbench.files import file_digest, relative_name
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
-from uavbench.records import RunRecord
+from uavbench.records import TRAINER_REVISION, RunRecord
 from uavbench.runner.loading import initial_model
 from uavbench.runner.options import Options
 from uavbench.runner.stored_weights import weights_file
@@ -32,6 +32,7 @@ def new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.dev
         partial_data=dataset.manifest.partial if run.settings.recipe else None,
         initial_weights=relative_name(run.variant.weights, suite_folder) if run.variant.weights else None,
         environment=environment(device),
+        trainer=TRAINER_REVISION if run.settings.recipe else None,
     )
 
 
@@ -49,15 +50,23 @@ def obtain_weights(
     record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
     record.random_modules, record.class_order_assumed = list(start.random_modules), start.class_order_assumed
     record.sources = factory.sources()
-    if earlier and (run.store.checkpoint(earlier).is_file() or not earlier.history):
+    if earlier and run.store.checkpoint(earlier).is_file():
+        # The run keeps the revision and the initial weights that it was started with.
+        earlier.trainer, earlier.environment = earlier.trainer_revision, record.environment
+        earlier.state, earlier.message, earlier.sources = "training", None, earlier.sources | record.sources
+        record = earlier
+    elif earlier and not earlier.history:
         record.started, record.attempt = earlier.started, earlier.attempt
-        record.sources = earlier.sources | record.sources
     elif superseded := run.store.record():
+        if earlier and (message := run.lost_checkpoint(run.store.summary())):
+            say(f"  {message}", "yellow")
         run.store.set_aside(superseded)
 
     if run.settings.recipe:
         if start.share is not None and start.share < 1:
             say(f"  {record.initial_weights} gives {start.share:.1%} of the parameters")
+        if record.random_modules:
+            say(f"  these start at random: {', '.join(record.random_modules)}")
         Training(run, record, start.model, dataset, factory, device, options).finish()
     else:
         if not run.variant.weights:  # an adapter's checkpoint

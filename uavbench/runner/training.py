@@ -1,17 +1,19 @@
 """Training a run so that a stop at any moment loses little, and changes nothing."""
 
+import math
 import time
 
 import torch
 
 from uavbench import stopping
 from uavbench.data.dataset import Dataset
-from uavbench.data.training_set import TrainingSet, default_cache_bytes
+from uavbench.data.training_set import TrainingSet, default_cache_bytes, too_small_share
 from uavbench.detector import Detector
 from uavbench.engine.loader import default_workers
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Diverged, Trainer
 from uavbench.engine.weights import TrainedAs, save_weights
+from uavbench.errors import InputError
 from uavbench.files import file_digest
 from uavbench.grid import Run
 from uavbench.models.factory import Factory
@@ -25,7 +27,7 @@ from uavbench.scoring.truth import truth_of
 
 TRAINING_SPLITS: tuple[Split, ...] = ("train", "val")
 # Fixed, so that the suite's evaluation settings play no part in which weights a run keeps.
-VALIDATION = Inference()
+VALIDATION = Inference(max_det_grows=True)
 CHECKPOINT_SECONDS = 60
 CHECKPOINT_SHARE = 0.02  # of the time: on a slow disk they come less often
 
@@ -57,9 +59,19 @@ class Training:
         self.truth = truth_of(self.validation, dataset.manifest.classes)
         gib = options.cache_gib
         cache_bytes = default_cache_bytes(options.at_once) if gib is None else round(gib * 2**30)
-        examples = TrainingSet(dataset.samples("train"), self.recipe, run.settings.seed, cache_bytes)
+        samples = dataset.samples("train")
+        batches_per_epoch = math.ceil(len(samples) / self.recipe.batch_size)
+        record.too_small_share = too_small_share(samples, self.recipe)
+        if record.trainer_revision in (1, 2):  # a run that 0.2.0 started keeps its warm-up and its validation
+            record.warmup_batches = self.recipe.asked_warmup(batches_per_epoch)
+            self.inference = Inference()
+        else:
+            record.warmup_batches = self.recipe.applied_warmup(batches_per_epoch)
+            self.inference = VALIDATION.fitted_to(self.truth.objects_per_image().max().item())
+        examples = TrainingSet(samples, self.recipe, run.settings.seed, cache_bytes)
         workers = default_workers(device, options.at_once) if options.workers is None else options.workers
         self.trainer = Trainer(model, examples, device, workers, compiled=options.compiled)
+        self.trainer.optimisation.schedule.warmup_batches = record.warmup_batches
         self.checkpoint, self.best = run.store.checkpoint(record), run.store.best_weights(record)
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
@@ -68,9 +80,14 @@ class Training:
         trainer, record = self.trainer, self.record
         if self.checkpoint.is_file():
             trainer.resume(self.checkpoint)
-            more = f" and {trainer.batches_under_way} batches" * bool(trainer.batches_under_way)
+            more = f" and {trainer.batches_under_way} batches" if trainer.batches_under_way else ""
             say(f"  resuming after epoch {len(trainer.history)}{more}")
         self._note_epoch()
+        if record.best_epoch and not self.best.is_file():
+            raise InputError(
+                f"{self.best}: the weights of the best epoch so far are missing. Restore them, or delete "
+                f"{self.checkpoint.name} beside them to train this run from the start"
+            )
         try:
             self._train()
             record.state = "done"
@@ -99,7 +116,7 @@ class Training:
 
     def _validate(self, average: Detector) -> Scores:
         recipe = self.recipe
-        predictor = Predictor(average, recipe.image_size, VALIDATION, self.trainer.device, recipe.resize)
+        predictor = Predictor(average, recipe.image_size, self.inference, self.trainer.device, recipe.resize)
         found = predictor.detect(self.validation, lambda _: self._pause() if stopping.received else None)
         return headline_scores(found, self.truth)
 
