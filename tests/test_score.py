@@ -176,19 +176,36 @@ def test_errors_confusions_and_slices():
     assert slices["occlusion", "1"] == (3, pytest.approx(34 / 101 / (1 + 3 * 3 / 5)))  # 3/5 of 3 false alarms
 
 
-def test_compare_says_in_words(results, cli):
+def test_one_seed_a_side_gives_a_verdict_only_on_those_predictions(results, cli):
     write("worse.json", json.dumps(results[::2]))
     write("twin.json", json.dumps(results[1::2]))
-    assert "AP50: B is better by" in cli("compare", "tiny.yaml", "worse.json", "found.json").out
-    assert "AP50: A is better by" in cli("compare", "tiny.yaml", "found.json", "worse.json").out
-    assert (
-        "AP50: the difference is within the noise"
-        in cli("compare", "tiny.yaml", "worse.json", "twin.json").out
-    )
-    found = cli("compare", "tiny.yaml", "worse.json", "found.json", "--also-b", "twin.json", "--json").json[
-        "coco"
-    ]
-    assert (found["ap"]["b"]["seeds"], found["ap"]["larger_than_noise"]) == (2, False)
+    shown = cli("compare", "tiny.yaml", "worse.json", "found.json").out
+    assert "AP50: these predictions of B score" in shown
+    assert "image noise only" in shown
+    assert "is better by" not in shown
+    assert "AP50: these predictions of A score" in cli("compare", "tiny.yaml", "found.json", "worse.json").out
+    assert "differ by no more than" in cli("compare", "tiny.yaml", "worse.json", "twin.json").out
+    for more in ([], ["--also-a", "twin.json"]):
+        figure = cli("compare", "tiny.yaml", "worse.json", "found.json", *more, "--json").json["coco"]["ap"]
+        assert (figure["larger_than_noise"], figure["larger_than_image_noise"]) == (None, True)
+        assert (figure["interval_covers"], figure["interval"]) == ("images", figure["image_interval"])
+
+
+def test_two_seeds_a_side_give_a_verdict_on_the_detectors(results, cli):
+    for name, rows in {
+        "a0": results[::2],
+        "a1": results[1::2],
+        "b1": results[1:],
+        "copy": results[::-1],
+    }.items():
+        write(f"{name}.json", json.dumps(rows))
+    command = ["compare", "tiny.yaml", "a0.json", "found.json", "--also-a", "a1.json", "--also-b"]
+    assert "AP50: B is better by" in cli(*command, "b1.json").out
+    assert "AP50: the difference is within the noise" in cli(*command, "a1.json").out
+    figure = cli(*command, "a1.json", "--json").json["coco"]["ap"]
+    assert (figure["larger_than_noise"], figure["larger_than_image_noise"]) == (False, True)
+    assert figure["interval_covers"] == "images and seeds"
+    assert "twice for one side, as found.json and copy.json" in cli(*command, "copy.json", status=2).err
 
 
 def test_each_side_of_a_comparison_numbers_its_classes_in_its_own_way(results, cli):

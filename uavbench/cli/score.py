@@ -18,6 +18,10 @@ SplitName = Annotated[
 FirstClassId = Annotated[
     int | None, typer.Option(min=0, max=1, help="The predictions number the classes in order, from this.")
 ]
+ImageIds = Annotated[
+    Literal["id", "stem"] | None,
+    typer.Option(help="What an image_id is, where it could be the labels' id or the file's stem."),
+]
 
 
 def score(
@@ -41,6 +45,7 @@ def score(
         typer.Option("--file-order", help="For visdrone, keep each image's first rows as the toolkit does."),
     ] = False,
     first_class_id: FirstClassId = None,
+    image_ids: ImageIds = None,
     as_json: Json = False,
 ) -> None:
     """Score any framework's saved predictions."""
@@ -51,18 +56,21 @@ def score(
         raise InputError("--verify checks the coco protocol; add --protocol coco")
     if file_order and "visdrone" not in names:
         raise InputError("--file-order has no effect without --protocol visdrone")
-    inputs = load_inputs(dataset, split, [(predictions, first_class_id)])
+    inputs = load_inputs(dataset, split, [(predictions, first_class_id)], image_ids)
     options = {"intervals": intervals, "analysis": analysis, "verify": verify, "file_order": file_order}
     found = {name: score_under(name, inputs, **options) for name in names}
     truth, title, notes = inputs.truth, inputs.title, list(dict.fromkeys(inputs.notes))
+    if intervals:
+        from uavbench.report.scores import coverage_note
+
+        notes.append(coverage_note(truth.scenes, covers_seeds=False))
     if as_json:
         print(json.dumps({name: own.model_dump() for name, own in found.items()}, indent=1))
         _say(notes)
     else:
-        from uavbench.report.scores import resampling_note, score_tables
+        from uavbench.report.scores import score_tables
         from uavbench.report.terminal import show
 
-        notes += [resampling_note(len(truth.scenes.ids), truth.scenes.group_count)] * intervals
         for table in score_tables(title, found, notes):
             show(table)
     if inputs.is_disputed:
@@ -83,31 +91,31 @@ def compare(
     protocol: Annotated[str, typer.Option(metavar="NAME", help=_PROTOCOLS)] = "coco",
     first_class_id_a: FirstClassId = None,
     first_class_id_b: FirstClassId = None,
+    image_ids: ImageIds = None,
     as_json: Json = False,
 ) -> None:
     """Say whether the difference between two sets of predictions is larger than the noise."""
-    from uavbench.metrics.protocols import rules_of
-    from uavbench.report.scores import comparison
+    from uavbench.report.scores import comparison, coverage_note
     from uavbench.report.terminal import show
-    from uavbench.scoring import compare as comparing
-    from uavbench.scoring.standalone import load_inputs
+    from uavbench.scoring.standalone import compare_under, load_inputs
 
     protocol, firsts, seconds = _protocol(protocol), [a, *(more_a or [])], [b, *(more_b or [])]
-    for side in (firsts, seconds):
-        if len({path.resolve() for path in side}) < len(side):
-            raise InputError(
-                "the same predictions are given twice for one side, which would hide the spread of seeds"
-            )
     given = [(path, first_class_id_a) for path in firsts] + [(path, first_class_id_b) for path in seconds]
-    inputs = load_inputs(dataset, split, given)
-    truth, title, notes, sets = inputs.truth, inputs.title, inputs.notes, inputs.predictions
-    found = comparing.compare(sets[: len(firsts)], sets[len(firsts) :], truth, rules_of(protocol))
+    inputs = load_inputs(dataset, split, given, image_ids)
+    found = compare_under(protocol, inputs, firsts, seconds)
+    covers_seeds = bool(more_a and more_b)
+    notes = [coverage_note(inputs.truth.scenes, covers_seeds=covers_seeds)]
+    if not covers_seeds:
+        notes.append(
+            "To learn which detector is better, give two or more seeds on each side (--also-a, --also-b)."
+        )
+    notes += dict.fromkeys(inputs.notes)
     if as_json:
         print(json.dumps({protocol: {name: figure.model_dump() for name, figure in found.items()}}, indent=1))
         _say(notes)
     else:
         sides = [f"{name}: {', '.join(map(str, paths))}" for name, paths in (("A", firsts), ("B", seconds))]
-        show(comparison(title, protocol, found, truth.scenes, [*sides, *notes]))
+        show(comparison(inputs.title, protocol, found, [*notes, *sides]))
 
 
 def _protocol(name: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uavbench.metrics.detections import Array
+from uavbench.metrics.detections import Array, Truth
 from uavbench.metrics.evaluation import Curves, Evaluation
 from uavbench.metrics.integration import RECALLS, envelope
 from uavbench.metrics.matching import match
@@ -36,6 +36,13 @@ def analyse(evaluation: Evaluation, confidence: float) -> Analysis:
         confusion=_confusion(evaluation, found.labels[rows], nearby).tolist(),
         pr_curves=dict(_pr_curves(evaluation.whole)),
     )
+
+
+def unsliced(truth: Truth) -> list[str]:
+    """The attributes and tags that have too many values to be conditions."""
+    columns = [(key, values[~truth.ignored]) for key, values in truth.attributes.items()]
+    columns += [(key, values[values != ""]) for key, values in truth.scenes.tags.items()]
+    return [key for key, values in columns if len(np.unique(values)) > MAX_VALUES]
 
 
 def _slices(evaluation: Evaluation) -> Iterator[Slice]:

@@ -33,8 +33,12 @@ class Detections:
         rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return Detections(*(array.take(rows, axis=0) for array in vars(self).values()))
 
-    def image_count(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.images)))
+    def equals(self, other: "Detections") -> bool:
+        """Whether both hold the same detections, in any order."""
+        if len(self) != len(other):
+            return False
+        ours, theirs = (np.column_stack(list(vars(side).values())) for side in (self, other))
+        return np.array_equal(ours[np.lexsort(ours.T)], theirs[np.lexsort(theirs.T)])
 
     def save(self, path: Path, image_ids: Sequence[str], classes: Sequence[str]) -> None:
         with atomic_write(path) as file:

@@ -9,6 +9,7 @@ from uavbench.records import Analysis, Scores
 from uavbench.report.table import UNDEFINED, Row, Table
 from uavbench.scoring.compare import Difference
 
+_FEW_GROUPS = 20
 _ERRORS = {
     "hits": "Hits",
     "wrong_class": "Wrong class",
@@ -28,9 +29,23 @@ def resampling_note(images: int, groups: int) -> str:
     return f"Intervals are at 95%, from {RESAMPLES:,} resamples of the {units}."
 
 
+def coverage_note(scenes: Scenes, *, covers_seeds: bool) -> str:
+    """Say how the intervals were made, and which noise they cover."""
+    text = resampling_note(len(scenes.ids), scenes.group_count)
+    if covers_seeds:
+        text += " They cover the choice of images and the spread between seeds."
+    else:
+        text += " They cover only the choice of images, and not what another training seed would change."
+    if scenes.group_count < _FEW_GROUPS:
+        text += " With so few to resample, they may be too narrow."
+    return text
+
+
 def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:
     def row(label: str, values: Sequence[float | None]) -> list[Row]:
-        return [Row([label, *map(percent, values)])] * any(value is not None for value in values)
+        if all(value is None for value in values):
+            return []
+        return [Row([label, *map(percent, values)])]
 
     rows = []
     for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "precision", "recall"):
@@ -44,8 +59,11 @@ def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) ->
         plain = [(own.plain_class_mean or {}).get(name) for own in scores.values()]
         rows += row(f"{COLUMNS[name].header}, plain class mean", plain)
     confidences = ", ".join(f"{own.confidence:.3f}" for own in scores.values() if own.confidence is not None)
-    own_notes = [f"In percent. Precision and recall are at the best mean F1 (confidence {confidences})."]
-    own_notes += ["visdrone weights each class by the images that hold it."] * ("visdrone" in scores)
+    own_notes = ["In percent."]
+    if confidences:
+        own_notes[0] += f" Precision and recall are at the best mean F1 (confidence {confidences})."
+    if "visdrone" in scores:
+        own_notes.append("visdrone weights each class by the images that hold it.")
     yield Table(title, ["", *scores], rows, notes=[*own_notes, *notes])
 
     headers = [f"{COLUMNS[name].header} ({protocol})" for protocol in scores for name in ("ap50", "ap")]
@@ -88,38 +106,37 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
     yield Table(f"Confusion ({protocol})", ["True, by detected", *names], rows, notes=where)
 
 
-def comparison(
-    title: str, protocol: str, found: dict[str, Difference], scenes: Scenes, notes: Sequence[str]
-) -> Table:
+def comparison(title: str, protocol: str, found: dict[str, Difference], notes: Sequence[str]) -> Table:
+    """The table of `compare`, with a verdict on each figure."""
     rows, verdicts = [], []
     for name, figure in found.items():
-        header, gain = COLUMNS[name].header, 100 * figure.difference
+        header = COLUMNS[name].header
         sides = [
             percent(s.mean) + (f" \N{PLUS-MINUS SIGN} {percent(s.std)}" if s.seeds > 1 else "")
             for s in (figure.a, figure.b)
         ]
-        rows.append(Row([header, *sides, f"{gain:+z.2f}{_bounds(figure.interval, '+z')}"]))
-        if figure.larger_than_noise is None:
-            verdicts.append(f"{header}: there are too few independent images to tell.")
-        elif figure.larger_than_noise:
-            verdicts.append(
-                f"{header}: {'B' if gain > 0 else 'A'} is better by {abs(gain):.2f} points, "
-                "which is larger than the noise."
-            )
-        else:
-            verdicts.append(
-                f"{header}: the difference is within the noise, so neither is shown to be better."
-            )
-    seeds = [side.seeds for figure in found.values() for side in (figure.a, figure.b)]
-    reach = (
-        "They include the spread between seeds."
-        if min(seeds, default=1) > 1
-        else "With one set of predictions on a side, they leave out what another training seed would change."
-    )
-    method = f"{resampling_note(len(scenes.ids), scenes.group_count)} {reach}"
-    return Table(
-        f"{title}, {protocol} protocol", ["", "A", "B", "B less A"], rows, notes=[*verdicts, method, *notes]
-    )
+        rows.append(Row([header, *sides, f"{100 * figure.difference:+z.2f}{_bounds(figure.interval, '+z')}"]))
+        verdicts.append(f"{header}: {_verdict(figure)}")
+    last = "B less A"
+    if any(figure.interval_covers == "images" for figure in found.values()):
+        last += " (image noise only)"
+    return Table(f"{title}, {protocol} protocol", ["", "A", "B", last], rows, notes=[*verdicts, *notes])
+
+
+def _verdict(figure: Difference) -> str:
+    leader, points = "B" if figure.difference > 0 else "A", f"{100 * abs(figure.difference):.2f} points"
+    if figure.interval is None:
+        return "there are too few independent images to tell."
+    if figure.larger_than_noise:
+        return f"{leader} is better by {points}, which is larger than the noise."
+    if figure.interval_covers == "images and seeds":
+        return "the difference is within the noise, so neither is shown to be better."
+    if figure.larger_than_image_noise:
+        return (
+            f"these predictions of {leader} score {points} higher, which the choice of images does not "
+            "explain. Another training seed might."
+        )
+    return "these sets of predictions differ by no more than the choice of images explains."
 
 
 def _bounds(interval: tuple[float, float] | None, sign: str = "") -> str:

@@ -2,7 +2,9 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from uavbench.metrics.detections import Detections, Truth
@@ -26,7 +28,12 @@ class Difference(BaseModel):
     b: Side
     difference: float  # b less a
     interval: tuple[float, float] | None
-    larger_than_noise: bool | None
+    interval_covers: Literal["images", "images and seeds"]
+    larger_than_noise: bool | None  # None unless the interval covers seeds too
+    image_interval: tuple[float, float] | None  # for these very sets of predictions, on other images
+    larger_than_image_noise: bool | None
+    cap: int | None
+    recall_ceiling: float | None
 
 
 def observe(evaluation: Evaluation, scores: Scores) -> dict[str, Observed]:
@@ -42,23 +49,36 @@ def compare(
 ) -> dict[str, Difference]:
     """Each side has one set of detections for each seed."""
 
-    def observed(detections: Detections) -> dict[str, Observed]:
+    runs = []
+    for detections in (*a, *b):
         evaluation = Evaluation(detections, truth, rules)
-        return observe(evaluation, score(evaluation, sizes=()))
-
-    firsts, seconds = list(map(observed, a)), list(map(observed, b))
+        scores = score(evaluation, sizes=())
+        runs.append(observe(evaluation, scores))
+    groups, has_seeds = truth.scenes.group_count, min(len(a), len(b)) > 1
     found = {}
-    for name in firsts[0]:
-        first, second = [run[name] for run in firsts], [run[name] for run in seconds]
-        bounds = interval(second, truth.scenes.group_count, baseline=first)
+    for name in runs[0]:
+        first, second = [run[name] for run in runs[: len(a)]], [run[name] for run in runs[len(a) :]]
+        of_images = interval([_mean(second)], groups, baseline=[_mean(first)])
+        bounds = interval(second, groups, baseline=first) if has_seeds else of_images
         found[name] = Difference(
             a=_side(first),
             b=_side(second),
             difference=_side(second).mean - _side(first).mean,
             interval=(bounds.low, bounds.high) if bounds else None,
-            larger_than_noise=bounds.excludes_zero if bounds else None,
+            interval_covers="images and seeds" if has_seeds else "images",
+            larger_than_noise=bounds.excludes_zero if bounds and has_seeds else None,
+            image_interval=(of_images.low, of_images.high) if of_images else None,
+            larger_than_image_noise=of_images.excludes_zero if of_images else None,
+            cap=scores.cap,
+            recall_ceiling=scores.recall_ceiling,
         )
     return found
+
+
+def _mean(runs: Sequence[Observed]) -> Observed:
+    return Observed(
+        statistics.fmean(run.value for run in runs), np.mean([run.resampled for run in runs], axis=0)
+    )
 
 
 def _side(runs: Sequence[Observed]) -> Side:

@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +11,12 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from uavbench.data.sources import Files
+from uavbench.data.sources import Files, entries
 from uavbench.errors import InputError, raise_faults
 from uavbench.files import read_lines
 from uavbench.jsonfile import decode, read_json
 from uavbench.metrics.detections import Array, image_indices
+from uavbench.scoring.class_names import CLASS_LIST
 
 VISDRONE_ROW = "x,y,w,h,score,category,truncation,occlusion"
 YOLO_ROW = "class x y width height score"
@@ -25,12 +26,14 @@ _PIECE_BYTES = 2**17
 
 @dataclass(frozen=True)
 class Rows:
-    image_keys: list[int | str]  # each once
+    image_keys: list[int | str]  # image_ids, or the stems of text files
     images: Array  # index into those
     xywh: Array
     class_ids: Array
     scores: Array
     place: Callable[[int], str]  # of a row, for messages
+    file_names: Sequence[str | None] = ()  # beside each of the image_ids; empty for text files
+    passed_over: Sequence[str] = ()  # what else the folder holds
     is_yolo: bool = False  # boxes are centred and in fractions, and classes count from 0
 
 
@@ -64,29 +67,32 @@ def _pieces(content: bytes) -> Iterator[bytes]:
 
     A cut anywhere but between two detections leaves a piece that is not valid JSON.
     """
-    start = 0
+    start, opening = 0, b""
     while (cut := content.find(b"},", start + _PIECE_BYTES)) >= 0:
-        yield b"".join([b"[" * (start > 0), content[start : cut + 1], b"]"])
-        start = cut + 2
-    yield b"[" * (start > 0) + content[start:]
+        yield b"".join([opening, content[start : cut + 1], b"]"])
+        start, opening = cut + 2, b"["
+    yield opening + content[start:]
 
 
 def _rows(path: Path, pieces: Iterable[list[_Result]]) -> Rows:
-    numbers: defaultdict[int | str, int] = defaultdict(itertools.count().__next__)
+    numbers: defaultdict[int | str | tuple[int | str, str], int] = defaultdict(itertools.count().__next__)
     columns = []
     for results in pieces:
         count = len(results)
+        own = [numbers[(r.image_id, r.file_name) if r.file_name else r.image_id] for r in results]
         columns.append(
             (
-                np.fromiter([numbers[r.file_name or r.image_id] for r in results], np.int64, count),
+                np.fromiter(own, np.int64, count),
                 np.fromiter(itertools.chain.from_iterable([r.bbox for r in results]), np.float64, 4 * count),
                 np.fromiter([r.category_id for r in results], np.int64, count),
                 np.fromiter([r.score for r in results], np.float64, count),
             )
         )
     images, boxes, class_ids, scores = map(np.concatenate, zip(*columns, strict=True))
+    pairs = [key if isinstance(key, tuple) else (key, None) for key in numbers]
+    keys, names = [key for key, _ in pairs], [name for _, name in pairs]
     return Rows(
-        list(numbers), images, boxes.reshape(-1, 4), class_ids, scores, lambda n: f"{path}: detection {n}"
+        keys, images, boxes.reshape(-1, 4), class_ids, scores, lambda n: f"{path}: detection {n}", names
     )
 
 
@@ -114,9 +120,13 @@ def read_text_folder(folder: Path) -> Rows:
         path = files[stems[images[row]]]
         return f"{path}:{read_lines(path)[row - np.searchsorted(images, images[row])][0]}"
 
+    read = {files[stem].name for stem in stems} | {CLASS_LIST}
+    others = [e.name + "/" if e.is_dir() else e.name for e in entries(folder) if e.name not in read]
     if 6 in kinds:
-        return Rows(list(stems), images, rows[:, 1:5], rows[:, 0], rows[:, 5], place, is_yolo=True)
-    return Rows(list(stems), images, rows[:, :4], rows[:, 5], rows[:, 4], place)
+        xywh, class_ids, scores = rows[:, 1:5], rows[:, 0], rows[:, 5]
+    else:
+        xywh, class_ids, scores = rows[:, :4], rows[:, 5], rows[:, 4]
+    return Rows(list(stems), images, xywh, class_ids, scores, place, passed_over=others, is_yolo=6 in kinds)
 
 
 def _table(path: Path) -> Array:
@@ -137,5 +147,5 @@ def _table(path: Path) -> Array:
     if (table := parsed(text)) is not None:
         return table
     number, line = next((number, line) for number, line in lines if parsed(line or "?") is None)
-    hint = ". It has no score: save detections with save_conf=True" * (len(line.split()) == 5)
+    hint = ". It has no score: save detections with save_conf=True" if len(line.split()) == 5 else ""
     raise InputError(f"{path}:{number}: expected '{VISDRONE_ROW}' or '{YOLO_ROW}', found '{line[:80]}'{hint}")

@@ -1,89 +1,130 @@
 """Any framework's predictions, checked against the dataset that they are said to be for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from uavbench.data.cards import Card
-from uavbench.data.names import without_image_suffix
 from uavbench.errors import MAX_LISTED_FAULTS, InputError, raise_faults
-from uavbench.metrics.detections import Array, Detections, Scenes, Truth
+from uavbench.metrics.detections import Array, Detections, Truth, from_corners
 from uavbench.metrics.overlaps import overlapping
-from uavbench.scoring.prediction_files import Rows, read_coco_results, read_text_folder
+from uavbench.progress import say
+from uavbench.scoring.class_names import ids_by_name, places_among
+from uavbench.scoring.evidence import SAMPLE, best_overlaps, most_confident
+from uavbench.scoring.image_keys import Reading, images_named, images_of
+from uavbench.scoring.omissions import listing, prediction_notes
+from uavbench.scoring.prediction_files import YOLO_ROW, Rows, read_coco_results, read_text_folder
 
-_SAMPLE = 2000  # the most confident detections, which show a shift of the class ids
 
-
-def read_predictions(path: Path, truth: Truth, card: Card, first_class_id: int | None = None) -> Detections:
+def read_predictions(
+    path: Path,
+    truth: Truth,
+    card: Card,
+    first_class_id: int | None = None,
+    image_ids: Reading | None = None,
+    tell: Callable[[str], None] = say,
+) -> Detections:
+    """Read predictions in any form. `tell` gets a note on each choice made and on all that is left out."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    if path.suffix == ".npz":
-        return _of_a_run(path, truth)
     if path.suffix.lower() == ".txt" and path.is_file():
         raise InputError(f"{path}: name the folder that holds a text file for each image")
-    rows = read_text_folder(path) if path.is_dir() else read_coco_results(path)
-    raise_faults(list(_number_faults(rows)))
-    images = _image_numbers(path, rows.image_keys, truth.scenes)[rows.images]
-    count = len(truth.classes)
-    first = 0 if rows.is_yolo and first_class_id is None else first_class_id
-    ids = truth.class_ids if first is None else list(range(first, first + count))
-    # VisDrone's toolkit lets detections of its two other categories pass, unscored.
-    spare = [0, count + 1] if card.facts.format == "visdrone" and first is None else []
-    found = Detections(images, _in_pixels(path, rows, images, truth), _labels(rows, ids, spare), rows.scores)
-    if first_class_id is None:
-        _refuse_shifted_classes(path, found, rows.class_ids, ids, truth)
+    if path.suffix == ".npz":
+        found = _of_a_run(path, truth)
+    else:
+        rows = read_text_folder(path) if path.is_dir() else read_coco_results(path)
+        raise_faults(list(_number_faults(rows)))
+        if rows.passed_over:
+            tell(f"{path}: only its own .txt files are read. Passed over: {listing(rows.passed_over)}.")
+        images = images_of(path, rows, truth, image_ids, tell)
+        found = _of_rows(path, rows, images, truth, card, first_class_id)
+    for note in prediction_notes(path, found, truth):
+        tell(note)
     return found
 
 
 def _of_a_run(path: Path, truth: Truth) -> Detections:
     found, ids, classes = Detections.load(path)
-    if classes != list(truth.classes):
-        raise InputError(f"{path}: was made for other classes: {', '.join(classes)}")
-    images = _image_numbers(path, ids, truth.scenes)[found.images]
-    return Detections(images, found.xywh, found.labels, found.scores)
+    labels = np.argsort(places_among(path, classes, truth.classes))
+    return replace(
+        found,
+        images=images_named(path, ids, truth.scenes)[found.images],
+        labels=np.where(found.labels < 0, found.labels, labels[found.labels]),
+    )
+
+
+def _of_rows(
+    path: Path, rows: Rows, images: Array, truth: Truth, card: Card, first_class_id: int | None
+) -> Detections:
+    count, spare = len(truth.classes), []
+    named = None
+    if first_class_id is None and (rows.is_yolo or path.is_file()):
+        named = ids_by_name(path, truth.classes)
+    if named:
+        ids: Sequence[int] = named
+    elif first_class_id is not None or rows.is_yolo:
+        ids = range(first_class_id or 0, (first_class_id or 0) + count)
+    else:
+        ids = truth.class_ids
+        if card.facts.format == "visdrone":  # its toolkit lets its two other categories pass, unscored
+            spare = [0, count + 1]
+    found = Detections(images, _in_pixels(path, rows, images, truth), _labels(rows, ids, spare), rows.scores)
+    if rows.is_yolo:
+        _refuse_other_columns(path, rows, found, truth)
+    if first_class_id is None and not named:
+        _refuse_shifted_classes(path, found, rows.class_ids, ids, truth)
+    return found
 
 
 def _number_faults(rows: Rows) -> Iterator[str]:
     broken = ~np.isfinite(rows.xywh.sum(axis=1) + rows.scores + rows.class_ids)
+    columns = f". Is the order of the columns '{YOLO_ROW}'?" if rows.is_yolo else ""
     checks = {
         "holds a NaN or infinite number; the model's output is broken": broken,
         "the width or height is negative": (rows.xywh[:, 2] < 0) | (rows.xywh[:, 3] < 0),
-        "the score should be from 0 to 1": (rows.scores < 0) | (rows.scores > 1),
+        f"the score should be from 0 to 1{columns}": (rows.scores < 0) | (rows.scores > 1),
     }
     for text, failing in checks.items():
         if count := int(failing.sum()):
-            yield f"{rows.place(int(failing.argmax()))}: {text}" + f" ({count:,} detections are so)" * (
-                count > 1
-            )
+            others = f" ({count:,} detections are so)" if count > 1 else ""
+            yield f"{rows.place(int(failing.argmax()))}: {text}{others}"
 
 
-def _image_numbers(path: Path, keys: Sequence[int | str], scenes: Scenes) -> Array:
-    """By one rule for all keys, since an image's id can be another image's name."""
-    by_name = {name: number for number, name in enumerate(scenes.ids)}
-    by_id = {str(coco_id): number for number, coco_id in enumerate(scenes.coco_ids)}
-    by_number = {name.lstrip("0") or "0": number for name, number in by_name.items() if name.isdecimal()}
-    texts = list(map(str, keys))
-    names = [without_image_suffix(text.replace("\\", "/")) for text in texts]
-    named = [
-        by_name.get(text, by_name.get(n, by_name.get(n.rpartition("/")[2])))
-        for text, n in zip(texts, names, strict=True)
-    ]
-    numbered = [by_id.get(text) for text in texts]
-    readings = [named, numbered] if any(isinstance(key, str) for key in keys) else [numbered, named]
-    best = min([*readings, [by_number.get(text) for text in texts]], key=lambda found: found.count(None))
-    if strays := [text for text, number in zip(texts, best, strict=True) if number is None]:
-        cause = (
-            "Are these detections for another split (--split) or dataset?"
-            if len(strays) > len(keys) / 2
-            else ""
+def _from_centres(boxes: Array) -> Array:
+    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]])
+
+
+def _refuse_other_columns(path: Path, rows: Rows, found: Detections, truth: Truth) -> None:
+    """Five fractions are valid in any order, so only the objects can show that another was meant."""
+    columns = np.column_stack([rows.xywh, rows.scores])
+
+    def share_on_objects(score_column: int, as_xywh: Callable[[Array], Array]) -> float:
+        sample = most_confident(columns[:, score_column])
+        images = found.images[sample]
+        xywh = as_xywh(np.delete(columns[sample], score_column, axis=1))
+        return float(
+            best_overlaps(xywh * np.tile(truth.scenes.sizes[images], 2), images, truth).astype(bool).mean()
         )
+
+    usual = share_on_objects(4, _from_centres)
+    if usual > 0.25:
+        return
+    orders: dict[str, tuple[int, Callable[[Array], Array]]] = {
+        "class score x y width height": (0, _from_centres),
+        "class score left top width height": (0, np.asarray),
+        "class score left top right bottom": (0, from_corners),
+        "class left top width height score": (4, np.asarray),
+        "class left top right bottom score": (4, from_corners),
+    }
+    share, order = max((share_on_objects(*reading), order) for order, reading in orders.items())
+    if share > max(0.02, 4 * usual):
         raise InputError(
-            f"{path}: {len(strays):,} of its {len(keys):,} images are not among the labels: "
-            f"{', '.join(strays[:5])}. An image goes by its id or by its file's stem, such as "
-            f"{scenes.coco_ids[0]} or '{scenes.ids[0]}'. {cause}".strip()
+            f"{path}: the order of the columns looks like '{order}'. Read so, {share:.0%} of the most "
+            f"confident detections are on an object, against {usual:.0%}. Write them as '{YOLO_ROW}', "
+            "where x and y are the centre."
         )
-    return np.array(best, np.int64)
 
 
 def _in_pixels(path: Path, rows: Rows, images: Array, truth: Truth) -> Array:
@@ -101,11 +142,11 @@ def _in_pixels(path: Path, rows: Rows, images: Array, truth: Truth) -> Array:
             raise InputError(
                 f"{path}: YOLO's boxes need each image's width and height, which the labels lack"
             )
-        return np.hstack([xywh[:, :2] - xywh[:, 2:] / 2, xywh[:, 2:]]) * np.tile(sizes[images], 2)
+        return _from_centres(xywh) * np.tile(sizes[images], 2)
     if in_fractions and xywh[:, 2:].any():
         raise InputError(f"{path}: the boxes look normalised; they should be in the original image's pixels")
     # As corners, the third and fourth numbers always exceed the first two. As sizes they seldom do.
-    some = slice(None, None, len(xywh) // _SAMPLE + 1)
+    some = slice(None, None, len(xywh) // SAMPLE + 1)
     near, far = xywh[some, :2], xywh[some, 2:]
     if (
         len(near) >= 20
@@ -140,9 +181,7 @@ def _refuse_shifted_classes(
     path: Path, found: Detections, class_ids: Array, ids: Sequence[int], truth: Truth
 ) -> None:
     """Ids that are off by one can all be valid, if the last class was never detected."""
-    rows = (
-        np.argpartition(-found.scores, min(_SAMPLE, len(found)) - 1)[:_SAMPLE] if len(found) else found.images
-    )
+    rows = most_confident(found.scores)
     pairs = overlapping(found.xywh[rows], found.images[rows], truth.xywh, truth.images, ~truth.ignored)
     true_labels = truth.labels[pairs.objects]
     right = int((found.labels[rows[pairs.detections]] == true_labels).sum())
@@ -158,7 +197,8 @@ def _refuse_shifted_classes(
 
 
 def _span(ids: Sequence[int]) -> str:
-    is_run = list(ids) == list(range(ids[0], ids[0] + len(ids)))
+    ids = sorted(ids)
+    is_run = ids == list(range(ids[0], ids[0] + len(ids)))
     return f"{ids[0]} to {ids[-1]}" if is_run else ", ".join(map(str, ids[:MAX_LISTED_FAULTS]))
 
 

@@ -58,11 +58,14 @@ def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
 
     dataset = ensure_prepared(card)
     manifest = dataset.manifest
-    split = split or ("val" if "test" not in manifest.splits and card.is_users_data else "test")
     notes = [
         manifest.partial and f"Made from a partial or altered copy: {manifest.partial}.",
         card.facts.caveat,
     ]
+    if not split and "test" not in manifest.splits and card.is_users_data:
+        split = "val"
+        notes.append("The dataset has no test split, so this is scored on val.")
+    split = split or "test"
     truth = truth_of_split(dataset, split)
     return truth, f"{card.title}, {split} split", [*filter(None, notes), *manifest.remarks]
 

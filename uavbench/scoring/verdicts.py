@@ -1,6 +1,6 @@
 """Which of one image's detections are right, by the matcher that scores them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Verdicts:
 
     @classmethod
     def of(cls, found: Detections, sample: Sample, classes: list[str]) -> "Verdicts":
-        evaluation = Evaluation(found, truth_of([sample], classes), rules_of("coco"))
+        # Without a cap, which would depend on the rest of the split, every detection gets a verdict.
+        evaluation = Evaluation(found, truth_of([sample], classes), replace(rules_of("coco"), cap=None))
         truth, (hits, false) = evaluation.truth, evaluation.whole.outcomes()
         missed = np.logical_not(truth.ignored)
         missed[evaluation.whole.matches[0].objects] = False
