@@ -16,6 +16,7 @@ from uavbench.scoring.prediction_files import Rows
 
 Reading = Literal["id", "stem"]
 _UNKNOWN = -1
+_CHANCE_LEAD = 0.05  # as a share of the detections that could fit an object
 
 
 def images_named(path: Path, names: Sequence[str], scenes: Scenes) -> Array:
@@ -113,7 +114,8 @@ def _by_evidence(
         f"the image '{by_id}' and the stem of '{by_stem}'. Among the most confident detections, "
         f"{wins['id']:,} fit an object better by id, and {wins['stem']:,} by stem."
     )
-    if lead > 0 and not is_overwhelming:
+    # A poor detector, or a camera that hardly moves, gives either reading a small lead by chance.
+    if lead > _CHANCE_LEAD * min(len(sample), len(truth.labels)) and not is_overwhelming:
         raise InputError(
             f"{cause} That does not settle it. Give --image-ids id or --image-ids stem, or add the image's "
             "file_name to each detection, which also works in a suite."
@@ -128,7 +130,8 @@ def _checked(path: Path, keys: Sequence[int | str], images: Array, scenes: Scene
         text = (
             f"{path}: {len(strays):,} of its {len(keys):,} images are not among the labels: "
             f"{listing(strays)}. An image goes by its id or by its file's stem, such as "
-            f"{scenes.coco_ids[0]} or '{scenes.ids[0]}'. A file_name comes first, unless you give --image-ids id."
+            f"{scenes.coco_ids[0]} or '{scenes.ids[0]}'. "
+            "A file_name comes first, unless you give --image-ids id."
         )
         if len(strays) > len(keys) / 2:
             text += " Are these detections for another split (--split) or dataset?"
