@@ -54,6 +54,8 @@ def test_an_exported_file_is_scored_and_timed_as_a_variant(trained, cli, home):
     (found,) = cli("profile", "wide-int8.onnx", "--json").json
     assert [found[key] for key in ("precision", "classes", "image_size", "trained")] == ["int8", 3, 96, True]
     assert "takes 96 px only" in cli("profile", "wide-int8.onnx", "--image-size", 64, status=2).err
+    counts_only = cli("profile", "wide-int8.onnx", "--image-size", 64, "--counts-only", status=2)
+    assert "takes 96 px only" in counts_only.err
     assert "not under eager" in cli("profile", "wide-int8.onnx", "--backend", "eager", status=2).err
     shutil.copy("wide-fp16.onnx", "wide-int8.onnx")
     assert cli("report", "files.yaml").row("int8")[1] == "stale"

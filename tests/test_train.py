@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from conftest import NOISY_BODY, edit
+from test_contract import batch, build
 
 from uavbench.catalog import resolve_model
 from uavbench.data.cards import load_card
@@ -206,3 +207,57 @@ def test_training_finds_the_objects(make_trainer, device):
     samples = ensure_prepared(load_card("tiny.yaml")).samples("train")
     detections = Predictor(trainer.average, 96, Inference(), trainer.device).detect(samples)
     assert headline_scores(detections, truth_of(samples, ["car", "bus", "boat"])).ap50 > 0.6
+
+
+def overflowing(trainer, batches):
+    """In those batches of the run, the first convolution's output is too large for fp16."""
+
+    def overflow(_module, _inputs, output):
+        return output * 1e9 if trainer.optimisation.batches in batches else output
+
+    trainer.model.body[0].register_forward_hook(overflow)
+    return trainer
+
+
+def test_an_fp16_overflow_costs_one_step_and_resumes_exactly(make_trainer, tmp_path):
+    settings = {"precision": "fp16", "image_size": 64, "effective_batch_size": 8}
+    first, second = (overflowing(make_trainer(**settings), {4}) for _ in range(2))
+    scales = []
+
+    def after_batch(done):
+        scales.append(first.optimisation.scaler.get_scale())
+        if done == 5:
+            first.save(tmp_path / "c")
+
+    for _ in range(3):
+        first.train_epoch(lambda model: None, after_batch)
+    assert scales[3] == scales[5]
+    assert train(first, 0).isfinite().all()
+    assert all(math.isfinite(value) for value in first.history[1].losses.values())
+    second.resume(tmp_path / "c")
+    assert torch.equal(train(second, 2), train(first, 0))
+    assert [epoch.losses for epoch in second.history] == [epoch.losses for epoch in first.history]
+    assert second.optimisation.scaler.state_dict() == first.optimisation.scaler.state_dict()
+
+
+@pytest.mark.parametrize(("batches", "last"), [(range(1, 99), 11), (range(0, 99, 2), 12)])
+def test_fp16_that_keeps_overflowing_has_diverged(make_trainer, batches, last):
+    trainer = overflowing(make_trainer(precision="fp16", image_size=64, batch_size=1), batches)
+    with pytest.raises(Diverged, match="epoch 1"):
+        train(trainer, 1)
+    assert trainer.optimisation.batches == last
+
+
+def test_fp16_gradients_that_are_never_finite_have_diverged(make_trainer):
+    trainer = make_trainer(precision="fp16", image_size=64, batch_size=1, effective_batch_size=1)
+    trainer.model.head.bias.register_hook(lambda gradient: gradient * math.nan)
+    with pytest.raises(Diverged, match="not finite at any scale in epoch 3"):
+        train(trainer, 3)
+
+
+@pytest.mark.parametrize("name", ["yolov13n", "rtdetr-r18", "ultralytics:yolo26n", "transformers:dfine-s"])
+def test_no_matcher_fails_on_an_overflow(name):
+    images, targets = batch(size=(128, 128))
+    loss = sum(build(name, {}).loss(images * math.nan, targets).values())
+    assert loss.requires_grad
+    assert not loss.isfinite()

@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import save_file
 
 from uavbench.catalog import resolve_model
-from uavbench.engine.weights import TrainedAs, Weights, save_weights
+from uavbench.engine.weights import TrainedAs, Weights, save_weights, share_of
 from uavbench.errors import InputError
 from uavbench.models.factory import build_model
 from uavbench.models.yolo.official import official_names
@@ -58,10 +58,11 @@ def test_scoring_never_runs_a_partly_loaded_model(official_file, name, classes):
 
 
 def test_fine_tuning_takes_what_fits_but_refuses_another_scale(official_file):
-    assert 0.9 < official_file.load_matching(build_model(resolve_model("yolov13n", {}), 10)) < 1
-    assert 0.5 < official_file.load_matching(build_model(resolve_model("waveuav-yolo-n", {}), 10)) < 0.9
+    for name, least, most in [("yolov13n", 0.9, 1), ("waveuav-yolo-n", 0.5, 0.9)]:
+        model = build_model(resolve_model(name, {}), 10)
+        assert least < share_of(model, official_file.matching(model)) < most
     with pytest.raises(InputError, match="is it for another model"):
-        official_file.load_matching(build_model(resolve_model("yolov13s", {}), 10))
+        official_file.matching(build_model(resolve_model("yolov13s", {}), 10))
 
 
 def test_nan_weights_are_refused(tmp_path):

@@ -28,6 +28,7 @@ class Checkpoint:
     classes: list[str]
     image_size: int | None = None
     resize: Resize = "letterbox"
+    unfilled: tuple[str, ...] = ()  # the model's tensors that it did not fill, such as new class layers
 
 
 class Detector(nn.Module, ABC):

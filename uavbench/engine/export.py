@@ -54,12 +54,23 @@ def _run(graph: Any, example: Tensor) -> Sequence[Tensor]:
     return runtimes.load("onnxruntime", graph.SerializeToString(), CPU)(example)
 
 
+def _convolutions(graph: Any) -> list[Any]:
+    """Those of features. One that reads a softmax is Ultralytics' way to take a box side's expected value."""
+    shares: set[str] = set()
+    for node in graph.graph.node:
+        if node.op_type == "Softmax" or (
+            node.op_type in ("Transpose", "Reshape") and node.input[0] in shares
+        ):
+            shares.update(node.output)
+    return [node for node in graph.graph.node if node.op_type == "Conv" and node.input[0] not in shares]
+
+
 def _after_the_convolutions(graph: Any) -> list[str]:
     """The nodes that lead to no convolution. They compute positions and scores, which need float32."""
-    feeding: set[str] = set()
+    feeding = {node.output[0] for node in _convolutions(graph)}
     later = []
     for node in reversed(graph.graph.node):
-        if node.op_type == "Conv" or not feeding.isdisjoint(node.output):
+        if not feeding.isdisjoint(node.output):
             feeding.update(node.input)
         else:
             later.append(node.name)
@@ -83,7 +94,7 @@ def _to_int8(graph: Any, squares: Iterator[Image]) -> Any:
     batches = (to_input(torch.from_numpy(square[np.newaxis]), CPU).contiguous().numpy() for square in squares)
     inputs = ({"images": batch} for batch in batches)
     shapes = {tensor.name: tensor.dims for tensor in graph.graph.initializer}
-    convolutions = [node for node in graph.graph.node if node.op_type == "Conv" and node.input[1] in shapes]
+    convolutions = [node for node in _convolutions(graph) if node.input[1] in shapes]
     chosen = [
         node.name for node in convolutions if shapes[node.input[1]][1] > 1
     ]  # depthwise ones gain nothing

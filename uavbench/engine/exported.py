@@ -55,9 +55,7 @@ class LoadedGraph:
     """An exported file in a runtime. It stands where a `Tuned` model would."""
 
     def __init__(self, model: Exported, runtime: str, example: Tensor, settings: Inference) -> None:
-        image_size, device = example.shape[-1], example.device
-        if image_size != model.header.image_size:
-            raise InputError(f"{model.path}: takes {model.header.image_size} px only, not {image_size}")
+        device = example.device
         if settings.precision != "fp32":
             raise InputError(f"{model.path}: has its own precision, so {settings.precision} has no effect")
         if runtime not in RUNTIMES:

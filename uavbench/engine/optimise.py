@@ -42,6 +42,38 @@ class Schedule:
         return end if batch >= self.warmup_batches else start + (end - start) * batch / self.warmup_batches
 
 
+class _Overflows:
+    """Undoes what an overflow in an fp16 forward pass would leave behind, without asking the host."""
+
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        parameters = {parameter.data_ptr() for parameter in model.parameters()}
+        self._statistics = [tensor for tensor in _float_state(model) if tensor.data_ptr() not in parameters]
+        self._statistics.append(torch.zeros(1, device=device))  # a model may have none
+        self._sound = self._joined()
+        parts = zip(self._sound.split([t.numel() for t in self._statistics]), self._statistics, strict=True)
+        self._parts = [part.view(tensor.shape) for part, tensor in parts]
+        self.in_this_step = torch.tensor(False, device=device)
+
+    def undo(self, loss: Tensor) -> None:
+        """Put the norms' statistics back, if the batch that gave this loss overflowed."""
+        now = self._joined()
+        is_sound = loss.isfinite() & now.isfinite().all()
+        self._sound.copy_(torch.where(is_sound, now, self._sound))
+        torch._foreach_copy_(self._statistics, self._parts)
+        self.in_this_step |= ~is_sound
+
+    def update(self, scaler: torch.GradScaler) -> None:
+        """A lower scale does not help a forward pass, and many such halvings would leave no gradient."""
+        one = torch.ones((), device=self._sound.device)
+        before = scaler.scale(one)
+        scaler.update()
+        scaler.update(torch.where(self.in_this_step, before, scaler.scale(one)))
+        self.in_this_step.zero_()
+
+    def _joined(self) -> Tensor:
+        return torch.cat([tensor.flatten() for tensor in self._statistics])
+
+
 class Optimisation:
     """Takes one loss for each batch, and updates the model and its moving average when a step is due."""
 
@@ -53,9 +85,12 @@ class Optimisation:
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self._averaged, self._live = _float_state(self.average), _float_state(model)
         self.batches = self.steps = self.pending = 0
+        self._overflows = _Overflows(model, device) if self.scaler.is_enabled() else None
 
     def add(self, loss: Tensor) -> None:
         self.scaler.scale(loss).backward()
+        if self._overflows:
+            self._overflows.undo(loss)
         self.pending += 1
         if self.pending >= self.schedule.accumulation(self.batches):
             self._step()
@@ -69,7 +104,8 @@ class Optimisation:
         self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_norm)
         self.scaler.step(self.optimizer)
-        self.scaler.update()
+        if self._overflows:
+            self._overflows.update(self.scaler)
         self.optimizer.zero_grad()
         self.steps, self.pending = self.steps + 1, 0
         decay = self.recipe.ema_decay * (1 - math.exp(-self.steps / EMA_RAMP_STEPS))
@@ -85,6 +121,7 @@ class Optimisation:
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "counters": [self.batches, self.steps, self.pending],
+            "overflowed": bool(self._overflows and self._overflows.in_this_step),
             # Accumulation carries across epochs.
             "gradients": [parameter.grad for parameter in self.model.parameters()],
         }
@@ -95,6 +132,9 @@ class Optimisation:
         self.optimizer.load_state_dict(state["optimizer"])
         self.scaler.load_state_dict(state["scaler"])
         self.batches, self.steps, self.pending = state["counters"]
+        if self._overflows:
+            self._overflows = _Overflows(self.model, self._overflows.in_this_step.device)
+            self._overflows.in_this_step.fill_(state.get("overflowed", False))
         for parameter, gradient in zip(self.model.parameters(), state["gradients"], strict=True):
             parameter.grad = None if gradient is None else gradient.to(parameter.device)
 

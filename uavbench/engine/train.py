@@ -23,9 +23,15 @@ from uavbench.engine.loader import Loader
 from uavbench.engine.optimise import Optimisation
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
+from uavbench.progress import say
 from uavbench.records import Epoch, Scores, require_known_format
 
 BATCHES_BETWEEN_READS = 50
+# In fp16 a batch may overflow, and the gradient scaler then skips its step. More than this is divergence.
+MAX_OVERFLOWS_IN_A_ROW = 10
+MAX_OVERFLOW_SHARE = 0.25  # of an epoch's batches
+FEW_OVERFLOWS = 2  # allowed even where they are more than that share
+MIN_GRADIENT_SCALE = 2.0**-14
 CHECKPOINT_FORMAT = 2  # format 1 was always written at the end of an epoch, and so has no "under_way"
 
 
@@ -36,9 +42,10 @@ class Diverged(Exception):
 class _Losses:
     """An epoch's loss terms. They are read from a GPU only now and then, since that makes the host wait."""
 
-    def __init__(self, epoch: int, device: torch.device) -> None:
+    def __init__(self, epoch: int, device: torch.device, *, may_overflow: bool = False) -> None:
         self.epoch, self.patience = epoch, 1 if device.type == "cpu" else BATCHES_BETWEEN_READS
         self.sums: dict[str, float] = defaultdict(float)
+        self.may_overflow, self.overflows, self.in_a_row = may_overflow, 0, 0
         self._unread: list[tuple[list[str], Tensor]] = []
 
     def __enter__(self) -> Self:
@@ -58,10 +65,24 @@ class _Losses:
     def read(self) -> None:
         unread, self._unread = self._unread, []
         for names, values in unread:
-            for name, value in zip(names, values.tolist(), strict=True):
-                if not math.isfinite(value):
-                    raise Diverged(f"the {name} loss became {value} in epoch {self.epoch}")
-                self.sums[name] += value
+            terms = dict(zip(names, values.tolist(), strict=True))
+            if broken := [name for name, value in terms.items() if not math.isfinite(value)]:
+                self.overflows, self.in_a_row = self.overflows + 1, self.in_a_row + 1
+                if not self.may_overflow or self.in_a_row > MAX_OVERFLOWS_IN_A_ROW:
+                    raise Diverged(f"the {broken[0]} loss became {terms[broken[0]]} in epoch {self.epoch}")
+            else:
+                self.in_a_row = 0
+                for name, value in terms.items():
+                    self.sums[name] += value
+
+    def means(self, batches: int) -> dict[str, float]:
+        """Over those of a whole epoch's batches that did not overflow."""
+        if self.overflows:
+            text = f"the loss was not finite in {self.overflows} of {batches} batches of epoch {self.epoch}"
+            if self.overflows == batches or self.overflows > max(FEW_OVERFLOWS, MAX_OVERFLOW_SHARE * batches):
+                raise Diverged(text)
+            say(f"  {text}; their steps were skipped", "yellow")
+        return {name: total / (batches - self.overflows) for name, total in self.sums.items()}
 
 
 class Trainer:
@@ -82,7 +103,7 @@ class Trainer:
         self.optimisation = Optimisation(self.model, self.recipe, self.loader.batches_per_epoch, device)
         self.average = self.optimisation.average
         self.history: list[Epoch] = []
-        self._losses, self._started = _Losses(1, device), time.perf_counter()
+        self._losses, self._started = self._new_losses(), time.perf_counter()
         self._seconds = 0.0  # spent on the epoch under way before it was resumed
         self._convolutions = nullcontext() if compiled else fast_convolutions(device)
         if device.type == "cuda":
@@ -108,20 +129,23 @@ class Trainer:
                 self.optimisation.add(total * (len(images) if self.recipe.loss_scale == "batch" else 1))
                 on_batch(self.optimisation.batches)
         self._require_finite()
+        means = losses.means(self.loader.batches_per_epoch)
+        if self.optimisation.scaler.get_scale() < MIN_GRADIENT_SCALE:
+            raise Diverged(f"the gradients were not finite at any scale in epoch {index + 1}")
 
         number = index + 1
         is_due = number % self.recipe.validate_every == 0 or number == self.recipe.epochs
         scores = validate(self.average) if is_due else None
         epoch = Epoch(
             epoch=number,
-            losses={name: total / self.loader.batches_per_epoch for name, total in losses.sums.items()},
+            losses=means,
             lr=self.optimisation.schedule.lr(self.optimisation.batches - 1),
             seconds=round(time.perf_counter() - self._started, 3),
             val_ap=scores.ap if scores else None,
             val_ap50=scores.ap50 if scores else None,
         )
         self.history.append(epoch)
-        self._losses, self._seconds = _Losses(number + 1, self.device), 0.0
+        self._losses, self._seconds = self._new_losses(), 0.0
         return epoch
 
     @property
@@ -142,7 +166,11 @@ class Trainer:
         state = {
             "format": CHECKPOINT_FORMAT,
             "history": [epoch.model_dump() for epoch in self.history],
-            "under_way": {"losses": dict(self._losses.sums), "seconds": seconds},
+            "under_way": {
+                "losses": dict(self._losses.sums),
+                "seconds": seconds,
+                "overflows": [self._losses.overflows, self._losses.in_a_row],
+            },
         }
         with atomic_write(path) as file:
             torch.save(state | self.optimisation.state_dict(), file)
@@ -159,8 +187,12 @@ class Trainer:
         self.optimisation.load_state_dict(state)
         self.history = [Epoch(**epoch) for epoch in state["history"]]
         under_way = state.get("under_way", {"losses": {}, "seconds": 0.0})
-        self._losses, self._seconds = _Losses(len(self.history) + 1, self.device), under_way["seconds"]
+        self._losses, self._seconds = self._new_losses(), under_way["seconds"]
         self._losses.sums |= under_way["losses"]
+        self._losses.overflows, self._losses.in_a_row = under_way.get("overflows", (0, 0))
+
+    def _new_losses(self) -> _Losses:
+        return _Losses(len(self.history) + 1, self.device, may_overflow=self.recipe.precision == "fp16")
 
     def _require_finite(self) -> None:
         if not self.optimisation.is_finite():

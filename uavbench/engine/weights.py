@@ -1,7 +1,6 @@
 """Weights files: safetensors, with what the weights were trained as in the header."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,8 @@ from torch import Tensor
 
 from uavbench.catalog import architecture
 from uavbench.detector import Detector
+from uavbench.engine.classes import require_same_classes as require_same_classes
+from uavbench.engine.matching import BATCH_COUNTER, match_tensors
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
 from uavbench.records import Stored
@@ -68,7 +69,7 @@ class Weights:
                 require_same_classes(str(self.path), self.trained_as.classes, classes)
         given, wanted = model.translate_weights(self.tensors), model.state_dict()
         # Batch counters play no part in inference, and exporters often leave them out.
-        absent = [name for name in wanted if name not in given and not name.endswith("num_batches_tracked")]
+        absent = [name for name in wanted if name not in given and not name.endswith(BATCH_COUNTER)]
         spare = [name for name in given if name not in wanted]
         misshapen = [
             f"{name} ({list(given[name].shape)} in the file, {list(tensor.shape)} in the model)"
@@ -83,33 +84,24 @@ class Weights:
             )
         model.load_state_dict(given, strict=False)
 
-    def load_matching(self, model: Detector) -> float:
-        """For fine-tuning: load the tensors that fit. Returns their share of the parameters."""
-        given, wanted = model.translate_weights(self.tensors), model.state_dict()
-        fitting = {name for name in wanted if name in given and given[name].shape == wanted[name].shape}
-        parameters = dict(model.named_parameters())
-        total = sum(parameter.numel() for parameter in parameters.values())
-        share = sum(parameters[name].numel() for name in fitting & parameters.keys()) / total
-        if share < MIN_INITIAL_SHARE:
+    def matching(self, model: Detector) -> dict[str, Tensor]:
+        """For fine-tuning: the tensors that have a place in the model, under the model's names."""
+        given = self.tensors
+        for module in model.modules():  # a user's model may hold one of ours
+            if isinstance(module, Detector):
+                given = module.translate_weights(given)
+        fitting = {name: given[source] for name, source in match_tensors(model.state_dict(), given).items()}
+        if (share := share_of(model, fitting)) < MIN_INITIAL_SHARE:
             raise InputError(
                 f"{self.path}: fits only {share:.0%} of the model's parameters; is it for another model?"
             )
-        model.load_state_dict({name: given[name] for name in fitting}, strict=False)
-        return share
+        return fitting
 
 
-def require_same_classes(origin: str, trained: Sequence[str], wanted: Sequence[str]) -> None:
-    """Refuse to score weights whose class numbers mean other things than the dataset's."""
-
-    def plain(names: Sequence[str]) -> list[str]:
-        return [re.sub(r"[\s_-]", "", name).casefold() for name in names]
-
-    is_unnamed = all(re.fullmatch(r"(label|class)?\d+", name) for name in plain(trained))
-    if len(trained) != len(wanted) or (plain(trained) != plain(wanted) and not is_unnamed):
-        raise InputError(
-            f"{origin}: was trained on the classes {list(trained)}, but the dataset has {list(wanted)}; "
-            "give the variant a recipe to fine-tune it"
-        )
+def share_of(model: Detector, names: Container[str]) -> float:
+    """The share of the model's parameters that the named tensors hold."""
+    sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
+    return sum(size for name, size in sizes.items() if name in names) / max(1, sum(sizes.values()))
 
 
 def _some(names: Iterable[str]) -> str:

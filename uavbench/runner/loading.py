@@ -1,16 +1,18 @@
 """A run's model with its weights, ready to predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from uavbench.detector import Detector
 from uavbench.engine import backends
 from uavbench.engine.backends import BackendError
+from uavbench.engine.classes import are_same, other_order, reorder_classes, require_same_classes
 from uavbench.engine.exported import Exported
+from uavbench.engine.matching import outermost_modules
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import seed_everything
-from uavbench.engine.weights import Weights, require_same_classes
+from uavbench.engine.weights import Weights, share_of
 from uavbench.errors import InputError
 from uavbench.files import file_digest
 from uavbench.grid import Run
@@ -33,6 +35,12 @@ class Loaded:
     share: float | None = None  # of the parameters, that a weights file filled
     random_modules: tuple[str, ...] = ()  # those that the file did not fill
     class_order_assumed: bool = False  # the weights do not name their classes
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, Exported) and self.image_size != (size := self.model.header.image_size):
+            raise InputError(
+                f"{self.model.path}: takes {size} px only, not {self.image_size}; export it at that size"
+            )
 
     @property
     def is_exported(self) -> bool:
@@ -81,14 +89,37 @@ def initial_model(run: Run, factory: Factory) -> Loaded:
     if weights and file_digest(weights.path) != run.settings.weights:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
     if recipe:
-        return Loaded(
-            model, recipe.image_size, recipe.resize, weights.load_matching(model) if weights else None
-        )
+        share, random_modules = _start_from(weights, model, classes, factory)
+        return Loaded(model, recipe.image_size, recipe.resize, share, random_modules)
+    loaded = as_trained(model, weights, run.settings.image_size)
     if weights:
         weights.load_exactly(model, run.settings.model, classes)
     elif model.checkpoint:
         require_same_classes("the checkpoint", model.checkpoint.classes, classes)
-    return as_trained(model, weights, run.settings.image_size)
+    else:
+        return loaded
+    return replace(loaded, class_order_assumed=not are_same(_trained_classes(weights, model), classes))
+
+
+def _trained_classes(weights: Weights | None, model: Detector) -> list[str]:
+    known = weights.trained_as if weights else model.checkpoint
+    return known.classes if known else []
+
+
+def _start_from(
+    weights: Weights | None, model: Detector, classes: list[str], factory: Factory
+) -> tuple[float | None, tuple[str, ...]]:
+    """Load what fine-tuning starts from. Returns a file's share, and the modules that start at random."""
+    if not weights and not model.checkpoint:
+        return None, ()
+    tensors = weights.matching(model) if weights else model.state_dict()
+    if order := other_order(_trained_classes(weights, model), classes):
+        tensors = reorder_classes(tensors, order, model, factory.build(len(classes) + 1))
+    model.load_state_dict(tensors, strict=False)
+    unfilled = set(model.checkpoint.unfilled if model.checkpoint else model.state_dict())
+    if weights:
+        return share_of(model, tensors), outermost_modules(model, unfilled - tensors.keys())
+    return None, outermost_modules(model, unfilled)
 
 
 def final_model(run: Run, record: RunFacts, factory: Factory) -> Loaded:

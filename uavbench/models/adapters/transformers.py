@@ -4,7 +4,8 @@ import functools
 import importlib
 import math
 import os
-from types import ModuleType
+import re
+from types import MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from uavbench.errors import InputError, unknown
 from uavbench.models.boxes import extent, to_centred, to_corners
 from uavbench.models.layers import merge_point_branch
 from uavbench.models.rtdetr.attention import at_least_float32
+from uavbench.models.rtdetr.denoising import MAX_OBJECTS, shuffled_if_crowded
 
 PRESETS: dict[str, dict[str, Any]] = {
     "dfine-s": {
@@ -50,6 +52,10 @@ NORMALISATION = {
     "d_fine": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
     "deformable_detr": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
+# The modules whose output is a position, or sets the type of the anchors.
+POSITION_MODULES = re.compile(
+    r"(.*\.)?((decoder_input_proj|bbox_embed)\.\d+|enc_bbox_head|pre_bbox_head|integral|reference_points)"
+)
 
 
 @functools.cache
@@ -72,6 +78,9 @@ class TransformersDetector(Detector):
         super().__init__()
         self.network = network
         self.max_detections = network.config.num_queries
+        for name, module in network.named_modules():
+            if POSITION_MODULES.fullmatch(name):
+                module.forward = MethodType(_forward_in_float32, module)
         mean, deviation = NORMALISATION[network.config.model_type]
         if processor.get("do_normalize") and "image_mean" in processor:
             mean, deviation = processor["image_mean"], processor["image_std"]
@@ -85,11 +94,19 @@ class TransformersDetector(Detector):
         return to_corners(at_least_float32(output.pred_boxes)) * extent(images), output.logits
 
     def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
-        size = extent(images)
+        # The library makes denoising queries of every label that it is given.
+        size, most = extent(images), max(MAX_OBJECTS, self.network.config.num_queries)
         labels = [
-            {"class_labels": target.labels, "boxes": to_centred(target.xyxy / size)} for target in targets
+            {"class_labels": target.labels[:most], "boxes": to_centred(target.xyxy[:most] / size)}
+            for target in map(shuffled_if_crowded, targets)
         ]
-        return {"total": self._run(images, labels=labels).loss}
+        try:
+            return {"total": self._run(images, labels=labels).loss}
+        except ValueError as error:
+            if not str(error).startswith("boxes1 must be in"):
+                raise
+            # Its matcher refuses NaN boxes. Whether the run can go on is for the trainer to say.
+            return {"total": math.nan * torch.stack([weight.sum() for weight in self.parameters()]).sum()}
 
     def _run(self, images: Tensor, **options: Any) -> Any:
         config, (height, width) = self.network.config, images.shape[-2:]
@@ -121,6 +138,14 @@ class TransformersDetector(Detector):
             if type(block).__name__ == "DFineRepVggBlock":
                 merge_point_branch(block.conv1.conv, block.conv2.conv)
                 self.network.set_submodule(name, nn.Sequential(block.conv1, block.activation))
+
+
+def _forward_in_float32(module: nn.Module, *inputs: Tensor) -> Tensor:
+    device = inputs[0].device.type
+    if not torch.is_autocast_enabled(device):  # an exported graph is to hold no autocast region
+        return type(module).forward(module, *inputs)
+    with torch.autocast(device, enabled=False):
+        return type(module).forward(module, *map(at_least_float32, inputs))
 
 
 def _thaw_norms(model: nn.Module) -> None:
@@ -177,8 +202,9 @@ def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None
     model = TransformersDetector(network.train(), processor)
     height, width = (processor.get("size", {}).get(side) for side in ("height", "width"))
     is_stretched = settings.model_type == "d_fine"
+    unfilled = tuple(f"network.{name}" for name, *_ in report["mismatched_keys"])
     model.checkpoint = Checkpoint(
-        classes, height if height == width else None, "stretch" if is_stretched else "letterbox"
+        classes, height if height == width else None, "stretch" if is_stretched else "letterbox", unfilled
     )
     return model
 

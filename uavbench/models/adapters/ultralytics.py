@@ -7,18 +7,21 @@ import functools
 import importlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import MethodType, ModuleType
+from typing import Any, Self
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError
 from uavbench.models.boxes import extent, to_centred, to_corners
+from uavbench.models.rtdetr.attention import at_least_float32
 from uavbench.store import library_folder
 
 NMS_FREE_CANDIDATES = 1000  # its NMS-free heads pick their best boxes inside the network
@@ -74,7 +77,9 @@ class UltralyticsDetector(Detector):
             "cls": torch.cat([target.labels for target in targets]).float(),
             "bboxes": to_centred(torch.cat([target.xyxy for target in targets]) / extent(images)),
         }
-        terms, names = self._criterion(self.network(images), batch)
+        output = pytree.tree_map_only(Tensor, at_least_float32, self.network(images))
+        with torch.autocast(images.device.type, enabled=False):  # the loss decodes boxes too
+            terms, names = self._criterion(output, batch)
         # Ultralytics multiplies by the batch size, which here is the trainer's job.
         return {
             name.removesuffix("_loss"): term / len(images) for name, term in zip(names, terms, strict=True)
@@ -98,6 +103,22 @@ class UltralyticsDetector(Detector):
 
     def deploy(self) -> None:
         self.network.eval().fuse(verbose=False)
+        head = self.network.model[-1]
+        head._inference = MethodType(_decode_in_float32, head)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every change of type or device comes through here. The box decoding stays out of 16 bits."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        head = self.network.model[-1]
+        head.dfl._apply(at_least_float32)
+        head.shape = None  # so that it makes its anchors anew, since those it kept may now be rounded
+        return self
+
+
+def _decode_in_float32(head: Any, output: dict[str, Any]) -> Tensor:
+    """The head's own decoding. Of the feature maps it reads only the size, and the type for its anchors."""
+    needed = output | {"feats": [level[:, :1] for level in output["feats"]]}
+    return type(head)._inference(head, pytree.tree_map_only(Tensor, at_least_float32, needed))
 
 
 def build(*, num_classes: int | None, source: str) -> Detector:
@@ -149,8 +170,11 @@ def _from_checkpoint(path: Path, num_classes: int | None) -> Detector:
         raise InputError(
             f"{path}: its layers are not those of its own description; was it saved after fusing?"
         )
-    network.load_state_dict({k: v for k, v in given.items() if v.shape == wanted[k].shape}, strict=False)
+    fitting = {name: tensor for name, tensor in given.items() if tensor.shape == wanted[name].shape}
+    network.load_state_dict(fitting, strict=False)
     model = UltralyticsDetector(network)
     size = (content.get("train_args") or {}).get("imgsz")
-    model.checkpoint = Checkpoint(classes, size if isinstance(size, int) else None)
+    unfilled = tuple(f"network.{name}" for name in wanted if name not in fitting)
+    # Given a height and a width, Ultralytics trains on squares of the larger.
+    model.checkpoint = Checkpoint(classes, int(np.max(size)) if size else None, unfilled=unfilled)
     return model

@@ -10,7 +10,16 @@ from uavbench.detector import Target
 from uavbench.models.boxes import to_centred
 
 POSITIVE_SLOTS = 100
+MAX_OBJECTS = 1500  # of one image that get slots, since attention grows with their square
 LABEL_NOISE = 0.25
+
+
+def shuffled_if_crowded(target: Target) -> Target:
+    """So that the first `MAX_OBJECTS` are a fair sample."""
+    if len(target.labels) <= MAX_OBJECTS:
+        return target
+    order = torch.randperm(len(target.labels), device=target.labels.device)
+    return Target(target.xyxy[order], target.labels[order])
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Denoising:
     @classmethod
     def of(cls, targets: list[Target], num_classes: int) -> "Denoising | None":
         """For targets whose corners are fractions of the image."""
+        targets = [Target(t.xyxy[:MAX_OBJECTS], t.labels[:MAX_OBJECTS]) for t in targets]
         size = max(len(target.labels) for target in targets)
         if not size:
             return None
@@ -50,5 +60,7 @@ class Denoising:
 
     def pairs(self, objects: int) -> tuple[Tensor, Tensor]:
         """An image's near slots, and the object that each is a copy of."""
-        indices, groups = (torch.arange(n, device=self.labels.device) for n in (objects, self.groups))
+        indices, groups = (
+            torch.arange(n, device=self.labels.device) for n in (min(objects, self.size), self.groups)
+        )
         return (groups[:, None] * 2 * self.size + indices).flatten(), indices.repeat(self.groups)

@@ -13,6 +13,7 @@ from uavbench.models.rtdetr.denoising import Denoising
 
 GAINS = {"class": 1.0, "l1": 5.0, "giou": 2.0}
 CLASS_COST = 2.0
+OBJECTS_AT_ONCE = 1000  # working out a cost takes many times the memory of the result
 
 Pairs = list[tuple[Tensor, Tensor]]  # for each image: queries, and the object that each is to predict
 
@@ -36,20 +37,28 @@ def match(outputs: list[Prediction], targets: list[Target]) -> list[Pairs]:
     """The cheapest one-to-one assignment of each output's queries, image by image."""
     all_boxes = torch.stack([output.boxes for output in outputs], dim=1).unsqueeze(-2)
     all_scores = at_least_float32(torch.stack([output.logits for output in outputs], dim=1)).sigmoid()
-    all_costs = []
-    for boxes, scores, target in zip(all_boxes, all_scores, targets, strict=True):
-        p = scores[..., target.labels]
-        focal = 0.75 * p**2 * (1 - p + 1e-8).log() - 0.25 * (1 - p) ** 2 * (p + 1e-8).log()
-        distance = (boxes - to_centred(target.xyxy)).abs().sum(dim=-1)
-        _, giou = iou_and_giou(to_corners(boxes), target.xyxy)
-        costs = CLASS_COST * focal + GAINS["l1"] * distance + GAINS["giou"] * (1 - giou)
-        # A diverged network must end in a NaN loss, not in an error from the solver.
-        all_costs.append(costs.nan_to_num(0, 0, 0))
+    all_costs = [
+        _costs(boxes, scores[..., labels], xyxy)
+        for boxes, scores, target in zip(all_boxes, all_scores, targets, strict=True)
+        for xyxy, labels in zip(
+            target.xyxy.split(OBJECTS_AT_ONCE), target.labels.split(OBJECTS_AT_ONCE), strict=True
+        )
+    ]
     # In one piece, so that the host waits for a GPU once in a step.
     on_host = torch.cat(all_costs, dim=-1).cpu().split([len(target.labels) for target in targets], dim=-1)
     return [
         [_cheapest(costs[output], all_boxes.device) for costs in on_host] for output in range(len(outputs))
     ]
+
+
+def _costs(boxes: Tensor, p: Tensor, xyxy: Tensor) -> Tensor:
+    """Of each query for each object. `p` is the query's score for the object's class."""
+    focal = 0.75 * p**2 * (1 - p + 1e-8).log() - 0.25 * (1 - p) ** 2 * (p + 1e-8).log()
+    distance = (boxes - to_centred(xyxy)).abs().sum(dim=-1)
+    _, giou = iou_and_giou(to_corners(boxes), xyxy)
+    costs = CLASS_COST * focal + GAINS["l1"] * distance + GAINS["giou"] * (1 - giou)
+    # A diverged network must end in a NaN loss, not in an error from the solver.
+    return costs.nan_to_num(0, 0, 0)
 
 
 def _cheapest(costs: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from uavbench.models.boxes import extent, to_corners
 from uavbench.models.layers import accelerate_layers, fold_layers
 from uavbench.models.rtdetr.backbones import hgnet_l, resnet18, resnet50
 from uavbench.models.rtdetr.decoder import Decoder
-from uavbench.models.rtdetr.denoising import Denoising
+from uavbench.models.rtdetr.denoising import Denoising, shuffled_if_crowded
 from uavbench.models.rtdetr.encoder import Encoder
 from uavbench.models.rtdetr.loss import detection_loss
 
@@ -34,7 +34,7 @@ class RTDETR(Detector):
 
     def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
         size = extent(images)
-        targets = [Target(target.xyxy / size, target.labels) for target in targets]
+        targets = [Target(target.xyxy / size, target.labels) for target in map(shuffled_if_crowded, targets)]
         denoising = Denoising.of(targets, self.num_classes)
         selection, layers = self.decoder(self.encoder(self.backbone(images)), denoising)
         with torch.autocast(images.device.type, enabled=False):

@@ -142,7 +142,10 @@ class YOLOv13(Detector):
         return [f"head.classes.{level}.1" for level in range(len(self.head.classes))]
 
     def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        return from_official_names(self, tensors)
+        # The file's layers are those of the plain network, whatever has been wrapped or swapped in this one.
+        with torch.random.fork_rng(devices=[]):
+            plain = YOLOv13(1, YoloArgs(scale="n"))
+        return from_official_names(plain, tensors)
 
 
 def build(*, num_classes: int, **args: Any) -> YOLOv13:
