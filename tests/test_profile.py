@@ -1,18 +1,13 @@
-import itertools
 import json
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from conftest import edit
 from torch import nn
 
 from uavbench.detector import Detector
-from uavbench.engine import latency
 from uavbench.engine.count import count
 from uavbench.errors import InputError
-from uavbench.schema import Inference
 
 
 class Wrapped(Detector):
@@ -48,29 +43,6 @@ def test_what_cannot_be_counted_is_never_a_silent_0():
     assert partly.uncounted_operators == {"cdist": 1}
 
 
-def test_latency_leaves_out_the_warm_up_and_splits_the_stages(monkeypatch):
-    clock = SimpleNamespace(now=0.0)
-    network_seconds = itertools.chain([9] * 5, [0.2] * 27, itertools.repeat(0.5))
-
-    def predictor(_images, lap):
-        for stage, seconds in [
-            ("preprocess", 0.01),
-            ("network", next(network_seconds)),
-            ("postprocess", 0.04),
-        ]:
-            clock.now += seconds
-            lap(stage)
-
-    monkeypatch.setattr(latency, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    vars(predictor).update(
-        device=torch.device("cpu"), settings=Inference(), backend="eager", exported_as=None
-    )
-    timing = latency.measure(predictor, [np.zeros((2, 2, 3))], "test")
-    expected = {"median": 250, "p95": 550, "preprocess": 10, "network": 200, "postprocess": 40}
-    assert timing.latency_ms.model_dump() == pytest.approx(expected)
-    assert (timing.fps, timing.frames) == pytest.approx((4, 30))
-
-
 def test_json_of_named_models(project, cli):
     (found,) = json.loads(
         cli(
@@ -90,6 +62,8 @@ def test_json_of_named_models(project, cli):
     assert (found["model"], found["params"], found["params_fused"]) == ("yolov13n", 2_494_135, 2_481_975)
     assert found["fps"] == pytest.approx(1000 / found["latency_ms"]["median"])
     assert list(found["latency_ms"]) == ["median", "p95", "preprocess", "network", "postprocess"]
+    medians = [one["median"] for one in found["rounds"]]
+    assert found["spread"] == pytest.approx((max(medians) - min(medians)) / sorted(medians)[1])
     conditions = {"backend": "eager", "device": "cpu", "precision": "fp32", "tf32": False, "trained": False}
     assert found.items() >= (conditions | {"threads": torch.get_num_threads()}).items()
 

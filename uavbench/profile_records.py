@@ -1,8 +1,8 @@
 """What is stored about a model's cost and speed. A later release must open every such file."""
 
 import statistics
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,11 @@ from pydantic import JsonValue
 
 from uavbench.records import Environment, Stored, StoredPart
 from uavbench.schema import ExportPrecision, Inference
+
+ROUNDS = 6  # with fewer, the rounds of two equal networks would too often lie apart by chance
+CALM_SPREAD = 0.1  # rounds that differ by more show a busy machine
+# Two copies of one network can differ steadily, as their weights lie in other places in memory.
+SMALLEST_DIFFERENCE = 0.03
 
 
 class Counts(StoredPart):
@@ -32,6 +37,12 @@ class Latency(StoredPart):
     postprocess: float
 
 
+def spread_of(rounds: Sequence[Latency]) -> float:
+    """The slowest round's median less the fastest one's, as a share of the middle one's."""
+    medians = [one.median for one in rounds]
+    return (max(medians) - min(medians)) / statistics.median(medians)
+
+
 class Timing(StoredPart):
     latency_ms: Latency
     fps: float
@@ -41,6 +52,18 @@ class Timing(StoredPart):
     exported_as: ExportPrecision | None = None  # for an exported file that is not float32
     inference: Inference
     environment: Environment
+    rounds: list[Latency] = []
+    sitting: str | None = None  # the same for models that took turns with each other
+
+    @property
+    def spread(self) -> float | None:
+        """How much the rounds differ, or None if they were not stored."""
+        return spread_of(self.rounds) if self.rounds else None
+
+    def is_under(self, wanted: Inference) -> bool:
+        """Whether it was timed with these settings. Where the cap follows the data, any cap will do."""
+        free = {"max_det", "max_det_grows"} if wanted.max_det_grows else set()
+        return self.inference.model_dump(exclude=free) == wanted.model_dump(exclude=free)
 
     def conditions(self) -> dict[str, JsonValue]:
         """What must be equal for two timings to stand in one column."""
@@ -77,3 +100,19 @@ class Profiled:
     dataset: str | None = None
     seed: int | None = None
     others: tuple[Timing, ...] = ()  # under the back ends that `auto` passed over
+
+
+def under_one_backend(found: Sequence[Sequence[Profiled]]) -> list[Profiled]:
+    """Of each model's profiles, that under the back end which is fastest for all of them together."""
+    speeds: dict[str, dict[int, float]] = {}
+    for row, items in enumerate(found):
+        for timing in (item.record.timing for item in items if item.record.timing):
+            speeds.setdefault(timing.backend, {})[row] = timing.fps
+    common = fastest({name: rows for name, rows in speeds.items() if len(rows) == len(found)})
+    chosen = []
+    for items in found:
+        # With none in common, as for a file beside a model that cannot be exported, each has its own table.
+        item = next((i for i in items if i.record.timing and i.record.timing.backend == common), items[-1])
+        others = [other.record.timing for other in items if other is not item and other.record.timing]
+        chosen.append(replace(item, others=tuple(others)))
+    return chosen

@@ -1,14 +1,20 @@
 """`profile`."""
 
 import json
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
+from uavbench.cli.run import BAD_INPUT, FAILED
 from uavbench.errors import InputError
+from uavbench.progress import say
+
+if TYPE_CHECKING:
+    from uavbench.runner.failures import Failure
 
 
 def profile(
@@ -61,7 +67,7 @@ def profile(
     else:
         refuse("without a suite", table=tables, seed=seeds, set=overrides)
         with blaming("option"):
-            inference = Inference.model_validate(settings)
+            inference = Inference.from_user(settings)
         requests = [
             options.model_request(name, results, args, weights, classes, image_size) for name in names
         ]
@@ -70,23 +76,36 @@ def profile(
                 if not request.is_stored:
                     resolve_model(request.name, request.args)
 
-    from uavbench.engine.devices import choose_device
     from uavbench.memory import reuse_freed_memory
+    from uavbench.profile_records import under_one_backend
     from uavbench.report.profiles import profile_document, profile_tables
     from uavbench.report.terminal import show
-    from uavbench.runner.frames import Frames
-    from uavbench.runner.profile import profile_models, profile_suite
+    from uavbench.runner.frames import images_in
+    from uavbench.runner.isolation import elsewhere
+    from uavbench.runner.profile_apart import hold_sitting, profile_suite
 
-    reuse_freed_memory()
-    where = choose_device(device)
-    frames = Frames.of_folder(images) if images else None
+    if images:
+        images_in(images, "--images")  # refused before any model is built
+    failures: list[tuple[str, Failure]] = []
     if is_suite:
-        items = profile_suite(grid, where, backend, frames, timed=not counts_only)
+        found, failures = profile_suite(grid, device, backend, images, timed=not counts_only)
     else:
-        frames = None if counts_only else frames or Frames.synthetic()
-        items = profile_models(requests, inference, where, backend or "auto", frames)
+        how = inference, device, backend or "auto", images, not counts_only
+        call = partial(elsewhere, "profile:profile_models", *how)
+        if len(requests) == 1 or counts_only:  # no other timing is at stake, so no process is started
+            reuse_freed_memory()
+            found = call(requests)()
+        else:
+            found = hold_sitting(
+                call, requests, lambda r: r.name, lambda r, why: failures.append((r.name, why))
+            )
+    items = under_one_backend(found or [])
     if as_json:
         print(json.dumps([profile_document(item) for item in items], indent=2))
-    else:
+    elif items:
         for table in profile_tables(items, detail=detail):
             show(table)
+    for name, failure in failures:
+        say(f"{failure.log}{name} failed: {failure.message}", "red")
+    if failures:
+        raise typer.Exit(FAILED if all(failure.kind == "crash" for _, failure in failures) else BAD_INPUT)

@@ -5,7 +5,7 @@ from typing import Any
 from uavbench.profile_records import Profiled, Timing
 from uavbench.report.notes import FLOP_RULE
 from uavbench.report.table import Row, Table
-from uavbench.report.timing_notes import describe_timing
+from uavbench.report.timing_notes import describe_spread, describe_timing
 
 
 def profile_document(item: Profiled) -> dict[str, Any]:
@@ -23,11 +23,11 @@ def profile_document(item: Profiled) -> dict[str, Any]:
         "image_size": record.image_size,
         "trained": record.weights is not None,
         **record.counts.model_dump(),
-        **dict.fromkeys(("fps", "latency_ms", "backend", "precision")),
+        **dict.fromkeys(("fps", "latency_ms", "spread", "backend", "precision")),
         **(
             timing.model_dump(exclude={"inference", "environment", "exported_as"})
             | timing.inference.model_dump()
-            | {"precision": timing.precision}
+            | {"precision": timing.precision, "spread": timing.spread}
             | {"fps_by_backend": {other.backend: other.fps for other in (timing, *item.others)}}
             if timing
             else {}
@@ -77,13 +77,17 @@ def _counts(items: list[Profiled]) -> Table:
 
 
 def _latency(timed: list[tuple[Profiled, Timing]]) -> Table:
-    rows, notes = [], [describe_timing([timing for _, timing in timed])]
+    timings = [timing for _, timing in timed]
+    rows, notes = [], [describe_timing(timings), " ".join(describe_spread(timings))]
+    if len({timing.sitting for timing in timings}) > 1:
+        notes.append("Only rows that share a table and a dataset were timed side by side.")
     for item, timing in timed:
         figures = (f"{n:.1f}" for n in (timing.fps, *timing.latency_ms.model_dump().values()))
-        rows.append(Row([_name(item), "trained" if item.record.weights else "untrained", *figures]))
+        weights = "trained" if item.record.weights else "untrained"
+        rows.append(Row([_name(item), weights, *figures, f"{timing.spread:.0%}"]))
         if others := ", ".join(f"{other.backend} {other.fps:.1f}" for other in item.others):
             notes.append(f"{_name(item)}, FPS under other back ends: {others}.")
-    headers = ["Model", "Weights", "FPS", "Median", "p95", "Preprocess", "Network", "Postprocess"]
+    headers = ["Model", "Weights", "FPS", "Median", "p95", "Preprocess", "Network", "Postprocess", "Spread"]
     title = f"Latency (ms): {timed[0][1].backend}, {timed[0][1].precision}"
     return Table(title, headers, rows, text_columns=2, notes=notes)
 

@@ -1,11 +1,12 @@
 """The notes that say how a speed was measured."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from uavbench.profile_records import Timing
+from uavbench.profile_records import CALM_SPREAD, SMALLEST_DIFFERENCE, Timing
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import plural, row_label, slicing_note
-from uavbench.report.timings import timing_of
+from uavbench.report.timings import sat_together, timing_of
 
 
 def describe_timing(timings: Sequence[Timing]) -> str:
@@ -15,7 +16,7 @@ def describe_timing(timings: Sequence[Timing]) -> str:
         return " and ".join(dict.fromkeys(names))
 
     where, inference = timings[0].environment, timings[0].inference
-    tf32 = f", TF32 {'on' if where.tf32 else 'off'}" * (where.device == "cuda")
+    tf32 = f", TF32 {'on' if where.tf32 else 'off'}" if where.device == "cuda" else ""
     return (
         f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
         f"{plural(where.threads, 'thread')}), {listed(timing.backend for timing in timings)}, "
@@ -24,11 +25,41 @@ def describe_timing(timings: Sequence[Timing]) -> str:
     ) + slicing_note(inference)
 
 
+def describe_spread(timings: Sequence[Timing]) -> Iterator[str]:
+    """Say how much the rounds differed, if they were stored, and whether that shows a busy machine."""
+    if spreads := [timing.spread for timing in timings if timing.spread is not None]:
+        yield f"The rounds in which a model was timed differ by up to {max(spreads):.0%}."
+        if max(spreads) > CALM_SPREAD:
+            yield "The machine stayed too busy for steady figures. Give `uavbench profile` an idle one."
+
+
+def _noise_notes(measured: Measurements) -> Iterator[str]:
+    """Say why a speed may have no bold and no difference."""
+    side_by_side = set()
+    for column in measured.spec.measured("timing"):
+        rows = {key: list(map(timing_of, found)) for key, found in measured.timings.of(column).items()}
+        pairs = [(one, other) for one, other in itertools.combinations(rows, 2) if one[1] == other[1]]
+        side_by_side |= {sat_together(rows[one], rows[other]) for one, other in pairs}
+    if True in side_by_side:
+        yield (
+            "A speed has bold or a difference only where all rounds of one row are faster than all rounds of "
+            f"the other, by {SMALLEST_DIFFERENCE:.0%} or more."
+        )
+    if False in side_by_side:
+        yield (
+            "Rows that were not timed side by side have no bold or difference in speed. "
+            "`uavbench profile SUITE` times them together."
+        )
+
+
 def timing_notes(measured: Measurements) -> Iterator[str]:
+    """The notes for a table's speed columns."""
     columns = measured.spec.measured("timing")
     shown = [pair for column in columns for pair in measured.timings.of(column).items()]
     if timings := [timing_of(profile) for _, profiles in shown for profile in profiles]:
         yield describe_timing(timings)
+        if noise := " ".join([*describe_spread(timings), *_noise_notes(measured)]):
+            yield noise
     untrained = [row_label(measured, key) for key, profiles in shown if not profiles[0].weights]
     if untrained:
         names = ", ".join(dict.fromkeys(untrained))
@@ -37,6 +68,6 @@ def timing_notes(measured: Measurements) -> Iterator[str]:
         for backend in filter(None, map(measured.timings.backend, columns)):
             if reason := profiles[0].refused.get(backend):
                 yield f"{row_label(measured, key)}: {reason}."
-        if not any(measured.applies(key, column) for column in columns):
+        if columns and not any(measured.applies(key, column) for column in columns):
             column = f"fps@{timing_of(profiles[0]).exported_as or 'auto'}"
             yield f"{row_label(measured, key)} is an exported file, whose speed belongs in a column {column}."

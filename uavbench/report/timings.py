@@ -1,9 +1,10 @@
 """Which stored timings a table shows. One column never mixes machines, precisions or back ends."""
 
 import statistics
+from collections.abc import Sequence
 
 from uavbench.columns import Column
-from uavbench.profile_records import ProfileRecord, Timing, fastest
+from uavbench.profile_records import ROUNDS, SMALLEST_DIFFERENCE, ProfileRecord, Timing, fastest
 from uavbench.schema import Inference
 
 Key = tuple[str, str]  # variant and dataset
@@ -21,10 +22,9 @@ class Timings:
     def __init__(self, profiles: Rows, inference: Inference) -> None:
         machines: dict[str, Rows] = {}
         for key, found in profiles.items():
-            for profile in found:
-                if profile.timing and profile.timing.inference == inference:
-                    rows = machines.setdefault(str(profile.timing.environment.machine()), {})
-                    rows.setdefault(key, []).append(profile)
+            for profile in _current(found, inference):
+                rows = machines.setdefault(str(timing_of(profile).environment.machine()), {})
+                rows.setdefault(key, []).append(profile)
         self.rows = max(machines.values(), key=_merit, default={})
         self._columns: dict[tuple[str, str | None], Rows] = {}
 
@@ -38,8 +38,13 @@ class Timings:
         return next((timing_of(found[0]).backend for found in self.of(column).values()), None)
 
     def are_distinct(self, column: Column, first: Key, second: Key) -> bool:
-        """Whether two rows' speeds differ by more than the noise of the stopwatch."""
-        return first != second
+        """Whether two rows' speeds differ by more than the noise. False where the noise is not known."""
+        rows = self.of(column)
+        one, other = ([timing_of(profile) for profile in rows.get(key, [])] for key in (first, second))
+        if not sat_together(one, other):
+            return False
+        faster, slower = sorted((_milliseconds(timings, column) for timings in (one, other)), key=min)
+        return max(faster) * (1 + SMALLEST_DIFFERENCE) < min(slower)
 
     def _choose(self, backend: str, exported_as: str | None) -> Rows:
         groups: dict[str, Rows] = {}
@@ -58,6 +63,31 @@ class Timings:
             if keys <= rows.keys()
         }
         return groups.get(fastest(speeds) or "", {})
+
+
+def sat_together(one: Sequence[Timing], other: Sequence[Timing]) -> bool:
+    """Whether two rows took turns in some sitting, and every timing has the rounds to show its noise."""
+    if any(len(timing.rounds) < ROUNDS for timing in (*one, *other)):
+        return False
+    return bool({timing.sitting for timing in one if timing.sitting} & {timing.sitting for timing in other})
+
+
+def _milliseconds(timings: Sequence[Timing], column: Column) -> list[float]:
+    """The column's figure in every round of every seed, and over each seed's rounds together."""
+    latencies = [latency for timing in timings for latency in (timing.latency_ms, *timing.rounds)]
+    return [latency.p95 if "p95" in column.path else latency.median for latency in latencies]
+
+
+def _current(profiles: Sequence[ProfileRecord], inference: Inference) -> list[ProfileRecord]:
+    """Those timed with these settings. Where weights were timed under several caps, the latest counts."""
+    caps: dict[tuple[str | None, str, str], Inference] = {}
+    found = []
+    for profile in profiles:  # each run's come newest first
+        if (timing := profile.timing) and timing.is_under(inference):
+            place = profile.weights, timing.backend, str(timing.environment.machine())
+            if caps.setdefault(place, timing.inference) == timing.inference:
+                found.append(profile)
+    return found
 
 
 def _merit(rows: Rows) -> tuple[int, int, float]:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from uavbench import stopping
@@ -16,6 +17,9 @@ from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news, elsewhere
 from uavbench.runner.options import Options
 from uavbench.runner.plan import Work, current_work, obstacles, work_left
+from uavbench.runner.profile_apart import hold_sitting, run_key
+from uavbench.runner.profile_plan import sittings, speed_tables
+from uavbench.runner.stored_weights import has_weights
 
 GRACE_SECONDS = 60  # for a run to finish its batch and write a checkpoint
 
@@ -72,15 +76,32 @@ class Runner:
             return elsewhere("job:train_and_score", grid.only(run), run, device, self.options, position)
 
         self._spread(pending, training, self.devices)
-        # Last, and on one device: none of our training then competes, and a column has one hardware.
-        machine = self.ask("machine:describe", self.devices[0], grid.suite.evaluation.precision)
+        self.profile(self.devices[0])
+
+    def profile(self, device: str) -> None:
+        """Count and time, last and on one device: no training competes, and a column has one hardware."""
+        grid = self.grid
+        machine = self.ask("machine:describe", device, grid.suite.evaluation.precision)
         grid.forget_digests()
-        runs = [run for run in grid.runs() if run.store.key not in self.summary.problems]
+        works = [work_left(grid, r, machine) for r in grid.runs() if r.store.key not in self.summary.problems]
+        due = {work.run.store.key for work in works if work.steps == ["profile"]}
         self._spread(
-            [run for run in runs if work_left(grid, run, machine).steps == ["profile"]],
+            [work.run for work in works if work.run.store.key in due and not speed_tables(grid, work.run)],
             lambda run, device: elsewhere("job:profile", grid.only(run), run, device),
-            self.devices[:1],
+            [device],
         )
+        finished = [w.run for w in works if not w.is_pending and speed_tables(grid, w.run)]
+        tables = [table for table in grid.suite.tables.values() if table.measured("timing")]
+        call = partial(elsewhere, "job:time_if_due", grid, device)
+        for rows in sittings(grid, [run for run in finished if not run.variant.is_predictions], tables):
+            # One row that is due brings the others with it, since figures of two sittings do not compare.
+            if any(run.store.key in due for run in rows):
+                runs = [r for r in rows if r.store.key in due or has_weights(r, grid.state(r).record)]
+                try:
+                    hold_sitting(call, runs, run_key, self.note, self.check_time)
+                except OutOfTime:
+                    self.summary.left.append(f"{len(runs)} runs are timed together, which needs more time.")
+                    raise
 
     def conclude(self) -> None:
         self.grid.forget_digests()
@@ -102,11 +123,7 @@ class Runner:
         finally:
             process.kill()
         if isinstance(process.outcome, Failure):
-            if process.outcome.kind == "crash":
-                raise InputError(
-                    f"{process.outcome.log}The check before the runs failed: {process.outcome.message}"
-                )
-            raise InputError(process.outcome.message)
+            raise process.outcome.as_error("The check before the runs")
         return process.outcome
 
     def check_time(self) -> None:

@@ -36,6 +36,12 @@ class Failure:
             f"killed by a signal: {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
         )
 
+    def as_error(self, what: str) -> InputError:
+        """The error that ends the command, for a failure that is no single run's."""
+        return InputError(
+            f"{self.log}{what} failed: {self.message}" if self.kind == "crash" else self.message
+        )
+
     def record(self, run: Run) -> str:
         """Mark the run as failed, unless another command has taken it up since. Returns a line about it."""
         with suppress(filelock.Timeout), run.store.lock().acquire(timeout=1):

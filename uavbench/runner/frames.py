@@ -14,7 +14,7 @@ from uavbench.data.synthetic import scene
 from uavbench.errors import InputError
 
 SYNTHETIC_FRAME = (1280, 720)
-TIMED_IMAGES = 30
+TIMED_IMAGES = 10  # as many as one round has
 
 Item = TypeVar("Item")
 

@@ -9,6 +9,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -33,6 +34,8 @@ class Isolated(Generic[Result]):
     def __init__(self, call: Callable[[], Result], prefix: str = "") -> None:
         """`prefix` goes before each line that the process prints."""
         self.outcome: Result | Failure = Failure("ended without a result")
+        self.subject: str | None = None  # what the process says that it is `working_on`
+        self._subject_since = 0.0
         self._prefix, self._has_answered, self._printed = prefix, False, ""
         self._bars: list[tuple[ExitStack, Callable[[int, int], None]]] = []
         descriptor, self._output_path = tempfile.mkstemp(prefix="uavbench-")
@@ -65,6 +68,10 @@ class Isolated(Generic[Result]):
         self.kill()
         return True
 
+    def seconds_on_subject(self) -> float:
+        """How long the process has been in its present `working_on` block."""
+        return time.monotonic() - self._subject_since if self.subject else 0
+
     def ask_to_stop(self) -> None:
         self._process.terminate()
 
@@ -80,6 +87,8 @@ class Isolated(Generic[Result]):
     def _take(self, kind: str, *values: Any) -> None:
         if kind == "say":
             self._say(*values)
+        elif kind == "subject":
+            self.subject, self._subject_since = values[0], time.monotonic()
         elif kind == "open":
             stack = ExitStack()
             self._bars.append((stack, stack.enter_context(progress.bar(self._prefix + values[0], values[1]))))
@@ -92,6 +101,15 @@ class Isolated(Generic[Result]):
 
     def _say(self, text: str, style: str | None) -> None:
         progress.say("\n".join(self._prefix + line for line in text.split("\n")), style)
+
+
+@contextmanager
+def working_on(subject: str) -> Iterator[None]:
+    """Tell the command what to blame if this process fails or hangs in the block."""
+    send = progress.relay or (lambda _: None)
+    send(("subject", subject))
+    yield
+    send(("subject", None))  # not after an error, which is the subject's
 
 
 def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:

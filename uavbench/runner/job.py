@@ -1,6 +1,7 @@
 """One run's work, as its own process does it. Each part returns False if another command has the run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import filelock
 import torch
@@ -14,10 +15,10 @@ from uavbench.runner import evaluate, steps
 from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
 from uavbench.runner.plan import work_left
-from uavbench.runner.profile import profile_run
-from uavbench.runner.profile_plan import wanted_backends
+from uavbench.runner.profile import profile_runs
+from uavbench.runner.profile_plan import speed_tables, wanted_backends
 from uavbench.scoring.runs import Needs
-from uavbench.sharing import using
+from uavbench.sharing import CPU, alone_on, using
 
 
 def train_and_score(grid: Grid, run: Run, device: str, options: Options, position: str = "") -> bool:
@@ -29,12 +30,32 @@ def train_and_score(grid: Grid, run: Run, device: str, options: Options, positio
 
 
 def profile(grid: Grid, run: Run, device: str) -> bool:
+    """Count one run, and time it by itself if a table shows its speed."""
+
     def measure(where: torch.device) -> None:
-        machine = describe(device, grid.suite.evaluation.precision)
-        if work_left(grid, run, machine).steps == ["profile"]:
-            profile_run(grid, run, where, wanted_backends(grid, run, machine))
+        if speed_tables(grid, run):
+            time_if_due(grid, device, [run])
+        elif work_left(grid, run).steps == ["profile"]:
+            with using(CPU):
+                profile_runs(grid, [run], where, [[]])
 
     return _holding(run, device, measure)
+
+
+def time_if_due(grid: Grid, device: str, runs: Sequence[Run]) -> None:
+    """Time the runs in one sitting, unless none needs it: another command may just have done so."""
+    where, machine = choose_device(device), describe(device, grid.suite.evaluation.precision)
+    with alone_on(device_name(where)):
+        if any(work_left(grid, run, machine).steps == ["profile"] for run in runs):
+            for run in runs:
+                with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+                    _clear_last_attempt(run)
+            profile_runs(grid, runs, where, [wanted_backends(grid, run, machine) for run in runs])
+
+
+def _clear_last_attempt(run: Run) -> None:
+    run.store.tidy()
+    run.store.error_log.unlink(missing_ok=True)
 
 
 def _holding(run: Run, device: str, work: Callable[[torch.device], None]) -> bool:
@@ -46,8 +67,7 @@ def _holding(run: Run, device: str, work: Callable[[torch.device], None]) -> boo
     except filelock.Timeout:
         return False
     try:
-        run.store.tidy()
-        run.store.error_log.unlink(missing_ok=True)
+        _clear_last_attempt(run)
         work(where)
     finally:
         lock.release()

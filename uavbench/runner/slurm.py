@@ -166,4 +166,4 @@ class SlurmRunner(Runner):
                 text = log.read_bytes()[-KEPT_OUTPUT:].decode(errors="replace")
                 self.note(run, Failure(f"Slurm's job {job} died, as when memory runs out", log=text))
             elif work.state.status == "done":
-                self.summary.problems[run.store.key] = f"{run.title} was not timed (see {log})"
+                self.summary.problems[run.store.key] = f"{run.title} was not profiled (see {log})"
