@@ -199,23 +199,16 @@ def test_a_table_says_how_noisy_its_speeds_are(trained, cli):
     assert "125.0" in old
 
 
-def test_a_new_row_is_timed_beside_the_others_and_a_table_of_its_own_is_left_alone(project, cli):
-    edit(
-        "suite.yaml", "tables:", "  apart: {model: 'net.py:build', args: {width: 4}, recipe: brief}\ntables:"
-    )
-    edit(
-        "suite.yaml",
-        "  main: {",
-        "  other: {datasets: [tiny.yaml], variants: [apart]}\n  main: {variants: [narrow], ",
-    )
-    cli("run", "suite.yaml", "--set", "epochs=2")
-    before = set(stored_sittings())
-    edit("suite.yaml", "[narrow]", "[narrow, wide]")
-    cli("run", "suite.yaml", "--set", "epochs=2")
+def test_a_new_row_is_timed_beside_the_rows_of_its_table_and_no_others(trained, cli, home):
+    shutil.copy(min(home.rglob("best.safetensors"), key=lambda path: path.stat().st_size), "w.safetensors")
+    (before,) = set(stored_sittings())
+    new = "  new: {model: 'net.py:build', args: {width: 8}, weights: w.safetensors}"
+    edit("suite.yaml", "tables:", f"{new}\ntables:\n  other: {{datasets: [tiny.yaml], variants: [wide]}}")
+    edit("suite.yaml", "baseline: narrow", "variants: [narrow, new]")
+    cli("run", "suite.yaml")
     after = stored_sittings()
-    assert len(before) == 2
-    assert sorted((after.count(name), name in before) for name in set(after)) == [(1, True), (2, False)]
-    assert "0 of 3 runs have work" in cli("run", "suite.yaml", "--set", "epochs=2", "--dry-run").out
+    assert sorted((after.count(name), name == before) for name in set(after)) == [(1, True), (2, False)]
+    assert "0 of 3 runs have work" in cli("run", "suite.yaml", "--dry-run").out
 
 
 def test_rows_from_separate_sittings_are_timed_again_only_where_their_weights_are(trained, cli, home):
