@@ -14,13 +14,17 @@ from conftest import edit, rewrite, write
 
 from uavbench.columns import COLUMNS
 from uavbench.engine import latency
+from uavbench.grid import Grid
 from uavbench.models.factory import Factory
 from uavbench.profile_records import Latency, ProfileRecord, Timing
 from uavbench.report.timings import Timings
 from uavbench.runner import sitting
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import Isolated
+from uavbench.runner.machine import describe
+from uavbench.runner.plan import work_left
 from uavbench.schema import Inference, ModelSpec
+from uavbench.suite import load_suite
 
 IMAGES = list(range(10))
 
@@ -179,6 +183,11 @@ def stored_sittings():
     return [timing and timing.sitting for timing in timings]
 
 
+def steps_left():
+    grid, machine = Grid(load_suite("suite.yaml"), Path("results")), describe("auto", "fp32")
+    return [step for run in grid.runs() for step in work_left(grid, run, machine).steps]
+
+
 def test_a_table_says_how_noisy_its_speeds_are(trained, cli):
     def plant(change):
         def timed(content, width, _):
@@ -208,14 +217,14 @@ def test_a_new_row_is_timed_beside_the_rows_of_its_table_and_no_others(trained, 
     cli("run", "suite.yaml")
     after = stored_sittings()
     assert sorted((after.count(name), name == before) for name in set(after)) == [(1, True), (2, False)]
-    assert "0 of 3 runs have work" in cli("run", "suite.yaml", "--dry-run").out
+    assert not steps_left()
 
 
-def test_rows_from_separate_sittings_are_timed_again_only_where_their_weights_are(trained, cli, home):
+def test_rows_from_separate_sittings_are_timed_again_only_where_their_weights_are(trained, home):
     rewrite(trained, "profile-*", lambda content, width, _: content["timing"].update(sitting=f"job {width}"))
-    assert cli("run", "suite.yaml", "--dry-run").row("wide")[-1] == "profile"
+    assert steps_left() == ["profile", "profile"]
     next(home.rglob("best.safetensors")).unlink()
-    assert "0 of 2 runs have work" in cli("run", "suite.yaml", "--dry-run").out
+    assert not steps_left()
 
 
 def test_a_suite_without_a_speed_is_counted_and_not_timed(trained, cli):
@@ -224,7 +233,7 @@ def test_a_suite_without_a_speed_is_counted_and_not_timed(trained, cli):
     edit("suite.yaml", ", fps]", "]")
     assert "missing" not in cli("run", "suite.yaml").out
     assert stored_sittings() == [None, None]
-    assert "0 of 2 runs have work" in cli("run", "suite.yaml", "--dry-run").out
+    assert not steps_left()
 
 
 # For net.py. The count traces the network, and only the stopwatch decodes its output.
