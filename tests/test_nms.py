@@ -1,8 +1,11 @@
+from unittest import mock
+
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import nms
 
+from uavbench.decoding import suppress
 from uavbench.models.boxes import multi_label_nms
 
 
@@ -36,3 +39,25 @@ def test_nothing_above_the_threshold():
     assert multi_label_nms(
         torch.rand(5, 4), torch.zeros(5, 2), conf=0.001, iou=0.6, max_det=9
     ).xyxy.shape == (0, 4)
+
+
+@given(
+    seed=st.integers(0, 10**6), iou=st.sampled_from([0, 0.1, 0.6, 0.9, 1]), max_det=st.sampled_from([9, 999])
+)
+def test_comparing_only_neighbours_gives_the_same_boxes(seed, iou, max_det):
+    torch.manual_seed(seed)
+    near = torch.rand(600, 2, dtype=torch.float64) * 80 - 20
+    boxes = torch.cat([near, near + torch.rand(600, 2) ** 2 * 90], dim=1)
+    candidates = boxes, torch.randint(2, (600,)), torch.randperm(600).double()
+    expected = suppress(*candidates, iou=iou, max_det=max_det)
+    with mock.patch("uavbench.decoding.MOST_FOR_ALL_PAIRS", 0):
+        assert suppress(*candidates, iou=iou, max_det=max_det).tolist() == expected.tolist()
+
+
+def test_no_candidate_is_cut_off_in_a_scene_of_very_many():
+    near = 10.0 * torch.cartesian_prod(torch.arange(180), torch.arange(180))
+    boxes = torch.cat([near, near + 8], dim=1)
+    scores = torch.linspace(1, 0.1, 2 * len(boxes))
+    labels = torch.zeros(2 * len(boxes), dtype=torch.long)
+    kept = suppress(torch.cat([boxes, boxes + 0.1]), labels, scores, iou=0.6, max_det=10**6)
+    assert kept.tolist() == list(range(len(boxes)))

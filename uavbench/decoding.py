@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from uavbench.schema import Selection
 
-MAX_CANDIDATES = 30_000
+MOST_FOR_ALL_PAIRS = 30_000  # torchvision's NMS compares every two boxes, which is too slow for more
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,43 @@ def suppress(xyxy: Tensor, labels: Tensor, scores: Tensor, *, iou: float, max_de
     """
     from torchvision.ops import batched_nms  # it takes seconds to import, and some commands decode nothing
 
-    limit, considered = min(len(scores), MAX_CANDIDATES), 4 * max_det
+    considered = min(4 * max_det, len(scores))
     while True:
-        best_scores, best = scores.topk(min(considered, limit))
+        best_scores, best = scores.topk(considered)
         boxes = xyxy[best]
-        # batched_nms parts classes by adding offsets, which is only sound for coordinates from 0 up.
-        shifted = boxes - boxes.min().clamp(max=0) if limit else boxes
-        survivors = best[batched_nms(shifted, best_scores, labels[best], iou)[:max_det]]
-        if len(survivors) == max_det or considered >= limit:
-            return survivors
-        considered *= 4
+        if considered > MOST_FOR_ALL_PAIRS:
+            kept = _suppress_neighbours(boxes, labels[best], iou, max_det)
+        else:
+            # batched_nms parts classes by adding offsets, which is only sound for coordinates from 0 up.
+            shifted = boxes - boxes.min().clamp(max=0) if considered else boxes
+            kept = batched_nms(shifted, best_scores, labels[best], iou)[:max_det]
+        if len(kept) == max_det or considered == len(scores):
+            return best[kept]
+        considered = min(4 * considered, len(scores))
+
+
+def _suppress_neighbours(xyxy: Tensor, labels: Tensor, iou: float, max_det: int) -> Tensor:
+    """The same NMS for boxes by falling score, in a time that grows only with their number."""
+    from scipy.spatial import KDTree
+
+    boxes = xyxy.detach().cpu().double().nan_to_num(0, 0, 0).numpy()
+    classes = labels.cpu().numpy()
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    centres, sides, areas = (starts + ends) / 2, (ends - starts).max(axis=1), (ends - starts).prod(axis=1)
+    # A box that overlaps another by over `iou` is under 1 / iou times as wide, so its centre is near.
+    reaches = np.minimum(sides * (1 - iou) / max(iou, 1e-9), (sides + sides.max()) / 2).clip(min=0)
+    tree, is_suppressed = KDTree(centres), np.zeros(len(boxes), bool)
+    kept: list[int] = []
+    for index in range(len(boxes)):
+        if is_suppressed[index]:
+            continue
+        kept.append(index)
+        if len(kept) == max_det:
+            break
+        near = np.array(tree.query_ball_point(centres[index], reaches[index], p=np.inf), np.intp)
+        near = near[(near > index) & (classes[near] == classes[index])]
+        if len(near):
+            extents = np.minimum(ends[near], ends[index]) - np.maximum(starts[near], starts[index])
+            shared = extents.clip(min=0).prod(axis=1)
+            is_suppressed[near] |= shared > iou * (areas[near] + areas[index] - shared)
+    return torch.tensor(kept, device=xyxy.device)

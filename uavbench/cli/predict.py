@@ -56,7 +56,9 @@ def predict(
     ] = False,
     conf: Conf = 0.25,
     iou: Annotated[float | None, typer.Option(help="Of NMS. Default: 0.6.")] = None,
-    max_det: Annotated[int | None, typer.Option(help="Detections in a frame. Default: 300.")] = None,
+    max_det: Annotated[
+        int | None, typer.Option(help="The most detections in a frame. Default: as many as it needs.")
+    ] = None,
     slice_size: options.SliceSize = None,
     slice_overlap: options.SliceOverlap = None,
     seed: options.RunSeed = None,
@@ -80,16 +82,20 @@ def predict(
 
     with blaming("option"):
         slicing = given(slice_size=slice_size, slice_overlap=slice_overlap)
-        settings = Inference.model_validate(
+        settings = Inference.from_user(
             given(conf=conf, iou=iou, max_det=max_det, precision=precision) | slicing
         )
     if not other:
         refuse("without --vs", vs_weights=other_weights)
     footage = Footage.of(sources, split)
+    settings = settings.fitted_to(footage.most_objects())
+    for sentence in footage.left_out:
+        say(sentence, "yellow")
     if not footage.dataset:
         refuse("without labels; give a dataset as the source", worst=worst)
     requests = [options.model_request(model, results, args, weights, classes, image_size, seed)]
-    requests += [replace(requests[0], name=other, args={}, weights=other_weights)] if other else []
+    if other:
+        requests.append(replace(requests[0], name=other, args={}, weights=other_weights))
     if footage.dataset:
         requests = [replace(request, usual_classes=footage.dataset.manifest.classes) for request in requests]
 
@@ -104,9 +110,10 @@ def predict(
         with stopping.on(signal.SIGINT, signal.SIGTERM):
             outcome = predicting.predict(job)
     except stopping.Stopped:
-        say("Stopped. The files hold the frames that were done.", "yellow")
+        say("Stopped. If any frames were done, the files hold them.", "yellow")
         raise typer.Exit(128 + stopping.received[0]) from None
-    _show(outcome, conf, as_json=as_json)
+    if outcome.frames:
+        _show(outcome, conf, as_json=as_json)
     raise_faults(outcome.faults)
 
 
@@ -147,12 +154,15 @@ def explain(
     from uavbench.yamlfile import blaming
 
     with blaming("option"):
-        settings = Inference(conf=conf)
+        settings = Inference.from_user({"conf": conf})
     if methods and set(methods) == {Method.whfd}:
         refuse("on --method whfd", layer=layers, **{"class": only})
-    footage = Footage.of(sources, split)
-    if not (stills := [item for item in footage.items if not item.is_video]):
+    footage = Footage.of(sources, split).without_videos()
+    if not footage.items:
         raise InputError("explain takes images, not video")
+    settings = settings.fitted_to(footage.most_objects())
+    for sentence in footage.left_out:
+        say(sentence, "yellow")
     request = options.model_request(model, results, args, weights, classes, image_size, seed)
     if footage.dataset:
         request = replace(request, usual_classes=footage.dataset.manifest.classes)
@@ -161,12 +171,12 @@ def explain(
     from uavbench.runner import explain as explaining
     from uavbench.runner.frames import spread
 
-    footage = replace(
-        footage, items=spread(stills, count or (DEFAULT_EXPLAINED if footage.dataset else len(stills)))
-    )
+    chosen = spread(footage.items, count or (DEFAULT_EXPLAINED if footage.dataset else len(footage.items)))
+    if len(chosen) < len(footage.items):
+        say(f"Explaining {len(chosen):,} of {len(footage.items):,} images; --count sets their number")
+    footage = replace(footage, items=chosen)
     wanted = explaining.Wanted(methods or (), list(dict.fromkeys(layers or ())), only or ())
-    for path in explaining.explain(request, footage, out, wanted, settings, choose_device(device)):
-        say(f"Wrote {path}")
+    explaining.explain(request, footage, out, wanted, settings, choose_device(device))
 
 
 def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
@@ -175,6 +185,8 @@ def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
 
     tallies = outcome.models
     if as_json:
+        for note in outcome.notes:
+            say(note, "yellow")
         models = [
             {
                 "model": t.model,
@@ -182,6 +194,8 @@ def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
                 "backend": t.backend,
                 "per_class": t.per_class,
                 **t.verdicts,
+                "frames_at_limit": t.full_frames,
+                "recall_ceiling": t.recall_ceiling,
             }
             for t in tallies
         ]
@@ -197,11 +211,10 @@ def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
         for kind in tallies[0].verdicts
     ]
     rows = [Row([name, *(f"{count:,}" for count in own)]) for name, own in counts]
-    note = f"At confidence {conf:g}" + ", matched at IoU 0.5" * bool(tallies[0].verdicts) + "."
-    note += " Nothing was detected; try a lower --conf." * (not names)
-    show(
-        Table(
-            f"Detections in {outcome.frames:,} frames", ["", *(t.model for t in tallies)], rows, notes=[note]
-        )
-    )
+    note = f"At confidence {conf:g}"
+    note += ", matched at IoU 0.5." if tallies[0].verdicts else "."
+    if not names:
+        note += " Nothing was detected; try a lower --conf."
+    title, header = f"Detections in {outcome.frames:,} frames", ["", *(tally.model for tally in tallies)]
+    show(Table(title, header, rows, notes=[note, *outcome.notes]))
     say(f"Wrote {outcome.folder}")

@@ -1,17 +1,18 @@
 """Colours, text and layout for pictures that people look at."""
 
+import functools
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
 from uavbench.data.images import Image
-from uavbench.progress import printable
+from uavbench.progress import printable, say
 
 PAPER, INK, IGNORED = (24, 24, 24), (240, 240, 240), (170, 170, 170)
 TEXT_SIZE = 15
 GAP = 4
-_FONT = cv2.FontFace("uni")  # built into OpenCV, and covers most scripts
+_FONT = cv2.FontFace("uni")  # built into OpenCV
 
 Colour = tuple[int, int, int]
 
@@ -37,6 +38,26 @@ def text_width(text: str, size: int) -> int:
 
 def write(image: Image, text: str, left: int, baseline: int, colour: Colour, size: int) -> None:
     cv2.putText(image, printable(text), (left, baseline), colour, _FONT, size)
+
+
+def drawable_names(classes: Sequence[str]) -> list[str]:
+    """Class names for pictures. One that the font cannot show becomes its number, with a warning."""
+    names = [
+        name if all(map(_has_glyph, printable(name))) else f"class {label}"
+        for label, name in enumerate(classes)
+    ]
+    if keys := [f"{shown} is {name}" for shown, name in zip(names, classes, strict=True) if shown != name]:
+        say(f"The font lacks letters of some class names, so in pictures {', '.join(keys)}", "yellow")
+    return names
+
+
+@functools.cache
+def _has_glyph(character: str) -> bool:
+    """OpenCV draws a question mark for a character that its font lacks."""
+    drawn, question_mark = blank(40, 40), blank(40, 40)
+    write(drawn, character, 10, 30, INK, TEXT_SIZE)
+    write(question_mark, "?", 10, 30, INK, TEXT_SIZE)
+    return character == "?" or not np.array_equal(drawn, question_mark)
 
 
 def blank(width: int, height: int) -> Image:
@@ -72,7 +93,8 @@ def sheet(tiles: Sequence[Image], columns: int) -> Image:
     strips = []
     for start in range(0, len(tiles), columns):
         row = tiles[start : start + columns]
-        strips.append(blank(columns * step - GAP, max(map(len, row)) + GAP * bool(start)))
+        gap_above = GAP if start else 0
+        strips.append(blank(columns * step - GAP, max(map(len, row)) + gap_above))
         for column, tile in enumerate(row):
             strips[-1][-len(tile) :, column * step : column * step + tile.shape[1]] = tile
     return np.concatenate(strips)

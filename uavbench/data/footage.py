@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from uavbench.data.cards import load_card
@@ -13,11 +13,12 @@ from uavbench.data.prepare import ensure_prepared
 from uavbench.data.sources import YAML_SUFFIXES
 from uavbench.data.video import VIDEO_SUFFIXES
 from uavbench.errors import InputError
-from uavbench.files import bundled, unused_path, write_text
+from uavbench.files import bundled
 from uavbench.schema import Split
 
 MARKER = ".uavbench-output"
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Footage:
     dataset: Dataset | None = None
     split: Split = "test"
     faults: Sequence[str] = ()  # folders that could not be read
+    left_out: Sequence[str] = ()  # a sentence for each kind of entry that was passed over
 
     @classmethod
     def of(cls, sources: Sequence[str], split: Split | None) -> "Footage":
@@ -57,31 +59,38 @@ class Footage:
             )
         if split:
             raise InputError("--split has no effect without a dataset")
-        faults: list[str] = []
-        paths = list(dict.fromkeys(path for source in sources for path in _files(Path(source), faults)))
+        search = _Search()
+        paths = list(dict.fromkeys(path for source in sources for path in search.files(Path(source))))
         stems = image_ids([str(path.with_suffix(".jpg")) for path in paths])
         # Names that differ only in their suffix, or in case, keep their suffix.
         twins = Counter(str(path.with_suffix("")).casefold() for path in paths)
         if max(twins.values()) > 1:
             stems = image_ids([f"{path}.jpg" for path in paths])
-        return cls([Item(stem, path) for stem, path in zip(stems, paths, strict=True)], faults=faults)
+        items = [Item(stem, path) for stem, path in zip(stems, paths, strict=True)]
+        return cls(items, faults=search.faults, left_out=search.sentences(set(paths)))
 
-    def output_folder(self, out: Path | None, default: str) -> Path:
-        """One in which we can overwrite nothing but our own earlier output."""
-        folder = out or unused_path(Path(default))
-        if folder.exists() and not (folder.is_dir() and ((folder / MARKER).is_file() or _is_empty(folder))):
-            raise InputError(f"--out {folder}: holds other files already; name a new or empty folder")
-        inside = folder.resolve()
-        if any(item.path.resolve().is_relative_to(inside) for item in self.items):
-            raise InputError(
-                f"--out {folder}: holds the input, which would be overwritten; name another folder"
-            )
-        write_text(folder / MARKER, "uavbench may replace the files in this folder.\n")
-        return folder
+    def most_objects(self) -> int | None:
+        """The most scored objects in one image, or None without labels."""
+        counts = [int((~item.sample.ignored).sum()) for item in self.items if item.sample]
+        return max(counts, default=None)
+
+    def without_videos(self) -> "Footage":
+        """The images alone, with the videos named among what is left out."""
+        left_out = list(self.left_out)
+        if videos := [item.path for item in self.items if item.is_video]:
+            left_out.append(_left_out("videos", videos))
+        return replace(self, items=[item for item in self.items if not item.is_video], left_out=left_out)
 
 
-def _is_empty(folder: Path) -> bool:
-    return all(is_clutter(entry.name) for entry in folder.iterdir())
+def some_names(names: Sequence[str]) -> str:
+    """The first few, and the number of the others."""
+    if len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN:,} more"
+
+
+def _left_out(kind: str, paths: Sequence[Path]) -> str:
+    return f"Left out {kind}: {some_names([path.name for path in paths])}"
 
 
 def _names_a_dataset(source: str) -> bool:
@@ -91,27 +100,53 @@ def _names_a_dataset(source: str) -> bool:
     )
 
 
-def _files(source: Path, faults: list[str]) -> Iterator[Path]:
-    kinds = ", ".join(sorted(_SUFFIXES))
-    if not source.exists():
-        raise InputError(f"{source}: no such image, video, folder or dataset")
-    source = Path(os.path.abspath(source))  # noqa: PTH100 - without .., but a link keeps its own name
-    if source.is_dir():
-        if not (found := list(_walk(source, set(), faults))):
-            raise InputError(f"{source}: holds none of {kinds}")
-        yield from found
-    elif source.suffix.lower() in _SUFFIXES:
-        yield source
-    else:
-        raise InputError(f"{source}: expected a folder, a dataset or one of {kinds}")
+@dataclass
+class _Search:
+    """Finds the images and videos in sources, and remembers what else it meets."""
 
+    faults: list[str] = field(default_factory=list)
+    passed_over: dict[Path, str] = field(default_factory=dict)  # with its kind
 
-def _walk(folder: Path, seen: set[Path], faults: list[str]) -> Iterator[Path]:
-    seen.add(folder.resolve())
-    for path in sorted(path for path in folder.iterdir() if not is_clutter(path.name)):
-        if not path.is_dir():
-            yield from [path] * (path.suffix.lower() in _SUFFIXES)
-        elif not os.access(path, os.R_OK | os.X_OK):
-            faults.append(f"{path}: permission denied")
-        elif path.resolve() not in seen and not (path / MARKER).exists():
-            yield from _walk(path, seen, faults)
+    def files(self, source: Path) -> Iterator[Path]:
+        kinds = ", ".join(sorted(_SUFFIXES))
+        if not source.exists():
+            raise InputError(f"{source}: no such image, video, folder or dataset")
+        source = Path(os.path.abspath(source))  # noqa: PTH100 - without .., but a link keeps its own name
+        if source.is_dir():
+            if not (found := list(self._walk(source, set()))):
+                raise InputError(f"{source}: holds none of {kinds}", *self.faults, *self.sentences(set()))
+            yield from found
+        elif source.suffix.lower() in _SUFFIXES:
+            yield source
+        else:
+            raise InputError(f"{source}: expected a folder, a dataset or one of {kinds}")
+
+    def sentences(self, taken: set[Path]) -> list[str]:
+        """What was passed over, unless another source named it."""
+        by_kind: dict[str, list[Path]] = {}
+        for path, kind in self.passed_over.items():
+            if path not in taken:
+                by_kind.setdefault(kind, []).append(path)
+        return [_left_out(kind, paths) for kind, paths in by_kind.items()]
+
+    def _walk(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
+        seen.add(folder.resolve())
+        for path in sorted(folder.iterdir()):
+            suffix = path.suffix.lower()
+            if is_clutter(path.name):
+                is_from_macos = path.name.startswith(("._", "__MACOSX"))
+                if not is_from_macos and (suffix in _SUFFIXES or path.is_dir()):
+                    self.passed_over[path] = "hidden files and folders"
+            elif not path.is_dir():
+                if suffix in _SUFFIXES:
+                    yield path
+                else:
+                    self.passed_over[path] = f"{suffix} files" if suffix else "files without a suffix"
+            elif not os.access(path, os.R_OK | os.X_OK):
+                self.faults.append(f"{path}: permission denied")
+            elif (path / MARKER).exists():
+                self.passed_over[path] = "folders that uavbench wrote"
+            elif path.resolve() in seen:
+                self.passed_over[path] = "second paths to one folder"
+            else:
+                yield from self._walk(path, seen)

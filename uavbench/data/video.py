@@ -1,5 +1,6 @@
 """Video files, a frame at a time."""
 
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,9 +19,9 @@ _LEAST_SHARE = 0.9  # of the frames that a header promises, which for some forma
 
 class Video:
     def __init__(self, path: Path) -> None:
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we say what is wrong ourselves
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        _silence_opencv()
         self.path = path
+        self.doubt: str | None = None  # after reading: why its end may be missing
         capture = self._open()
         self.fps, self.frames = (
             capture.get(cv2.CAP_PROP_FPS),
@@ -38,10 +39,23 @@ class Video:
         finally:
             capture.release()
         # At a varying rate there are fewer frames than promised, but they fill the time.
-        if not count or max(count, seconds * self.fps) < _LEAST_SHARE * self.frames - 1:
-            raise InputError(
-                f"{self.path}: is damaged or cut short; {count:,} of {self.frames:,} frames were read"
-            )
+        covered, read_share = (
+            max(count, seconds * self.fps + 1),
+            f"{count:,} of {self.frames:,} frames were read",
+        )
+        if not count or covered < _LEAST_SHARE * self.frames - 1:
+            raise InputError(f"{self.path}: is damaged or cut short; {read_share}")
+        if covered < self.frames - 1:
+            self.doubt = f"{self.path}: {read_share}. It is cut short, or its header gives only an estimate."
+
+    def stored_frames(self) -> int:
+        """Count the frames that are really in the file, without decoding them."""
+        capture, count = self._open(), 0
+        capture.set(cv2.CAP_PROP_FORMAT, -1)
+        while capture.grab():
+            count += 1
+        capture.release()
+        return count
 
     def _open(self) -> cv2.VideoCapture:
         capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG)
@@ -57,7 +71,8 @@ class VideoWriter:
     def __init__(self, path: Path, fps: float) -> None:
         self.path, self.fps = path, round(fps, 2) if 0 < fps < 600 else 30
         self._writer: cv2.VideoWriter | None = None
-        self._size = (0, 0)
+        self._size, self._frames = (0, 0), 0
+        _silence_opencv()
 
     def write(self, frame: Image) -> None:
         # The codec needs even sides, and would crop to get them.
@@ -69,14 +84,29 @@ class VideoWriter:
             codec = cv2.VideoWriter.fourcc(*"mp4v")
             self._writer = cv2.VideoWriter(_name(self.path), cv2.CAP_FFMPEG, codec, self.fps, self._size)
             if not self._writer.isOpened():
-                raise InputError(f"{self.path}: cannot be written")
+                raise OSError(errno.EIO, "cannot be written", self.path)
         if frame.shape[1::-1] != self._size:
             frame = cv2.resize(frame, self._size, interpolation=cv2.INTER_AREA)
         self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        self._frames += 1
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.release()
+        """Finish the file and read it back, since OpenCV reports no failed write. Remove a broken one."""
+        if not self._writer:
+            return
+        self._writer.release()
+        try:
+            is_whole = Video(self.path).stored_frames() == self._frames
+        except InputError:
+            is_whole = False
+        if not is_whole:
+            self.path.unlink(missing_ok=True)
+            raise OSError(errno.EIO, "could not be written whole; is the disk full?", self.path)
+
+
+def _silence_opencv() -> None:
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we say what is wrong ourselves
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 def _name(path: Path) -> str:

@@ -71,6 +71,7 @@ class Predictor:
         """Raises `BackendError` unless the back end runs the model and agrees with eager."""
         self.image_size, self.settings, self.device = image_size, settings, device
         self.resize, self.backend = resize, backend
+        self.full_frames = 0  # those so far in which `max_det` or the model's queries were used up
         self.batch_size = 1 if one_at_a_time else _batch_size(model, image_size, device, backend)
         if device.type == "cuda":  # always, so that no timing depends on what ran before it
             torch.backends.cudnn.benchmark = True
@@ -147,9 +148,23 @@ class Predictor:
             found += self.postprocess(raw, placements)
             done("postprocess")
         each = iter(found)
-        merged = [slices.merge(seen, [next(each) for _ in seen], self.settings) for seen in by_image]
+        by_frame = [[next(each) for _ in seen] for seen in by_image]
+        merged = [slices.merge(*pair, self.settings) for pair in zip(by_image, by_frame, strict=True)]
         done("postprocess")
+        self.full_frames += sum(map(self._is_full, by_frame, merged))
         return merged
+
+    @property
+    def queries_limit(self) -> int | None:
+        """The model's queries, if they are used up before `max_det` is."""
+        queries = self.model.max_detections
+        return queries if queries and queries <= self.settings.max_det else None
+
+    def _is_full(self, by_view: Sequence[ImageBoxes], merged: ImageBoxes) -> bool:
+        most_in_a_view = max(len(scores) for _, _, scores in by_view)
+        if most_in_a_view >= (self.queries_limit or self.settings.max_det):
+            return True
+        return len(merged[2]) >= slices.frame_cap(len(by_view), self.settings)
 
     def stream(self, images: Iterable[Image]) -> Iterator[ImageBoxes]:
         """Holds one batch of images at a time."""

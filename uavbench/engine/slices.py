@@ -49,6 +49,11 @@ def windows(width: int, height: int, settings: Inference) -> list[tuple[int, int
     return [whole, *((x, y, min(x + side, width), min(y + side, height)) for x, y in places)]
 
 
+def frame_cap(view_count: int, settings: Inference) -> int:
+    """The most detections in a frame. Unless the user has set it, each view has its own share."""
+    return settings.max_det * view_count if settings.max_det_grows else settings.max_det
+
+
 def merge(seen: Sequence[View], found: Sequence[ImageBoxes], settings: Inference) -> ImageBoxes:
     """One frame's detections from those of its views, each in its view's own pixels."""
     if len(seen) == 1:
@@ -63,6 +68,5 @@ def merge(seen: Sequence[View], found: Sequence[ImageBoxes], settings: Inference
         parts.append((xyxy[is_whole], labels[is_whole], scores[is_whole]))
     xyxy, labels, scores = (np.concatenate(columns) for columns in zip(*parts, strict=True))
     tensors = map(torch.from_numpy, (xyxy, labels, scores))
-    max_det = settings.max_det * len(seen) if settings.max_det_grows else settings.max_det
-    kept = suppress(*tensors, iou=settings.iou, max_det=max_det).numpy()
+    kept = suppress(*tensors, iou=settings.iou, max_det=frame_cap(len(seen), settings)).numpy()
     return xyxy[kept], labels[kept], scores[kept]

@@ -13,7 +13,7 @@ Rows = Callable[[Iterable[Mapping[str, object]]], None]
 
 
 def class_ids(classes: list[str]) -> list[int]:
-    """A built-in dataset's own, if these are its classes. Otherwise from 0."""
+    """For a model whose dataset is not known: those of a built-in one with these classes, or else from 0."""
     cards = map(load_card, bundled("dataset"))
     return next(
         (card.class_ids for card in cards if card.facts.classes == classes), list(range(len(classes)))

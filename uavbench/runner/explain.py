@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from uavbench.data.canvas import INK, fitted, headed, sheet
+from uavbench.data.canvas import INK, drawable_names, fitted, headed, sheet
 from uavbench.data.footage import Footage, Item
 from uavbench.data.images import Floats, Image, read_image, write_image
 from uavbench.engine.devices import device_name
@@ -18,8 +18,9 @@ from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.models.yolo.waveuav import WHFD
 from uavbench.progress import say
 from uavbench.runner.named import Request, open_model
+from uavbench.runner.output_folder import output_folder
 from uavbench.runner.overlays import with_detections
-from uavbench.schema import Inference
+from uavbench.schema import MAX_DETECTIONS, Inference
 from uavbench.sharing import using
 
 PANEL, SMALL_PANEL = 800, 560
@@ -43,8 +44,8 @@ def explain(
     wanted: Wanted,
     settings: Inference,
     device: torch.device,
-) -> Iterator[Path]:
-    """Yields each picture's path once it is written."""
+) -> None:
+    """Draw the pictures. Those that are done are kept, even if a later one fails."""
     with using(device_name(device)), open_model(request) as named:
         loaded, classes = named.loaded, named.classes
         named.require_trained(request.name)
@@ -66,7 +67,8 @@ def explain(
             raise InputError(f"{request.name} has no feature_layers(); give --layer, such as one of {parts}")
         explainer = Explainer(loaded.model, loaded.image_size, loaded.resize, device)
 
-        faults = list(footage.faults)
+        named.say_assumptions()
+        faults, captions = list(footage.faults), drawable_names(classes)
 
         def pictures(item: Item) -> Iterator[tuple[str, Image]]:
             try:
@@ -80,14 +82,21 @@ def explain(
                     say(
                         f"{item.name}: nothing is detected, so there is no heat; try a lower --conf", "yellow"
                     )
+                if len(found.boxes[0]) >= min(
+                    settings.max_det, loaded.model.max_detections or MAX_DETECTIONS
+                ):
+                    say(
+                        f"{item.name}: only the best {len(found.boxes[0]):,} detections are explained",
+                        "yellow",
+                    )
                 small = fitted(image, PANEL)
                 boxes = with_detections(
-                    small, as_detections([found.boxes]), classes, PANEL / max(image.shape[:2])
+                    small, as_detections([found.boxes]), captions, PANEL / max(image.shape[:2])
                 )
-                panels = {"Detections": boxes} | {
-                    _TITLES[n] + ": no place speaks for it" * (not heat.any()): _heated(small, heat)
-                    for n, heat in found.heat.items()
-                }
+                panels = {"Detections": boxes}
+                for method, heat in found.heat.items():
+                    title = _TITLES[method] if heat.any() else f"{_TITLES[method]}: no place speaks for it"
+                    panels[title] = _heated(small, heat)
                 yield (
                     "-cam.png",
                     sheet(
@@ -98,12 +107,17 @@ def explain(
             if blocks and ("whfd" in wanted.methods or not wanted.methods):
                 yield "-whfd.png", _inside_whfd(explainer, image, blocks)
 
-        folder = None
-        for item in footage.items:
-            for ending, picture in pictures(item):
-                folder = folder or footage.output_folder(out, "explanations")
-                write_image(picture, item.output(folder, ending))
-                yield item.output(folder, ending)
+        with output_folder(out, "explain", footage) as folder:
+            written = 0
+            try:
+                for item in footage.items:
+                    for ending, picture in pictures(item):
+                        write_image(picture, item.output(folder.draft, ending))
+                        written += 1
+                        say(f"Drew {item.output(folder.path, ending)}")
+            finally:
+                if written:
+                    folder.publish()
         raise_faults(faults)
 
 

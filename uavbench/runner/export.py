@@ -7,7 +7,7 @@ from uavbench.data.images import read_image
 from uavbench.data.prepare import ensure_prepared
 from uavbench.engine.count import count
 from uavbench.engine.export import export
-from uavbench.engine.exported import ExportHeader
+from uavbench.engine.exported import Exported, ExportHeader
 from uavbench.errors import InputError
 from uavbench.progress import read_ahead, say
 from uavbench.runner.frames import images_in, spread
@@ -25,6 +25,7 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             if calibration
             else "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
         )
+    _require_replaceable(out)
     paths = spread(_calibration_files(calibration), CALIBRATION_IMAGES) if calibration else []
     with using(CPU), open_model(request) as named:
         loaded = named.loaded
@@ -32,6 +33,7 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             raise InputError(f"{request.name}: is exported already; export the model that it came from")
         if not named.weights:
             say(f"{request.name} has no trained weights, so the file is good for timing only", "yellow")
+        named.say_assumptions()
         header = ExportHeader(
             # Without the folders of a user's file, which are no business of whoever gets the export.
             model=named.factory.spec.model_copy(
@@ -46,8 +48,19 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             counts=count(loaded.model, loaded.image_size),
             trained=bool(named.weights),
         )
-        say(f"Exporting {request.name} in {precision}" + f", calibrated on {len(paths)} images" * bool(paths))
+        calibrated = f", calibrated on {len(paths)} images" if paths else ""
+        say(f"Exporting {request.name} in {precision}{calibrated}")
         export(loaded.model, header, out, read_ahead(read_image, paths, 2))
+
+
+def _require_replaceable(out: Path) -> None:
+    if out.is_file() and out.stat().st_size:
+        try:
+            Exported(out)
+        except InputError as error:
+            raise InputError(
+                f"--out {out}: exists and is not a file that `uavbench export` wrote; name another file"
+            ) from error
 
 
 def _calibration_files(source: str) -> list[Path]:

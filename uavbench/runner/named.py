@@ -1,6 +1,7 @@
 """A model as the command line names it, for `profile`, `export`, `predict` and `explain`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,12 +10,15 @@ from typing import Any
 import torch
 
 from uavbench.catalog import FAMILIES, adapter_args, checkpoint_of, resolve_model
+from uavbench.data.cards import Card
+from uavbench.data.names import plain
 from uavbench.engine.exported import Exported
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError, unknown
 from uavbench.files import file_digest
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
+from uavbench.progress import say
 from uavbench.records import OWN_CHECKPOINT, RunSummary
 from uavbench.runner.loading import Loaded, as_trained, final_model
 from uavbench.runner.stored_weights import has_weights, weights_file
@@ -54,12 +58,19 @@ class Named:
     factory: Factory
     classes: list[str]
     weights: str | None  # their digest; None if untrained
+    card: Card | None = None  # of the dataset that it was trained on, where that is known
+    assumptions: Sequence[str] = ()  # what was taken for granted, since the weights do not say it
 
     def require_trained(self, name: str) -> None:
         if not self.weights:
             raise InputError(
                 f"{name} has no trained weights. Give --weights FILE, or name a finished run as SUITE:VARIANT"
             )
+
+    def say_assumptions(self) -> None:
+        """Tell the user what the result depends on, but could not be checked."""
+        for assumption in self.assumptions:
+            say(assumption, "yellow")
 
 
 def load_model(request: Request) -> Named:
@@ -101,7 +112,7 @@ def _of_run(request: Request) -> Named:
     with Factory(run.settings.model, grid.suite.folder) as factory:
         loaded = final_model(run, record, factory)
         loaded = replace(loaded, image_size=request.image_size or loaded.image_size)
-        return Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights)
+        return Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights, run.card)
 
 
 def _of_model(request: Request) -> Named:
@@ -113,31 +124,54 @@ def _of_model(request: Request) -> Named:
             if weights and request.is_stored
             else resolve_model(request.name, request.args)
         )
-    known = weights.trained_as.classes if weights and weights.trained_as else None
+    own = weights.trained_as.classes if weights and weights.trained_as else None
     count = len(request.classes) if isinstance(request.classes, list) else request.classes
-    if not count and (known or not checkpoint_of(spec)):
-        known = known or request.usual_classes
-        count = len(known) if known else DEFAULT_CLASSES
+    if not count and (own or not checkpoint_of(spec)):
+        count = len(own or request.usual_classes or ()) or DEFAULT_CLASSES
     with Factory(spec) as factory:
         torch.manual_seed(0)
         model = factory.build(count)
         if weights:
             weights.load_exactly(model, spec)
-        digest = file_digest(weights.path) if weights else None
-        if model.checkpoint and (
-            isinstance(model, Exported) or count in (None, len(model.checkpoint.classes))
-        ):
-            is_trained = not isinstance(model, Exported) or model.header.trained
-            known, digest = known or model.checkpoint.classes, digest or OWN_CHECKPOINT * is_trained or None
-        names = _class_names(request, known or [str(label) for label in range(count or 0)])
-        return Named(as_trained(model, weights, request.image_size), factory, names, digest)
+    digest = file_digest(weights.path) if weights else None
+    if model.checkpoint and (isinstance(model, Exported) or count in (None, len(model.checkpoint.classes))):
+        own = own or model.checkpoint.classes
+        if not digest and (not isinstance(model, Exported) or model.header.trained):
+            digest = OWN_CHECKPOINT
+    loaded, assumptions = as_trained(model, weights, request.image_size), []
+    names = _class_names(request, own or [str(label) for label in range(count or 0)])
+    if request.usual_classes and _are_numbers(names) and len(names) == len(request.usual_classes):
+        names = request.usual_classes
+    if not _are_numbers(names) and _are_numbers(own or []):
+        assumptions.append(
+            f"The weights of {request.name} do not name their classes, so they are taken in the dataset's "
+            f"order: {', '.join(names)}"
+        )
+    if weights and not (weights.trained_as or model.checkpoint or request.image_size):
+        assumptions.append(
+            f"{weights.path} does not say its image size, so {loaded.image_size} is used; see --image-size"
+        )
+    return Named(loaded, factory, names, digest, assumptions=assumptions)
+
+
+def _are_numbers(classes: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"(label|class)?\d+", plain(name)) for name in classes)
 
 
 def _class_names(request: Request, known: list[str]) -> list[str]:
     given = request.classes
     if given and (len(given) if isinstance(given, list) else given) != len(known):
         raise InputError(f"--classes: {request.name} has {len(known)} classes")
-    return given if isinstance(given, list) else known
+    if not isinstance(given, list):
+        return known
+    learnt = [plain(name) for name in known]
+    for place, name in enumerate(given):
+        if plain(name) != learnt[place] and plain(name) in learnt and not _are_numbers(known):
+            raise InputError(
+                f"--classes: has '{name}' as class {place}, but {request.name} learnt it as class "
+                f"{learnt.index(plain(name))}; leave out --classes"
+            )
+    return given
 
 
 def _own_model(weights: Weights) -> ModelSpec:

@@ -2,16 +2,18 @@
 
 import heapq
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 from uavbench import stopping
-from uavbench.data.canvas import INK, fitted, headed, sheet, text_size_for
+from uavbench.data.canvas import INK, drawable_names, fitted, headed, sheet, text_size_for
+from uavbench.data.dataset import open_dataset
 from uavbench.data.footage import Footage, Item
 from uavbench.data.images import Image, read_image, write_image
 from uavbench.data.video import Video, VideoWriter
@@ -20,18 +22,21 @@ from uavbench.engine.predict import Predictor, as_detections
 from uavbench.engine.slices import windows
 from uavbench.engine.weights import require_same_classes
 from uavbench.errors import InputError
+from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Detections
 from uavbench.models.factory import Factory
 from uavbench.progress import bar, read_ahead
 from uavbench.runner import coco_output
-from uavbench.runner.named import Request, load_model
+from uavbench.runner.named import Named, Request, load_model
+from uavbench.runner.output_folder import OutputFolder, output_folder
 from uavbench.runner.overlays import with_detections, with_verdicts
 from uavbench.schema import Inference
+from uavbench.scoring.truth import truth_of_split
 from uavbench.scoring.verdicts import Verdicts
 from uavbench.sharing import using
 
 GALLERY_TILE = 800
-_FILES = ("predictions.json", "predictions-vs.json")
+_ENDINGS = (".json", "-vs.json")  # of each model's files
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Tally:
     backend: str
     per_class: Counter[str] = field(default_factory=Counter)
     verdicts: Counter[str] = field(default_factory=Counter)
+    full_frames: int = 0  # in which no more detections were possible
+    recall_ceiling: float | None = None
 
 
 @dataclass
@@ -62,7 +69,8 @@ class Outcome:
     folder: Path
     models: list[Tally] = field(default_factory=list)
     frames: int = 0
-    faults: list[str] = field(default_factory=list)  # files that could not be read
+    faults: list[str] = field(default_factory=list)  # files that could not be read or written
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,11 @@ class _Model:
     predictor: Predictor
     classes: list[str]
     class_ids: list[int]
+    captions: list[str]  # the classes as they are drawn
+
+    @property
+    def categories(self) -> list[dict[str, object]]:
+        return [{"id": n, "name": name} for n, name in zip(self.class_ids, self.classes, strict=True)]
 
 
 @dataclass
@@ -100,62 +113,125 @@ def predict(job: Job) -> Outcome:
         total = sum(video.frames for video in videos.values()) + sum(
             not i.is_video for i in job.footage.items
         )
-        models = [_open(job, request, total) for request in job.requests]
-        outcome = Outcome(job.footage.output_folder(job.out, "predictions"), faults=faults)
-        with stopping.deferred():  # so that what is done so far ends up in whole files
-            _Prediction(job, models, videos, outcome).write(total)
+        models: list[_Model] = []
+        for request in job.requests:
+            models.append(_open(job, request, total, models))
+        # Ctrl-C waits, so that what is done so far ends up in whole files.
+        with output_folder(job.out, "predict", job.footage) as folder, stopping.deferred():
+            outcome = Outcome(folder.path, faults=faults)
+            _Prediction(job, models, videos, folder, outcome).write(total)
+            if outcome.frames:
+                folder.publish()
+    for model, tally in zip(models, outcome.models, strict=True):
+        _note_limits(job, model.predictor, tally, outcome)
+    outcome.notes += [video.doubt for video in videos.values() if video.doubt]
     return outcome
 
 
-def _open(job: Job, request: Request, frames: int) -> _Model:
+def _open(job: Job, request: Request, frames: int, earlier: Sequence[_Model]) -> _Model:
     named, dataset = load_model(request), job.footage.dataset
     named.require_trained(request.name)
     if dataset:
         require_same_classes(request.name, named.classes, dataset.manifest.classes)
+    named.say_assumptions()
     classes = dataset.manifest.classes if dataset else named.classes
-    ids = dataset.class_ids(job.footage.split) if dataset else coco_output.class_ids(classes)
+    ids = dataset.class_ids(job.footage.split) if dataset else _own_class_ids(named)
+    if earlier and earlier[0].classes == classes:
+        captions = earlier[0].captions
+    else:
+        captions = drawable_names(classes) if job.draws or dataset else classes
     passes = frames * len(windows(1920, 1080, job.settings))  # only to judge whether tuning pays
     with named.factory:
         predictor = named.loaded.predictor(job.settings, job.device, job.backend, passes)
-    return _Model(request.name, named.factory, predictor, classes, ids)
+    return _Model(request.name, named.factory, predictor, classes, ids, captions)
+
+
+def _own_class_ids(named: Named) -> list[int]:
+    if not named.card:
+        return coco_output.class_ids(named.classes)
+    if dataset := open_dataset(named.card):
+        return dataset.class_ids("test" if "test" in dataset.manifest.splits else "val")
+    return named.card.class_ids
+
+
+def _note_limits(job: Job, predictor: Predictor, tally: Tally, outcome: Outcome) -> None:
+    """Say where the cap or the model's queries left no room for more detections."""
+    queries, settings = predictor.queries_limit, job.settings
+    limit = f"its {queries:,} queries" if queries else f"--max-det {settings.max_det}"
+    tally.full_frames = predictor.full_frames
+    if tally.full_frames:
+        outcome.notes.append(
+            f"{tally.model} reached {limit} in {tally.full_frames:,} of {outcome.frames:,} frames, "
+            "so weaker detections may be missing."
+        )
+    if not job.footage.dataset or (settings.slice_size and settings.max_det_grows):
+        return
+    if settings.slice_size:  # each tile has queries of its own
+        queries, limit = None, f"--max-det {settings.max_det}"
+    truth = truth_of_split(job.footage.dataset, job.footage.split)
+    tally.recall_ceiling = recall_ceiling(truth, queries or settings.max_det)
+    if tally.recall_ceiling is not None:
+        percent = math.floor(1000 * tally.recall_ceiling) / 10
+        outcome.notes.append(f"With {limit}, the recall of {tally.model} cannot pass {percent:.1f}%.")
 
 
 class _Prediction:
-    def __init__(self, job: Job, models: list[_Model], videos: dict[str, Video], outcome: Outcome) -> None:
-        self.job, self.models, self.videos, self.outcome = job, models, videos, outcome
+    def __init__(
+        self, job: Job, models: list[_Model], videos: dict[str, Video], folder: OutputFolder, outcome: Outcome
+    ) -> None:
+        self.job, self.models, self.videos, self.folder, self.outcome = job, models, videos, folder, outcome
         self.batch_size = (
             1 if job.settings.slice_size else max(model.predictor.batch_size for model in models)
         )
         self.worst: list[tuple[int, int, Item, list[Verdicts]]] = []
-        for model, name in zip(models, _FILES, strict=False):
-            outcome.models.append(Tally(model.name, outcome.folder / name, model.predictor.backend))
-        (outcome.folder / _FILES[1]).unlink(missing_ok=True)  # an earlier command's
+        for model, ending in zip(models, _ENDINGS, strict=False):
+            outcome.models.append(
+                Tally(model.name, folder.path / f"predictions{ending}", model.predictor.backend)
+            )
 
     def write(self, total: int) -> None:
-        folder, first = self.outcome.folder, self.models[0]
-        categories = [{"id": n, "name": name} for n, name in zip(first.class_ids, first.classes, strict=True)]
-        about = {"info": {}, "categories": categories, "annotations": []}
         with ExitStack() as files, bar("frames") as advance:
-            add_images = files.enter_context(coco_output.json_list(folder / "images.json", about))
-            adders = [files.enter_context(coco_output.json_list(tally.file)) for tally in self.outcome.models]
+
+            def new_list(name: str, beside: dict[str, object] | None = None) -> coco_output.Rows:
+                return files.enter_context(coco_output.json_list(self.folder.draft / name, beside))
+
+            result_lists = [new_list(tally.file.name) for tally in self.outcome.models]
+            image_lists: list[coco_output.Rows] = []
+            for model, ending in zip(self.models, _ENDINGS, strict=False):
+                if not image_lists or model.categories != self.models[0].categories:
+                    about: dict[str, object] = {"info": {}, "categories": model.categories, "annotations": []}
+                    image_lists.append(new_list(f"images{ending}", about))
             # Reading, the network and drawing overlap, with a few frames in hand at most.
-            drawn = read_ahead(self._finish, self._detect(), 2)
-            for item, frames in itertools.groupby(drawn, lambda pair: pair[0].item.name):
-                with ExitStack() as own:
-                    writer = None
-                    for frame, picture in frames:
-                        if picture is not None:
-                            path = frame.item.output(folder / "drawn", ".mp4")
-                            writer = writer or own.enter_context(
-                                closing(VideoWriter(path, self.videos[item].fps))
-                            )
-                            writer.write(picture)
-                        add_images([_described(frame)])
-                        for add, model, found in zip(adders, self.models, frame.found, strict=True):
-                            add(coco_output.results(frame.id, found, model.class_ids))
-                        self._count(frame)
-                        advance(self.outcome.frames, max(total, self.outcome.frames))
+            for frame in self._filmed(read_ahead(self._finish, self._detect(), 2)):
+                for add in image_lists:
+                    add([_described(frame)])
+                for add, model, found in zip(result_lists, self.models, frame.found, strict=True):
+                    add(coco_output.results(frame.id, found, model.class_ids))
+                self._count(frame)
+                advance(self.outcome.frames, max(total, self.outcome.frames))
         self._write_gallery()
+
+    def _filmed(self, drawn: Iterable[tuple[_Frame, Image | None]]) -> Iterator[_Frame]:
+        """Pass the frames on, and write the pictures of each video to a file."""
+        for name, frames in itertools.groupby(drawn, lambda pair: pair[0].item.name):
+            writer = None
+            for frame, picture in frames:
+                if picture is not None:
+                    path = frame.item.output(self.folder.draft / "drawn", ".mp4")
+                    writer = writer or VideoWriter(path, self.videos[name].fps)
+                    writer.write(picture)
+                yield frame
+            if writer:
+                with self._noting_failed_writes():
+                    writer.close()
+
+    @contextmanager
+    def _noting_failed_writes(self) -> Iterator[None]:
+        """A picture or a video that cannot be written costs no other file."""
+        try:
+            yield
+        except OSError as error:
+            self.outcome.faults.append(f"{self.folder.published(Path(error.filename))}: {error.strerror}")
 
     def _read(self) -> Iterator[_Frame]:
         def still(item: Item) -> _Frame | InputError:
@@ -200,18 +276,16 @@ class _Prediction:
         panels = []
         for index, model in enumerate(self.models):
             if frame.verdicts:
-                panel = with_verdicts(frame.image, frame.verdicts[index], model.classes, model.name)
+                panel = with_verdicts(frame.image, frame.verdicts[index], model.captions, model.name)
             else:
-                panel = with_detections(frame.image, frame.found[index], model.classes)
+                panel = with_detections(frame.image, frame.found[index], model.captions)
                 if len(self.models) > 1:
                     panel = headed(panel, [(model.name, INK)], text_size_for(panel) + 2)
             panels.append(panel)
         if frame.place:
             return frame, sheet(panels, 2)
-        try:
-            write_image(sheet(panels, 2), frame.item.output(self.outcome.folder / "drawn", ".jpg"))
-        except OSError as error:
-            self.outcome.faults.append(f"{error.filename}: {error.strerror}")
+        with self._noting_failed_writes():
+            write_image(sheet(panels, 2), frame.item.output(self.folder.draft / "drawn", ".jpg"))
         return frame, None
 
     def _count(self, frame: _Frame) -> None:
@@ -228,17 +302,19 @@ class _Prediction:
                 heapq.heappop(self.worst)
 
     def _write_gallery(self) -> None:
-        tiles, path = [], self.outcome.folder / "worst.jpg"
+        tiles = []
         for _, _, item, by_model in sorted(self.worst, reverse=True):
             image = read_image(item.path)
             side = min(GALLERY_TILE, 3 * max(image.shape[:2]))
             small, scale = fitted(image, side), side / max(image.shape[:2])
             for model, verdicts in zip(self.models, by_model, strict=True):
-                title = item.name[-40:] + f", {model.name}" * (len(self.models) > 1)
-                tiles.append(with_verdicts(small, verdicts, model.classes, title, scale))
-        path.unlink(missing_ok=True)
+                title = item.name[-40:]
+                if len(self.models) > 1:
+                    title += f", {model.name}"
+                tiles.append(with_verdicts(small, verdicts, model.captions, title, scale))
         if tiles:
-            write_image(sheet(tiles, 2 if len(self.models) > 1 else 3), path)
+            with self._noting_failed_writes():
+                write_image(sheet(tiles, 2 if len(self.models) > 1 else 3), self.folder.draft / "worst.jpg")
 
 
 def _described(frame: _Frame) -> dict[str, object]:
