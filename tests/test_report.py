@@ -75,7 +75,9 @@ def test_unequal_recipes_are_spelled_out(project, cli):
     edit("suite.yaml", "  brief: {", "  brief: &brief {")
     edit("suite.yaml", "variants:", "  other: {<<: *brief, epochs: 9, clip_norm: 1}\nvariants:")
     edit("suite.yaml", "16}, recipe: brief", "16}, recipe: other")
-    assert re.search(r"Wide one: trained .* for 9 epochs, .*clip_norm 1", cli("report", "suite.yaml").out)
+    assert re.search(
+        r"(?s)clip_norm 1.0 against 10.0.*Wide one: trained .* for 9 epochs", cli("report", "suite.yaml").out
+    )
 
 
 @given(st.text("ab1 |_*`[]()<>&#!\\~$=+-.:/%\n", min_size=1, max_size=12).filter(str.strip))

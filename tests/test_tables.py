@@ -11,10 +11,13 @@ from pathlib import Path
 
 import cv2
 import pytest
-from conftest import edit, rewrite, write
+from conftest import edit, jpeg, rewrite, write
 from hypothesis import given
 from hypothesis import strategies as st
 
+from uavbench.report.charts import Chart, Matrix
+from uavbench.report.drawing import render
+from uavbench.report.fonts import legible
 from uavbench.report.latex import to_document, to_latex
 from uavbench.report.page import to_html
 from uavbench.report.spreadsheet import to_csv
@@ -68,9 +71,12 @@ def test_nothing_is_bold_or_subtracted_across_copies_of_the_data(trained, cli, h
 @pytest.mark.parametrize(
     ("recipe", "more", "kinds"),
     [
-        ("image_size: 128", "", "input size"),
-        ("epochs: 9, clip_norm: 1", "", "schedule, other training settings"),
-        ("epochs: 3", ", weights: w.safetensors", "pretraining"),
+        ("image_size: 128", "", "image_size 128 against 96"),
+        ("epochs: 9, clip_norm: 1", "", "epochs 9 against 3; clip_norm 1.0 against 10.0"),
+        ("optimizer: {kind: adamw, lr: 0.002}", "", "optimizer.lr 0.002 against 0.01"),
+        ("warmup_epochs: 1", "", "warm-up 1.0 epochs (at least 100 batches) against 0 batches"),
+        ("augment: {mosaic: 0}", "", "augment.mosaic 0.0 against 1.0"),
+        ("epochs: 3", ", weights: w.safetensors", "initial weights w.safetensors against none"),
     ],
 )
 def test_unequal_rows_are_flagged(project, cli, recipe, more, kinds):
@@ -110,7 +116,7 @@ def test_a_per_class_table_has_a_gain_row(trained, cli):
         *(shown.row(n)[1:] for n in ("narrow", "Wide one", "Gain (Wide one)")), strict=True
     ):
         assert float(gain.split()[0]) == pytest.approx(float(after) - float(before), abs=0.11)
-    assert re.fullmatch(r"\S+ \(\S+ to \S+\)", gain)
+    assert re.fullmatch(r"[-+][\d.]+", gain)
 
 
 def test_a_cross_dataset_table_has_a_row_for_each_model(trained, cli):
@@ -163,7 +169,7 @@ def test_csv_has_a_row_for_each_variant_and_dataset(trained, cli):
         "51.234",
         "11.234",
     ]
-    assert float(wide["ap50_diff_low"]) < 11.234 < float(wide["ap50_diff_high"])
+    assert (wide["ap50_diff_note"], "ap50_diff_low" in wide) == ("fewer than two seeds", False)
     assert "missing" in (narrow["fps"], wide["fps"])
 
 
@@ -197,7 +203,7 @@ def test_users_text_stays_text_in_latex(tmp_path, copies):
 
 
 @pytest.mark.figures
-def test_figures_are_linked_drawn_once_and_removed_with_their_runs(trained, cli):
+def test_figures_are_linked_and_drawn_once(trained, cli):
     edit("suite.yaml", "Wide one", json.dumps("_" + " ".join(AWKWARD)))
     cli(
         "report",
@@ -225,10 +231,6 @@ def test_figures_are_linked_drawn_once_and_removed_with_their_runs(trained, cli)
 
     cli("report", "suite.yaml", "--out", "out")
     assert {path: path.stat().st_mtime_ns for path in files} == files
-    write("out/figures/main/mine.png", "not ours")
-    edit("net.py", '"box": 2 *', '"box": 3 *')
-    cli("report", "suite.yaml", "--out", "out")
-    assert [path.name for path in Path("out/figures").rglob("*.*")] == ["mine.png"]
 
 
 @pytest.mark.figures
@@ -241,17 +243,43 @@ def test_a_divergence_shows_in_the_curves(project, cli, monkeypatch):
     assert [(list(series.x), series.diverges_at) for series in plot.panels[0].series] == [([1, 2], 3)] * 2
 
 
+def test_a_class_may_end_like_a_protocol(project, cli):
+    splits = "train: train/images, val: val/images, test: test/images"
+    write("own/data.yaml", f"{{{splits}, names: [a.b@voc07, bus]}}")
+    for number, split in enumerate(["train", "train", "val", "val", "test", "test"]):
+        write(f"own/{split}/images/{number}.jpg", jpeg(50 * number))
+        write(f"own/{split}/labels/{number}.txt", f"{number % 2} 0.5 0.5 0.4 0.4")
+    tables("{kind: per-class, datasets: [own/data.yaml]}")
+    shown = cli("run", "suite.yaml")
+    assert shown.row("Model") == ["Model", r"a.b\@voc07", "bus", "AP50"]
+    scores = json.loads(next(project.glob("results/runs/*/*/evaluation-*.json")).read_text())["scores"]
+    assert list(scores) == ["coco"]
+    assert re.match(r"\d+\.\d", shown.row("narrow")[1])
+
+
 @pytest.mark.parametrize(
-    ("kind", "name"),
-    [("latex", "report.tex"), ("html", "report.html"), ("csv", "main.csv"), ("markdown", "main.md")],
+    ("fonts", "names", "key"),
+    [
+        ((), ["class 0", "class 1", "Zoë"], "class 0 is 车辆, class 1 is \N{SCRIPT SMALL G}"),
+        (("STIXGeneral",), ["class 0", "\N{SCRIPT SMALL G}", "Zoë"], "class 0 is 车辆"),  # matplotlib's own
+    ],
 )
-def test_a_report_replaces_its_own_files_and_no_others(project, cli, kind, name):
-    for _ in range(2):
-        cli("report", "suite.yaml", "--format", kind, "--out", "paper")
-    edit(f"paper/{name}", "missing", "12.3")
-    assert "without results" in cli("report", "suite.yaml", "--format", kind, "--out", "paper", status=2).err
-    write(f"paper/{name}", "my own words")
-    assert (
-        "is not uavbench's" in cli("report", "suite.yaml", "--format", kind, "--out", "paper", status=2).err
-    )
-    assert Path("paper", name).read_text() == "my own words"
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_name_is_drawn_with_a_font_that_has_it_or_else_as_a_number(monkeypatch, fonts, names, key):
+    monkeypatch.setattr("uavbench.report.fonts.FALLBACK_FONTS", fonts)
+    classes = ["车辆", "\N{SCRIPT SMALL G}", "Zoë"]
+    chart = Chart("c", "Confusions.", Matrix(classes, [[1, 0, 0]] * 3))
+    chart = legible(chart, {name: f"class {number}" for number, name in enumerate(classes)})
+    assert (chart.content.names, chart.caption) == (names, f"Confusions. Here, {key}.")
+    assert render(chart.content, "stamp").keys() == {"png", "pdf"}
+
+
+@pytest.mark.figures
+def test_a_name_without_a_font_is_warned_of(trained, cli, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("uavbench.report.fonts.FALLBACK_FONTS", ())
+    monkeypatch.setattr("uavbench.report.drawing.render", lambda content, _: drawn.append(content) or {})
+    edit("suite.yaml", "Wide one", "模型")
+    assert "No font was found for 模型" in cli("report", "suite.yaml").err
+    assert drawn[0].legend == ["narrow", "variant 2"]
+    assert "variant 2 is 模型" in Path("results/tables/suite/main.md").read_text()

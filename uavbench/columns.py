@@ -72,8 +72,18 @@ def measured_column(name: str, protocol: str = "coco") -> Column | None:
             return replace(COLUMNS[figure], backend="auto", exported_as=own)
         return replace(COLUMNS[figure], backend=own) if own in BACKENDS else None
     if figure and is_protocol(own):
-        column = measured_column(figure, own)
+        column = _plain_column(figure, own)
         return column if column and column.source == "scores" else None
+    return _plain_column(name, protocol)
+
+
+def class_column(metric: str, class_name: str, protocol: str) -> str:
+    """The name of one class's column. It names the protocol if the class itself ends as if it named one."""
+    name = f"{metric}.{class_name}"
+    return f"{name}@{protocol}" if is_protocol(name.rpartition("@")[2]) else name
+
+
+def _plain_column(name: str, protocol: str) -> Column | None:
     metric, _, class_name = name.partition(".")
     if class_name and metric in PER_CLASS:
         header = class_name if metric == "ap50" else f"{class_name} ({COLUMNS[metric].header})"

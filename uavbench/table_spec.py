@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from uavbench.catalog import all_args
-from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, PER_CLASS, Column, measured_column
+from uavbench.columns import COLUMNS, DEFAULT_COLUMNS, PER_CLASS, Column, class_column, measured_column
 from uavbench.errors import unknown
 from uavbench.schema import ModelSpec, Protocol, Recipe, Settings, flatten
 from uavbench.yamlfile import Place
@@ -62,7 +62,7 @@ class TableSpec(Settings):
     columns: Items[str] = DEFAULT_COLUMNS
     ticks: dict[str, Items[str]] = {}  # further tick-mark columns: each header, and the variants that have it
     baseline: str | None = None
-    intervals: bool = False  # for every score; a difference always has one
+    intervals: bool = False  # for every score, and not only for differences
     reported: list[Quote] = []
     notes: list[str] = []
 
@@ -104,7 +104,7 @@ class TableSpec(Settings):
         ):
             return self
         place = next(index for index, key in enumerate(self.columns) if key in PER_CLASS)
-        own = [f"{self.columns[place]}.{name}" for name in classes]
+        own = [class_column(self.columns[place], name, self.protocol) for name in classes]
         return self.model_copy(update={"columns": [*self.columns[:place], *own, *self.columns[place:]]})
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from uavbench.catalog import all_args
 from uavbench.columns import Column
 from uavbench.metrics.statistics import Interval
+from uavbench.report.applied import recipe_settings
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.table import CROSS, TICK, UNDEFINED, Number
-from uavbench.schema import flatten
+
+WITHIN_NOISE, ONE_SEED = "within noise", "fewer than two seeds"
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Measured:
     interval: tuple[float, float] | None
     difference: float | None
     difference_interval: tuple[float, float] | None
+    remark: str | None  # why the difference or its interval is withheld
     is_best: bool
 
     def text(self, *, with_difference: bool = True) -> Number:
@@ -27,18 +30,20 @@ class Measured:
         details = [_bounds(self.interval, "")]
         if with_difference and self.difference is not None:
             details.append("; ".join(filter(None, self._gain())))
+        elif with_difference and self.remark == WITHIN_NOISE:
+            details.append(WITHIN_NOISE)
         detail = " ".join(f"({part})" for part in details if part)
         return Number(f"{self.mean:.{self.decimals}f}", spread, detail, is_best=self.is_best)
 
     def gain(self) -> str:
         if self.difference is None:
-            return UNDEFINED
+            return WITHIN_NOISE if self.remark == WITHIN_NOISE else UNDEFINED
         value, bounds = self._gain()
         return Number(value, detail=bounds and f"({bounds})")
 
-    def parts(self) -> dict[str, float]:
+    def parts(self) -> dict[str, float | str]:
         """By the suffix of their column's key."""
-        found = {"_std": self.spread, "_diff": self.difference}
+        found = {"_std": self.spread, "_diff": self.difference, "_diff_note": self.remark}
         for prefix, bounds in (("", self.interval), ("_diff", self.difference_interval)):
             found |= dict(zip((f"{prefix}_low", f"{prefix}_high"), bounds or (), strict=False))
         return {suffix: value for suffix, value in found.items() if value is not None}
@@ -62,7 +67,7 @@ def entries(measured: Measurements, dataset: str, name: str) -> dict[str, Entry]
     """One dataset's part of a column, by variant."""
     column, variants = measured.column(name), measured.spec.variants
     if column is None:
-        return settings(measured, name)
+        return _settings(measured, dataset, name)
     keys = [(variant, dataset) for variant in variants]
     shown = {
         key: round(figure.mean, column.decimals)
@@ -70,8 +75,7 @@ def entries(measured: Measurements, dataset: str, name: str) -> dict[str, Entry]
         if (figure := measured.figure(key, name))
         and not (column.source == "scores" and measured.lacks(key, column))
     }
-    is_ranked = len(set(shown.values())) > 1 and (column.source != "scores" or measured.are_comparable(shown))
-    best = (min if column.is_cost else max)(shown.values()) if is_ranked else None
+    best = _best(measured, column, shown)
     return {
         key[0]: _measured(measured, key, name, column, shown, best)
         if key in shown
@@ -80,23 +84,40 @@ def entries(measured: Measurements, dataset: str, name: str) -> dict[str, Entry]
     }
 
 
-def settings(measured: Measurements, name: str) -> dict[str, Entry]:
+def _best(measured: Measurements, column: Column, shown: dict[Key, float]) -> list[Key]:
+    """The rows to print in bold."""
+    if len(set(shown.values())) < 2 or (column.source == "scores" and measured.why_incomparable([*shown])):
+        return []
+    top = (min if column.is_cost else max)(shown.values())
+    best = [key for key, value in shown.items() if value == top]
+    if column.source != "timing":
+        return best
+    return [
+        key
+        for key in best
+        if all(measured.timings.are_distinct(column, key, other) for other in shown if other != key)
+    ]
+
+
+def _settings(measured: Measurements, dataset: str, name: str) -> dict[str, Entry]:
     kind, _, key = name.partition(".")
     variants = {variant: measured.grid.suite.variants[variant] for variant in measured.spec.variants}
     if kind == "ticks":
         return {variant: variant in measured.spec.ticks[key] for variant in variants}
-    own = {
-        variant: all_args(entry.model)
-        if kind == "args"
-        else flatten(entry.recipe.model_dump())
-        if entry.recipe
-        else {}
-        for variant, entry in variants.items()
-        if kind != "quoted"
-    }
+    if kind == "recipe":
+        return {variant: _recipe_entry(measured, (variant, dataset), key) for variant in variants}
+    own = {variant: all_args(entry.model) for variant, entry in variants.items() if kind == "args"}
     # In an ablation, a model that has no such switch goes without the block.
     is_switch = measured.spec.kind == "ablation" and any(isinstance(v.get(key), bool) for v in own.values())
     return {variant: own.get(variant, {}).get(key, False if is_switch else None) for variant in variants}
+
+
+def _recipe_entry(measured: Measurements, key: Key, setting: str) -> Entry:
+    applied = recipe_settings(measured, [key])
+    asked = recipe_settings(measured, [key], recorded=False).get(setting)
+    if applied.get(setting) is None and asked is not None and applied["warmup_batches"]:
+        return f"{asked} ({applied['warmup_batches']} batches)"  # a warm-up, which a short run cuts
+    return applied.get(setting)
 
 
 def _absence(measured: Measurements, key: Key, column: Column) -> str | None:
@@ -109,24 +130,38 @@ def _absence(measured: Measurements, key: Key, column: Column) -> str | None:
 
 
 def _measured(
-    measured: Measurements, key: Key, name: str, column: Column, shown: dict[Key, float], best: float | None
+    measured: Measurements, key: Key, name: str, column: Column, shown: dict[Key, float], best: list[Key]
 ) -> Measured:
     figure, is_score = measured.figure(key, name), column.source == "scores"
     assert figure is not None
-    other = (measured.spec.baseline or key[0], key[1])
-    is_paired = other != key and other in shown and (not is_score or measured.are_comparable([key, other]))
-    baseline = measured.figure(other, name) if is_paired else None
+    difference, bounds, remark = None, None, None
+    other = measured.baseline_of(key)
+    if other in shown and (baseline := measured.figure(other, name)):
+        remark = _why_no_difference(measured, column, key, other)
+        if not remark:
+            difference = figure.mean - baseline.mean
+            if is_score and (measured.has_one_seed(key) or measured.has_one_seed(other)):
+                remark = ONE_SEED
+            elif is_score:
+                bounds = measured.interval(key, column, other)
     return Measured(
         decimals=column.decimals,
         mean=figure.mean,
         spread=figure.spread,
         interval=_percent(measured.interval(key, column)) if is_score and measured.spec.intervals else None,
-        difference=figure.mean - baseline.mean if baseline else None,
-        difference_interval=_percent(measured.interval(key, column, other))
-        if baseline and is_score
-        else None,
-        is_best=shown[key] == best,
+        difference=difference,
+        difference_interval=_percent(bounds),
+        remark=remark,
+        is_best=key in best,
     )
+
+
+def _why_no_difference(measured: Measurements, column: Column, key: Key, baseline: Key) -> str | None:
+    if column.source == "scores":
+        return measured.why_incomparable([key, baseline])
+    if column.source == "timing" and not measured.timings.are_distinct(column, key, baseline):
+        return WITHIN_NOISE
+    return None
 
 
 def _percent(interval: Interval | None) -> tuple[float, float] | None:

@@ -44,3 +44,4 @@ class Chart:
     name: str
     caption: str
     content: Plot | Matrix
+    undrawable: Sequence[str] = ()  # the names that it shows by a number, for want of a font

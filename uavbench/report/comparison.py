@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from uavbench.report import cells
 from uavbench.report.cells import Entry, Measured, text_of
-from uavbench.report.fairness import differences
+from uavbench.report.fairness import differences, reference_variant
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.notes import caption, notes
 from uavbench.report.quotes import quoted_label, source_notes
@@ -22,41 +22,54 @@ class Comparison:
             for name in self.spec.columns
             for variant, entry in cells.entries(measured, dataset, name).items()
         }
-        self.reference, self.unequal = differences(measured)
+        self.reference = reference_variant(measured)
+        self.unequal = differences(measured, self.reference)
         self.counts_seeds = len(self.suite.seeds) > 1
 
     def table(self, name: str) -> Table:
         spec, titles = self.spec, [self.measured.grid.cards[dataset].title for dataset in self.spec.datasets]
-        headers = [*map(self._header, spec.columns), *["Seeds"] * self.counts_seeds]
+        headers = [*map(self._header, spec.columns), *self._last_cell("Seeds")]
         leading, groups = ["Model"], []
         if spec.kind == "cross-dataset":
             rows = list(self._block(spec.datasets, []))
             groups, headers = [("", 1), *((title, len(headers)) for title in titles)], headers * len(titles)
+        elif len(titles) == 1:
+            rows = list(self._block(spec.datasets, []))
         else:
-            several = len(titles) > 1
-            leading = ["Dataset"] * several + leading
+            leading = ["Dataset", "Model"]
             blocks = zip(spec.datasets, titles, strict=True)
-            rows = [row for dataset, title in blocks for row in self._block([dataset], [title] * several)]
+            rows = [row for dataset, title in blocks for row in self._block([dataset], [title])]
         return Table(
             title=spec.title or name,
             headers=[*leading, *headers],
             rows=rows,
             text_columns=len(leading),
-            notes=[*self._marks(), *notes(self.measured), *spec.notes, *source_notes(spec)],
+            notes=[*self._marks(), *notes(self.measured, self.reference), *spec.notes, *source_notes(spec)],
             caption=caption(self.measured),
             groups=groups,
             data=[self._data(key) for key in self.measured.runs],
+            filled={
+                f"{self.measured.row_name((variant, dataset))}, {column}": isinstance(entry, Measured)
+                for (variant, dataset, column), entry in self.entries.items()
+                if self.measured.column(column) and entry is not None
+            },
         )
+
+    def _last_cell(self, text: str) -> list[str]:
+        """A cell in the column of seeds, if the table has that column."""
+        return [text] if self.counts_seeds else []
 
     def _block(self, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
         spec, has_gain_rows = self.spec, self.spec.kind == "per-class"
         for variant in spec.variants:
-            label = self.suite.variants[variant].label + UNEQUAL * (variant in self.unequal)
+            label = self.suite.variants[variant].label
+            if variant in self.unequal:
+                label += UNEQUAL
             texts = []
             for dataset in datasets:
                 own = self._entries((variant, dataset))
                 texts += [text_of(entry, with_difference=not has_gain_rows) for entry in own]
-                texts += [self._seed_count((variant, dataset))] * self.counts_seeds
+                texts += self._last_cell(self._seed_count((variant, dataset)))
             yield Row([*lead, label, *texts], starts_block=variant == spec.variants[0])
             yield from self._quoted_rows(variant, datasets, lead)
         others = [
@@ -68,7 +81,7 @@ class Comparison:
                 for e in self._entries((variant, datasets[0]))
             ]
             label = f"Gain ({self.suite.variants[variant].label})"
-            yield Row([label, *gains, *[""] * self.counts_seeds], starts_block=variant == others[0])
+            yield Row([label, *gains, *self._last_cell("")], starts_block=variant == others[0])
         yield from self._quoted_rows(None, datasets, lead)
 
     def _entries(self, key: Key) -> list[Entry]:
@@ -90,7 +103,7 @@ class Comparison:
             texts = []
             for dataset in datasets:
                 texts += [self._quoted_cell(quotes.get(dataset), dataset, name) for name in self.spec.columns]
-                texts += [""] * self.counts_seeds
+                texts += self._last_cell("")
             yield Row([*lead, label, *texts], quoted=True)
 
     def _quoted_cell(self, quote: Quote | None, dataset: str, name: str) -> str:
@@ -108,7 +121,7 @@ class Comparison:
             backend = self.measured.timings.backend(column) or column.backend.replace("auto", "tuned")
             return f"{column.header} ({', '.join(filter(None, [backend, column.exported_as]))})"
         is_apart = column.source == "scores" and column.protocol != self.spec.protocol
-        return column.header + f" ({column.protocol})" * is_apart
+        return f"{column.header} ({column.protocol})" if is_apart else column.header
 
     def _seed_count(self, key: Key) -> str:
         if not self.suite.variants[key[0]].recipe:
@@ -121,11 +134,18 @@ class Comparison:
         return str(done) if done == wanted else f"{done} of {wanted}{causes}"
 
     def _marks(self) -> Iterator[str]:
-        if any(isinstance(entry, Measured) and entry.is_best for entry in self.entries.values()):
-            yield "Bold is the best measured figure on a dataset, even if its lead is within the noise."
+        bold = {
+            column.source
+            for (_, _, name), entry in self.entries.items()
+            if isinstance(entry, Measured) and entry.is_best and (column := self.measured.column(name))
+        }
+        if "scores" in bold:
+            yield "Bold is the best measured figure on a dataset. A score's lead may be within the noise."
+        elif bold:
+            yield "Bold is the best measured figure on a dataset."
         by_kinds: dict[str, list[str]] = {}
         for variant, kinds in self.unequal.items():
-            by_kinds.setdefault(", ".join(kinds), []).append(self.suite.variants[variant].label)
+            by_kinds.setdefault("; ".join(kinds), []).append(self.suite.variants[variant].label)
         for text, labels in by_kinds.items():
             reference = self.suite.variants[self.reference].label
             yield f"{UNEQUAL} {', '.join(labels)}: unlike {reference} in {text}."
@@ -141,7 +161,7 @@ class Comparison:
             "seeds": len(self.measured.evaluations(key)),
             "split": self.suite.evaluation.split,
             "protocol": self.spec.protocol,
-            "unequal": ", ".join(self.unequal.get(key[0], [])),
+            "unequal": "; ".join(self.unequal.get(key[0], [])),
             **{
                 name + suffix: value
                 for name, entry in figures.items()

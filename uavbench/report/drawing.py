@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,13 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from uavbench.progress import printable
 from uavbench.report.charts import STAMP, Matrix, Panel, Plot, Series
+from uavbench.report.fonts import font_families
 
 WIDTH = 6.8  # inches: a page's text
 _COLOURS = (
@@ -33,13 +32,6 @@ _COLOURS = (
 _DASHES = ((), (5, 2), (1, 1.2), (6, 1.5, 1, 1.5), (2.5, 1.2), (9, 2), (4, 1, 1, 1, 1, 1), (1, 3))
 _MARKERS = "os^DvP<p>h*d"
 _FILLS = (("#0072b2", ""), ("#e69f00", "////"), ("#ffffff", "...."))
-_FALLBACK_FONTS = (
-    "Noto Sans CJK SC",
-    "Noto Sans CJK JP",
-    "WenQuanYi Micro Hei",
-    "Microsoft YaHei",
-    "Arial Unicode MS",
-)
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -57,13 +49,10 @@ _STYLE = {
 
 def render(content: Plot | Matrix, stamp: str) -> dict[str, bytes]:
     """By suffix."""
-    installed = set(fontManager.get_font_names())
-    fonts = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
-    style: Any = _STYLE | {"font.family": fonts}
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    style: Any = _STYLE | {"font.family": font_families()}
+    with matplotlib.rc_context():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(style)
-        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = _matrix(content) if isinstance(content, Matrix) else _plot(content)
         png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=200, metadata={STAMP: stamp})
@@ -133,7 +122,8 @@ def _curves(axes: Axes, panel: Panel, styles: int) -> None:
             axes.plot(series.x, series.y, markevery=(step * series.style // styles, step), **look)
             _mark_divergence(axes, series, look["color"])
         else:
-            aside = (series.style - (styles - 1) / 2) * min(0.12, 0.7 / styles) * (panel.kind == "steps")
+            gap = min(0.12, 0.7 / styles) if panel.kind == "steps" else 0
+            aside = (series.style - (styles - 1) / 2) * gap
             spread = series.spread if any(series.spread or ()) else None
             axes.errorbar(np.add(series.x, aside), series.y, spread, capsize=2, elinewidth=0.8, **look)
     xs, ys = ([value for series in panel.series for value in getattr(series, name)] for name in "xy")

@@ -13,6 +13,7 @@ from uavbench.grid import Grid
 from uavbench.metrics.integration import RECALLS
 from uavbench.records import Analysis
 from uavbench.report.charts import Chart, Matrix, Panel, Plot, Series
+from uavbench.report.fonts import legible
 from uavbench.report.measurements import Measurements
 from uavbench.report.timings import timing_of
 
@@ -28,14 +29,18 @@ _SIZES = {
 
 
 def charts_of(measured: Measurements) -> Iterator[Chart]:
-    """Those for which there is something to show."""
+    """A table's charts: those for which there is something to show."""
+    variants = [measured.grid.suite.variants[name] for name in measured.spec.variants]
     for dataset in measured.spec.datasets:
+        charts: list[Chart] = []
         if measured.spec.kind not in ("dataset", "settings"):
-            yield from _Charts(measured, dataset).all()
-        if measured.spec.kind == "dataset" or any(
-            measured.scored_data((v, dataset)) for v in measured.spec.variants
-        ):
-            yield from _objects(measured.grid, dataset)
+            charts += _Charts(measured, dataset).all()
+        if measured.spec.kind == "dataset" or any(measured.evaluations((v.name, dataset)) for v in variants):
+            charts += _objects(measured.grid, dataset)
+        classes = measured.grid.cards[dataset].facts.classes
+        stand_ins = {entry.label: f"variant {number}" for number, entry in enumerate(variants, 1)}
+        stand_ins |= {name: f"class {number}" for number, name in enumerate(classes)}
+        yield from (legible(chart, stand_ins) for chart in charts)
 
 
 class _Charts:
@@ -44,8 +49,8 @@ class _Charts:
         self.where = f"{self.card.title}, {measured.grid.suite.evaluation.split} split"
         self._read: dict[str, list[Analysis]] = {}
         self.scored = [name for name in measured.spec.variants if self._scores(name, "ap", "coco")]
-        if not measured.are_comparable((name, dataset) for name in self.scored):
-            self.where += "; the runs used different copies of the data, so they are not comparable"
+        if reason := measured.why_incomparable([(name, dataset) for name in self.scored]):
+            self.where += f"; the runs used {reason}, so they are not comparable"
 
     def all(self) -> Iterator[Chart]:
         yield from self._training()
@@ -85,9 +90,9 @@ class _Charts:
             )
 
         kept = set(sorted(variants, key=merit, reverse=True)[:most])
-        remark = f" {most} of the {len(variants)} variants are shown, the best by AP." * (
-            len(variants) > most
-        )
+        remark = ""
+        if len(variants) > most:
+            remark = f" {most} of the {len(variants)} variants are shown, the best by AP."
         return [name for name in variants if name in kept], remark
 
     def _chart(
@@ -118,7 +123,11 @@ class _Charts:
                 valid = {epoch.epoch: 100 * epoch.val_ap for epoch in history if epoch.val_ap is not None}
                 scores.append(Series(style, list(valid), list(valid.values()), None, end))
         caption = f"Training loss and validation AP on {self.card.title}, with a line for each seed."
-        caption += " A cross marks the epoch in which a run diverged." * bool(diverged) + remark
+        if any(len(runs[name]) > MAX_SEEDS for name in variants):
+            caption += f" Only {MAX_SEEDS} seeds of a variant are shown."
+        if diverged:
+            caption += " A cross marks the epoch in which a run diverged."
+        caption += remark
         panels = [
             Panel("lines", "Epoch", "Total loss", losses),
             Panel("lines", "Epoch", "Validation AP (%)", scores),
@@ -149,7 +158,9 @@ class _Charts:
 
     @property
     def _bars(self) -> str:
-        return " Bars are the standard deviation over seeds." * (len(self.measured.grid.suite.seeds) > 1)
+        if any(len(self.measured.evaluations((name, self.dataset))) > 1 for name in self.scored):
+            return " Bars are the standard deviation over seeds, where a variant has several."
+        return ""
 
     def _precision_and_recall(self) -> Iterator[Chart]:
         variants, remark = self._choose(self.scored, MAX_CURVES)
@@ -199,6 +210,8 @@ class _Charts:
                     f"Confusions of {label} ({self.where}), at IoU 0.5 and the confidence of the best F1. "
                     "The last column holds the misses, and the last row the false alarms."
                 )
+                if len(analyses) > 1:
+                    caption += f" Summed over {len(analyses)} seeds."
                 yield Chart(
                     f"confusion-{self.card.name}-{name}", caption, Matrix([*classes, "background"], counts)
                 )
@@ -223,8 +236,10 @@ def _objects(grid: Grid, dataset: str) -> Iterator[Chart]:
         panels.append(Panel("bars", "Objects", "Size (pixels)", by_size, categories=spans))
     caption = f"The scored objects of {card.title} by class"
     caption += ", and by the square root of their area." if counts.sizes else "."
-    caption += f" The {MAX_CLASSES} commonest classes are shown." * (len(counts.classes) > MAX_CLASSES)
-    caption += " This is a partial or altered copy." * bool(counts.partial)
+    if len(counts.classes) > MAX_CLASSES:
+        caption += f" The {MAX_CLASSES} commonest classes are shown."
+    if counts.partial:
+        caption += " This is a partial or altered copy."
     yield Chart(f"objects-{card.name}", caption, Plot(list(counts.splits), panels))
 
 

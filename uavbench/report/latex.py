@@ -121,8 +121,9 @@ def to_document(sections: Sequence[tuple[str, Sequence[tuple[str, str]]]]) -> st
 
 
 def _file(start: list[str], lines: list[str]) -> str:
-    macro = [_CHARACTER_MACRO] * any(r"\uavbenchchar" in line for line in lines)
-    return "\n".join([*start, *macro, *lines]) + "\n"
+    if any(r"\uavbenchchar" in line for line in lines):
+        start = [*start, _CHARACTER_MACRO]
+    return "\n".join([*start, *lines]) + "\n"
 
 
 def _caption(table: Table) -> str:
@@ -154,7 +155,8 @@ def _groups(table: Table) -> list[str]:
     cells, rules, start = [], [], 1
     for name, span in table.groups:
         cells.append(rf"\multicolumn{{{span}}}{{c}}{{{escape(name)}}}")
-        rules += [rf"\cmidrule(lr){{{start}-{start + span - 1}}}"] * bool(name)
+        if name:
+            rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
         start += span
     return [_line(cells), "".join(rules)] if cells else []
 
@@ -166,11 +168,14 @@ def _row(row: Row, *, is_first: bool, is_tight: bool) -> list[str]:
         if isinstance(cell, Number):
             lines = [escape(line).replace("-", "$-$") for line in lines]
             lines[1:] = [rf"\scriptsize {line}" for line in lines[1:]]
-            lines[0] = lines[0].replace(cell.value, rf"\textbf{{{cell.value}}}", cell.is_best)
+            if cell.is_best:
+                lines[0] = lines[0].replace(cell.value, rf"\textbf{{{cell.value}}}", 1)
         else:
             lines = [rf"\textit{{{escape(line)}}}" if row.quoted else escape(line) for line in lines]
         cells.append(_stacked(lines, "t", "c" if index else "l"))
-    return [*[r"\midrule"] * (row.starts_block and not is_first), _line(cells)]
+    if row.starts_block and not is_first:
+        return [r"\midrule", _line(cells)]
+    return [_line(cells)]
 
 
 def _lines(cell: str, *, is_tight: bool) -> list[str]:

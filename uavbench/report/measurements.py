@@ -1,7 +1,7 @@
 """The stored figures behind one table, gathered over seeds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from uavbench.grid import Grid, Run, RunState
 from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Interval, Observed, interval
 from uavbench.profile_records import ProfileRecord
-from uavbench.records import EvaluationRecord
+from uavbench.records import EvaluationRecord, RunFacts
 from uavbench.report.timings import Key as Key
 from uavbench.report.timings import Timings
 from uavbench.schema import RUNTIMES
@@ -55,6 +55,29 @@ class Measurements:
 
     def evaluations(self, key: Key) -> list[EvaluationRecord]:
         return [state.evaluation for state in self.states(key) if state.evaluation]
+
+    def records(self, key: Key) -> list[RunFacts]:
+        """The records of the row's runs that have a score."""
+        return [state.record for state in self.states(key) if state.record and state.evaluation]
+
+    def keys_of(self, variant: str) -> list[Key]:
+        return [(variant, dataset) for dataset in self.spec.datasets]
+
+    def row_name(self, key: Key) -> str:
+        return f"{key[0]} on {self.grid.cards[key[1]].name}"
+
+    def scored_rows(self) -> dict[str, bool]:
+        """Whether each row has a score, by the row's name."""
+        return {self.row_name(key): bool(self.evaluations(key)) for key in self.runs}
+
+    def baseline_of(self, key: Key) -> Key | None:
+        """The row that is subtracted from this one, if there is any."""
+        baseline = self.spec.baseline
+        return (baseline, key[1]) if baseline and baseline != key[0] else None
+
+    def has_one_seed(self, key: Key) -> bool:
+        """Whether the row is trained here, but not often enough to show what a seed changes."""
+        return bool(self.grid.suite.variants[key[0]].recipe) and len(self.evaluations(key)) < 2
 
     def lacks(self, key: Key, column: Column) -> bool:
         """Whether a finished run has yet to be scored under the column's protocol."""
@@ -102,11 +125,28 @@ class Measurements:
     def scored_data(self, key: Key) -> set[str]:
         return {evaluation.data for evaluation in self.evaluations(key)}
 
-    def are_comparable(self, keys: Iterable[Key]) -> bool:
-        """Whether they were all trained on one copy of the data, and scored on one."""
-        states = [state for key in keys for state in self.states(key)]
-        trained = {str(s.record.data) for s in states if s.evaluation and s.record and s.record.data}
-        return len(trained) <= 1 and len({s.evaluation.data for s in states if s.evaluation}) <= 1
+    def why_incomparable(self, keys: Sequence[Key]) -> str | None:
+        """Why the rows' scores must not be ranked or subtracted, or None if they may be."""
+        if not self.share_data(keys):
+            return "different copies of the data"
+        if self.of_older_revision(keys):
+            return "different revisions of the trainer or scorer"
+        return None
+
+    def share_data(self, keys: Sequence[Key]) -> bool:
+        """Whether the rows were all trained on one copy of the data, and scored on one."""
+        trained = {str(record.data) for key in keys for record in self.records(key) if record.data}
+        return len(trained) <= 1 and len({data for key in keys for data in self.scored_data(key)}) <= 1
+
+    def of_older_revision(self, keys: Sequence[Key]) -> list[Key]:
+        """The rows with a run whose trainer or scorer is older than the newest among these rows."""
+        trainers = [(key, record.trainer_revision) for key in keys for record in self.records(key)]
+        scorers = [(key, evaluation.scorer) for key in keys for evaluation in self.evaluations(key)]
+        older = set()
+        for revisions in ([(key, number) for key, number in trainers if number], scorers):
+            newest = max((number for _, number in revisions), default=0)
+            older |= {key for key, number in revisions if number < newest}
+        return [key for key in keys if key in older]
 
     def _values(self) -> list[tuple[str, str, str, float | None]]:
         values = []

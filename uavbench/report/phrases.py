@@ -10,7 +10,7 @@ def slicing_note(settings: Inference) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def row_label(measured: Measurements, key: Key) -> str:

@@ -1,8 +1,11 @@
 """The table of the settings that a suite's runs used."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from uavbench.catalog import checkpoint_of
+from uavbench.report.applied import evaluation_settings, image_size, recipe_settings, uses_nms
 from uavbench.report.cells import text_of
-from uavbench.report.fairness import image_size
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.table import Row, Table
 from uavbench.schema import flatten
@@ -16,16 +19,17 @@ def settings_table(measured: Measurements, name: str) -> Table:
     spec, suite = measured.spec, measured.grid.suite
     alike: dict[str, list[str]] = {}
     for variant in spec.variants:
-        alike.setdefault(str(_asked(measured, variant)), []).append(variant)
+        alike.setdefault(str(_settings(measured, measured.keys_of(variant))), []).append(variant)
     headers, notes, columns = [], [], []
     for number, variants in enumerate(alike.values(), 1):
         labels = [suite.variants[variant].label for variant in variants]
         headers.append(
             labels[0] if len(labels) == 1 else "All variants" if len(alike) == 1 else f"Group {number}"
         )
-        notes += [f"{headers[-1]}: {', '.join(labels)}."] * (len(labels) > 1)
+        if len(labels) > 1:
+            notes.append(f"{headers[-1]}: {', '.join(labels)}.")
         keys = [(variant, dataset) for variant in variants for dataset in spec.datasets]
-        columns.append(_asked(measured, variants[0]) | _used(measured, keys))
+        columns.append(_settings(measured, keys) | _used(measured, keys))
     # The longest first, since a variant without a recipe has only some of the rows.
     names = dict.fromkeys(key for column in sorted(columns, key=len, reverse=True) for key in column)
     rows = [
@@ -34,33 +38,46 @@ def settings_table(measured: Measurements, name: str) -> Table:
     ]
     data = [
         {"variant": key[0], "dataset": measured.grid.cards[key[1]].name}
-        | _asked(measured, key[0])
+        | _settings(measured, [key])
         | _used(measured, [key])
         for key in measured.runs
     ]
     datasets = ", ".join(measured.grid.cards[dataset].title for dataset in spec.datasets)
-    caption = f"{datasets}. Every setting, with the defaults filled in."
     return Table(
-        spec.title or name, ["Setting", *headers], rows, 1, [*notes, *spec.notes], caption, data=data
+        title=spec.title or name,
+        headers=["Setting", *headers],
+        rows=rows,
+        notes=[*notes, *_doubts(measured), *spec.notes],
+        caption=f"{datasets}. Every setting as it applied. A dash marks one that had no effect.",
+        data=data,
+        filled=measured.scored_rows(),
     )
 
 
-def _asked(measured: Measurements, variant: str) -> dict[str, str | int | float | None]:
+def _settings(measured: Measurements, keys: list[Key]) -> dict[str, Any]:
+    """The settings of rows that were trained alike."""
     suite = measured.grid.suite
-    entry = suite.variants[variant]
-    recipe = flatten(entry.recipe.model_dump()) if entry.recipe else {}
-    if recipe.get("warmup_batches") is not None:  # which takes the place of these
-        recipe |= dict.fromkeys(("warmup_epochs", "warmup_min_batches"))
+    entry = suite.variants[keys[0][0]]
+    evaluation = evaluation_settings(measured, keys)
+    if not suite.evaluation.slice_size:
+        evaluation = {key: value for key, value in evaluation.items() if key not in _SLICING}
     return {
         "weights": entry.weights.name if entry.weights else checkpoint_of(entry.model),
         "seeds": ", ".join(map(str, suite.seeds)) if entry.recipe else None,
-        "image_size": image_size(measured, variant),
-        **recipe,
-        **flatten(
-            suite.evaluation.model_dump(exclude=set() if suite.evaluation.slice_size else _SLICING),
-            "evaluation.",
-        ),
+        "image_size": image_size(measured, entry.name),
+        **recipe_settings(measured, keys),
+        **flatten(evaluation, "evaluation."),
     }
+
+
+def _doubts(measured: Measurements) -> Iterator[str]:
+    """Notes on the settings of which the records do not tell whether they applied."""
+    suite = measured.grid.suite
+    if any(recipe_settings(measured, [key]).get("warmup_epochs") for key in measured.runs):
+        yield "warmup_epochs is the length that was asked for. The warm-up of a short run may be shorter."
+    variants = [suite.variants[name] for name in measured.spec.variants]
+    if any(uses_nms(entry, suite.evaluation) is None and not entry.is_predictions for entry in variants):
+        yield "evaluation.iou applies only to models that use NMS."
 
 
 def _used(measured: Measurements, keys: list[Key]) -> dict[str, str | int | float | None]:

@@ -38,6 +38,7 @@ class Table:
     caption: str = ""
     groups: list[tuple[str, int]] = field(default_factory=list)  # headers above so many columns each
     data: Sequence[Mapping[str, object]] = ()  # the measured rows unrounded, for a spreadsheet
+    filled: Mapping[str, bool] = field(default_factory=dict)  # whether each place for a result has one
 
     @property
     def flat_headers(self) -> list[str]:

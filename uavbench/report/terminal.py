@@ -39,5 +39,7 @@ def _text(text: str) -> Text:
         return Text(printable(text))
     detail = text.detail.replace("; ", ";\n")
     return Text.assemble(
-        (text.value, "bold" * text.is_best), text.spread.replace(" ", ""), (detail and f"\n{detail}", "dim")
+        (text.value, "bold" if text.is_best else ""),
+        text.spread.replace(" ", ""),
+        (detail and f"\n{detail}", "dim"),
     )

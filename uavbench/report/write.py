@@ -1,22 +1,24 @@
 """A suite's tables and figures as files, from stored records alone."""
 
+import io
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from filelock import FileLock
 from PIL.PngImagePlugin import PngImageFile
 
-from uavbench.errors import InputError
-from uavbench.files import atomic_write, file_digest, value_digest, write_text
+from uavbench.files import file_digest, value_digest
 from uavbench.grid import Grid, Run, RunState
 from uavbench.progress import say
 from uavbench.report.charts import STAMP, Chart
 from uavbench.report.comparison import Comparison
 from uavbench.report.datasets import statistics_table
 from uavbench.report.figures import charts_of
+from uavbench.report.folder import Filled, ReportFile, ReportFolder
 from uavbench.report.latex import to_document, to_latex
 from uavbench.report.markdown import to_markdown
 from uavbench.report.measurements import Measurements
@@ -25,24 +27,46 @@ from uavbench.report.spreadsheet import to_csv
 from uavbench.report.table import Table
 from uavbench.store import tables_folder
 
-_OUR_START = re.compile(
-    rb'## |% Written by uavbench|<!doctype html><!-- uavbench|"variant","dataset"|"dataset","split"|\s*$'
-)
+_FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
 
 
 @dataclass(frozen=True)
 class Section:
     name: str
     table: Table
-    figures: list[tuple[str, str]]  # captions, and paths from the report's folder without a suffix
+    charts: dict[str, Chart]  # by their paths from the report's folder, without a suffix
+    sources: Filled  # the runs or datasets that the charts are drawn from
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        """Captions and paths."""
+        return [(chart.caption, path) for path, chart in self.charts.items()]
 
 
 def write_report(
     grid: Grid, formats: Sequence[str], out: Path | None = None, *, figures: bool = True
 ) -> tuple[list[Table], list[Path]]:
-    folder = out or tables_folder(grid.results, grid.suite.name)
+    """Write the tables and figures, and return the tables and the paths of their files."""
+    sections = _sections(grid, figures=figures)
+    if out:
+        folder = ReportFolder(out)
+        files, texts = _contents(grid, sections, formats, folder)
+        folder.update_or_refuse(files, _old_figures(sections, folder) if figures else {})
+    else:
+        path = tables_folder(grid.results, grid.suite.name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.parent / ".lock"):  # commands that share a suite's runs end at the same time
+            folder = ReportFolder(path)
+            if figures:  # a format that was written here earlier must not go on showing old results
+                earlier = {Path(name).suffix for name in folder.written if folder.own_content(name)}
+                formats = [*formats, *(kind for suffix, kind in _FORMATS.items() if suffix in earlier)]
+            files, texts = _contents(grid, sections, formats, folder)
+            folder.update_keeping_earlier(files, _old_figures(sections, folder) if figures else {})
+    return [section.table for section in sections], [folder.path / name for name in texts]
+
+
+def _sections(grid: Grid, *, figures: bool) -> list[Section]:
     states: dict[str, RunState] = {}
-    drawn: dict[str, dict[str, bytes]] = {}
 
     def state_of(run: Run) -> RunState:
         """Read once, so that all tables show one moment of a suite that is still running."""
@@ -50,102 +74,125 @@ def write_report(
             states[run.store.key] = grid.state(run)
         return states[run.store.key]
 
-    def texts() -> dict[Path, str]:
-        parts = (_files(kind, grid.suite.name, sections, folder) for kind in formats)
-        return {folder / name: text for part in parts for name, text in part.items()}
-
-    measured = {name: Measurements(grid, spec, state_of) for name, spec in grid.suite.tables.items()}
-    sections = [Section(name, _table(own, name), []) for name, own in measured.items()]
-    is_empty = bool(states) and all(s.status == "missing" and not s.profiles for s in states.values())
-    if is_empty:
+    sections = []
+    for name, spec in grid.suite.tables.items():
+        measured = Measurements(grid, spec, state_of)
+        table = _table(measured, name)
+        charts = charts_of(measured) if figures else ()
+        paths = {f"{_figure_folder(name)}/{_slug(chart.name)}": chart for chart in charts}
+        sections.append(Section(name, table, paths, measured.scored_rows() or table.filled))
+    if states and all(state.status == "missing" and not state.profiles for state in states.values()):
         say(f"{grid.results} holds no record of these runs; check --results, --set and --seed", "yellow")
-    for path, text in texts().items():
-        _require_replaceable(path, text if out and is_empty else None)
-    for section in sections if figures else ():
-        charts = charts_of(measured[section.name])
-        section.figures.extend(_write_figures(charts, folder, f"figures/{_slug(section.name)}", drawn))
-    files = texts()
-    for path, text in files.items():
-        write_text(path, text)
-    return [section.table for section in sections], list(files)
-
-
-def _require_replaceable(path: Path, only_as: str | None) -> None:
-    """`only_as` is the text of a report without results, which must not replace one that has some."""
-    if path.exists():
-        content = path.read_bytes()
-        if not _OUR_START.match(content):
-            raise InputError(f"{path}: is not uavbench's, so it is left alone; move it, or use another --out")
-        if only_as is not None and content != only_as.encode():
-            raise InputError(
-                f"{path}: would be replaced by a table without results; delete it if that is meant"
-            )
+    undrawable = {
+        name: None for own in sections for chart in own.charts.values() for name in chart.undrawable
+    }
+    if undrawable:
+        say(
+            f"No font was found for {', '.join(undrawable)}, so the figures show a number in its place. "
+            "For Chinese, Japanese or Korean, install Noto Sans CJK and delete matplotlib's cache folder",
+            "yellow",
+        )
+    return sections
 
 
 def _table(measured: Measurements, name: str) -> Table:
-    if measured.spec.kind == "dataset":
-        return statistics_table(measured.grid, name)
-    return (
-        settings_table(measured, name)
-        if measured.spec.kind == "settings"
-        else Comparison(measured).table(name)
-    )
+    if measured.spec.kind == "settings":
+        return settings_table(measured, name)
+    if measured.spec.kind != "dataset":
+        return Comparison(measured).table(name)
+    table = statistics_table(measured.grid, name)
+    counted = {row["dataset"] for row in table.data}
+    datasets = (measured.grid.cards[dataset].name for dataset in measured.spec.datasets)
+    return replace(table, filled={dataset: dataset in counted for dataset in datasets})
 
 
-def _files(kind: str, title: str, sections: list[Section], folder: Path) -> dict[str, str]:
+def _contents(
+    grid: Grid, sections: list[Section], formats: Sequence[str], folder: ReportFolder
+) -> tuple[dict[str, ReportFile], list[str]]:
+    """Every file of the report by its name, and the names of those that are not figures."""
+    pictures = _pictures(sections, folder)
+    texts: dict[str, ReportFile] = {}
+    for kind in dict.fromkeys(formats):
+        texts |= _texts(kind, grid.suite.name, sections, pictures)
+    return pictures | texts, list(texts)
+
+
+def _texts(
+    kind: str, title: str, sections: list[Section], pictures: dict[str, ReportFile]
+) -> dict[str, ReportFile]:
+    def file(text: str, section: Section) -> ReportFile:
+        return ReportFile(text.encode(), section.table.filled)
+
     if kind == "markdown":
-        return {f"{own.name}.md": to_markdown(own.table, own.figures) for own in sections}
+        return {f"{own.name}.md": file(to_markdown(own.table, own.figures), own) for own in sections}
     if kind == "csv":
-        return {f"{own.name}.csv": to_csv(own.table) for own in sections}
+        return {f"{own.name}.csv": file(to_csv(own.table), own) for own in sections}
     # In one document, a figure that several tables share is shown once.
-    seen: dict[tuple[str, str], str] = {}
+    seen: dict[str, str] = {}
     firsts = [
         [
-            (text, path)
-            for text, path in own.figures
-            if seen.setdefault((text, _stamp(folder / f"{path}.png") or ""), path) == path
+            (chart.caption, path)
+            for path, chart in own.charts.items()
+            if seen.setdefault(repr(chart), path) == path
         ]
         for own in sections
     ]
+    filled = {f"{own.name}: {place}": has for own in sections for place, has in own.table.filled.items()}
     if kind == "html":
         from uavbench.report.page import to_html
 
-        pictures = [[(text, (folder / f"{path}.png").read_bytes()) for text, path in own] for own in firsts]
-        return {
-            "report.html": to_html(title, list(zip((own.table for own in sections), pictures, strict=True)))
-        }
-    files = {f"{own.name}.tex": to_latex(own.table, own.name) for own in sections}
+        shown = [[(text, pictures[f"{path}.png"].content) for text, path in own] for own in firsts]
+        page = to_html(title, list(zip((own.table for own in sections), shown, strict=True)))
+        return {"report.html": ReportFile(page.encode(), filled)}
+    tables = [to_latex(own.table, own.name) for own in sections]
+    files = {f"{own.name}.tex": file(text, own) for own, text in zip(sections, tables, strict=True)}
     names = (f"report{'-all' * count}.tex" for count in itertools.count())
     whole = next(name for name in names if name not in map(str.casefold, files))
-    return files | {whole: to_document(list(zip(files.values(), firsts, strict=True)))}
+    return files | {whole: ReportFile(to_document(list(zip(tables, firsts, strict=True))).encode(), filled)}
 
 
-def _write_figures(
-    charts: Iterable[Chart], folder: Path, own: str, drawn: dict[str, dict[str, bytes]]
-) -> list[tuple[str, str]]:
-    """Draws those that have changed, and removes earlier ones of ours that the records no longer bear out."""
-    figures, look = [], file_digest(Path(__file__).with_name("drawing.py"))
-    for chart in charts:
-        path, stamp = f"{own}/{_slug(chart.name)}", value_digest([repr(chart.content), look])
-        if _stamp(folder / f"{path}.png") != stamp or not (folder / f"{path}.pdf").is_file():
-            from uavbench.report.drawing import render  # matplotlib is slow to import
+def _pictures(sections: list[Section], folder: ReportFolder) -> dict[str, ReportFile]:
+    """The figures' files. Only those are drawn that the folder does not hold already."""
+    look = file_digest(Path(__file__).with_name("drawing.py"))
+    drawn: dict[str, dict[str, bytes]] = {}
+    files = {}
+    for section in sections:
+        for path, chart in section.charts.items():
+            stamp = value_digest([repr(chart.content), look])
+            kept = {suffix: folder.own_content(f"{path}.{suffix}") for suffix in ("pdf", "png")}
+            if all(kept.values()) and _stamp(kept["png"]) == stamp:
+                contents = kept
+            else:
+                from uavbench.report.drawing import render  # matplotlib is slow to import
 
-            drawn[stamp] = drawn.get(stamp) or render(chart.content, stamp)
-            for suffix, content in drawn[stamp].items():
-                with atomic_write(folder / f"{path}.{suffix}") as file:
-                    file.write(content)
-        figures.append((chart.caption, path))
-    for png in set((folder / own).glob("*.png")) - {folder / f"{path}.png" for _, path in figures}:
-        if _stamp(png):
-            png.with_suffix(".pdf").unlink(missing_ok=True)
-            png.unlink(missing_ok=True)
-    return figures
+                contents = drawn[stamp] = drawn.get(stamp) or render(chart.content, stamp)
+            for suffix, content in contents.items():
+                files[f"{path}.{suffix}"] = ReportFile(content, section.sources)
+    return files
 
 
-def _stamp(png: Path) -> str | None:
-    with suppress(OSError, SyntaxError), PngImageFile(png) as image:  # the latter for what is no PNG file
+def _old_figures(sections: list[Section], folder: ReportFolder) -> dict[str, Filled]:
+    """The figures that we once drew for these tables and draw no longer, each with its table's sources."""
+    found = {}
+    for section in sections:
+        for file in sorted((folder.path / _figure_folder(section.name)).glob("*.p[dn][fg]")):
+            path, png = f"{_figure_folder(section.name)}/{file.stem}", file.with_suffix(".png")
+            name = path + file.suffix
+            if path not in section.charts and (
+                name in folder.written or (png.is_file() and _stamp(png.read_bytes()))
+            ):
+                found[name] = section.sources
+    return found
+
+
+def _stamp(png: bytes) -> str | None:
+    with suppress(OSError, SyntaxError), PngImageFile(io.BytesIO(png)) as image:  # it may be no PNG file
         return image.info.get(STAMP)
     return None
+
+
+def _figure_folder(table: str) -> str:
+    return f"figures/{_slug(table)}"
 
 
 def _slug(name: str) -> str:

@@ -1,0 +1,104 @@
+"""The settings that a row's runs really had, which are not always those that the suite asks for."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from uavbench.catalog import FAMILIES
+from uavbench.records import EvaluationRecord
+from uavbench.report.measurements import Key, Measurements
+from uavbench.schema import Evaluation, Recipe, flatten
+from uavbench.suite import Entry
+
+WARMUP_LENGTH = ("warmup_epochs", "warmup_min_batches", "warmup_batches")
+
+
+def one_of(values: Iterable[Any]) -> Any:
+    """The value that all share, or text such as "0 or 1". None if there is no value."""
+    distinct = sorted({value for value in values if value is not None})
+    return " or ".join(map(str, distinct)) if len(distinct) > 1 else next(iter(distinct), None)
+
+
+def recipe_settings(measured: Measurements, keys: Sequence[Key], *, recorded: bool = True) -> dict[str, Any]:
+    """The rows' training settings by dotted key, with None for those that have no effect.
+
+    Unless `recorded` is off, the warm-up has the length that the runs recorded, where they did.
+    """
+    runs = [pair for key in keys for pair in measured.runs[key]]
+    recipes = [
+        _effective(run.settings.recipe, state.record.warmup_batches if recorded and state.record else None)
+        for run, state in [(run, state) for run, state in runs if state.evaluation] or runs
+        if run.settings.recipe
+    ]
+    return _merged(recipes)
+
+
+def evaluation_settings(measured: Measurements, keys: Sequence[Key]) -> dict[str, Any]:
+    """The settings that the rows were scored with, with None for those that have no effect."""
+    suite = measured.grid.suite
+    scored: list[tuple[Key, EvaluationRecord | None]] = [
+        (key, evaluation) for key in keys for evaluation in measured.evaluations(key)
+    ]
+    return _merged(
+        [
+            _scored_with(suite.evaluation, suite.variants[key[0]], evaluation)
+            for key, evaluation in scored or [(key, None) for key in keys]
+        ]
+    )
+
+
+def uses_nms(variant: Entry, settings: Evaluation) -> bool | None:
+    """None where that depends on the user's code or file. The tiles of an image are always joined by NMS."""
+    if settings.slice_size or variant.model.family == "yolov13":
+        return True
+    family = FAMILIES.get(variant.model.family)
+    return False if family and family.is_detr else None
+
+
+def image_size(measured: Measurements, variant: str) -> int | None:
+    """The size of a variant's input, if it is known."""
+    entry = measured.grid.suite.variants[variant]
+    records = (state.record for key in measured.keys_of(variant) for state in measured.states(key))
+    known = next((record.image_size for record in records if record), entry.image_size)
+    return entry.recipe.image_size if entry.recipe else known or None
+
+
+def _merged(settings: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {key: one_of(own[key] for own in settings) for key in settings[0]} if settings else {}
+
+
+def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:
+    settings = flatten(recipe.model_dump())
+    if recipe.augment.close_mosaic >= recipe.epochs:
+        settings |= {"augment.mosaic": 0.0, "augment.mixup": 0.0}
+    if not settings["augment.mosaic"] and not settings["augment.mixup"]:
+        settings["augment.close_mosaic"] = None
+
+    if warmup_batches is None:
+        warmup_batches = recipe.warmup_batches if recipe.warmup_epochs else 0
+    if warmup_batches is not None:
+        settings |= dict.fromkeys(WARMUP_LENGTH) | {"warmup_batches": warmup_batches}
+    if warmup_batches == 0:
+        settings["warmup_bias_lr"] = None
+
+    # The rate falls from one epoch to the next.
+    if recipe.epochs == 1:
+        settings["final_lr_fraction"] = None
+    if recipe.epochs == 1 or recipe.final_lr_fraction == 1:
+        settings["schedule"] = None
+    return settings
+
+
+def _scored_with(asked: Evaluation, variant: Entry, evaluation: EvaluationRecord | None) -> dict[str, Any]:
+    used = evaluation.settings if evaluation else asked
+    settings = used.model_dump()
+    if variant.is_predictions:
+        return dict.fromkeys(settings) | {"split": used.split}
+    if evaluation:
+        settings["max_det"] = evaluation.max_det or used.max_det
+    if variant.is_exported:
+        settings["precision"] = (evaluation.exported_as or "fp32") if evaluation else None
+    if uses_nms(variant, used) is False:
+        settings["iou"] = None
+    if not used.slice_size:
+        settings["slice_overlap"] = None
+    return settings
