@@ -84,7 +84,7 @@ def test_weak_evidence_keeps_cocos_reading_or_is_refused(score, cli):
 def test_a_poor_detectors_lucky_hit_does_not_unseat_cocos_reading(score):
     objects = [(place, 0, [40 * n, 50 * place, 20, 20]) for place in range(2) for n in range(20)]
     labels(["2", "1"], objects)
-    predictions([1, 2], [(0, 0, objects[-1][2])] + [(1, 0, [40 * n, 500, 20, 20]) for n in range(39)])
+    predictions([1, 2], [(0, 0, objects[-1][2])] + [(1, 0, [20 * n, 500, 20, 20]) for n in range(39)])
     ap, notes = score()
     assert ap == 0
     assert "0 fit an object better by id, and 1 by stem. They are read as ids" in notes
