@@ -230,4 +230,4 @@ def test_what_weights_do_not_say_is_not_assumed_silently(trained, cli):
     assert "not " not in cli(*command, "named.safetensors").err
     write("turned.yaml", Path("tiny.yaml").read_text().replace("car, bus", "bus, car"))
     refused = cli(*command, "named.safetensors", "--classes", "turned.yaml", status=2)
-    assert "has 'bus' as class 0, but net.py:build learnt it as class 1" in refused.err
+    assert "learnt these classes in another order" in refused.err

@@ -1,6 +1,5 @@
 """A model as the command line names it, for `profile`, `export`, `predict` and `explain`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ import torch
 
 from uavbench.catalog import FAMILIES, adapter_args, checkpoint_of, resolve_model
 from uavbench.data.cards import Card
-from uavbench.data.names import plain
+from uavbench.engine.classes import other_order
 from uavbench.engine.exported import Exported
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError, unknown
@@ -139,14 +138,17 @@ def _of_model(request: Request) -> Named:
         if not digest and (not isinstance(model, Exported) or model.header.trained):
             digest = OWN_CHECKPOINT
     loaded, assumptions = as_trained(model, weights, request.image_size), []
-    names = _class_names(request, own or [str(label) for label in range(count or 0)])
-    if request.usual_classes and _are_numbers(names) and len(names) == len(request.usual_classes):
+    if own:
+        names = _class_names(request, own)
+    elif isinstance(request.classes, list):
+        names = request.classes
+    elif request.usual_classes and len(request.usual_classes) == count:
         names = request.usual_classes
-    if not _are_numbers(names) and _are_numbers(own or []):
-        assumptions.append(
-            f"The weights of {request.name} do not name their classes, so they are taken in the dataset's "
-            f"order: {', '.join(names)}"
-        )
+    else:
+        names = _class_names(request, [str(label) for label in range(count or 0)])
+    wanted = request.usual_classes or request.classes
+    if digest and isinstance(wanted, list) and not own:
+        assumptions.append(order_assumed(request.name, names))
     if weights and not (weights.trained_as or model.checkpoint or request.image_size):
         assumptions.append(
             f"{weights.path} does not say its image size, so {loaded.image_size} is used; see --image-size"
@@ -154,8 +156,12 @@ def _of_model(request: Request) -> Named:
     return Named(loaded, factory, names, digest, assumptions=assumptions)
 
 
-def _are_numbers(classes: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"(label|class)?\d+", plain(name)) for name in classes)
+def order_assumed(model: str, classes: Sequence[str]) -> str:
+    """What to tell the user when weights are given names that they do not have themselves."""
+    return (
+        f"The weights of {model} do not name their classes, so they are taken in the dataset's order: "
+        + ", ".join(classes)
+    )
 
 
 def _class_names(request: Request, known: list[str]) -> list[str]:
@@ -164,13 +170,10 @@ def _class_names(request: Request, known: list[str]) -> list[str]:
         raise InputError(f"--classes: {request.name} has {len(known)} classes")
     if not isinstance(given, list):
         return known
-    learnt = [plain(name) for name in known]
-    for place, name in enumerate(given):
-        if plain(name) != learnt[place] and plain(name) in learnt and not _are_numbers(known):
-            raise InputError(
-                f"--classes: has '{name}' as class {place}, but {request.name} learnt it as class "
-                f"{learnt.index(plain(name))}; leave out --classes"
-            )
+    if other_order(known, given):
+        raise InputError(
+            f"--classes: {request.name} learnt these classes in another order, {known}; leave out --classes"
+        )
     return given
 
 

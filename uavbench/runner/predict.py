@@ -17,17 +17,17 @@ from uavbench.data.dataset import open_dataset
 from uavbench.data.footage import Footage, Item
 from uavbench.data.images import Image, read_image, write_image
 from uavbench.data.video import Video, VideoWriter
+from uavbench.engine.classes import are_same, require_same_classes
 from uavbench.engine.devices import device_name
 from uavbench.engine.predict import Predictor, as_detections
 from uavbench.engine.slices import windows
-from uavbench.engine.weights import require_same_classes
 from uavbench.errors import InputError
-from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Detections
 from uavbench.models.factory import Factory
-from uavbench.progress import bar, read_ahead
+from uavbench.progress import bar, read_ahead, say
 from uavbench.runner import coco_output
-from uavbench.runner.named import Named, Request, load_model
+from uavbench.runner.evaluate import recall_limit
+from uavbench.runner.named import Named, Request, load_model, order_assumed
 from uavbench.runner.output_folder import OutputFolder, output_folder
 from uavbench.runner.overlays import with_detections, with_verdicts
 from uavbench.schema import Inference
@@ -133,6 +133,8 @@ def _open(job: Job, request: Request, frames: int, earlier: Sequence[_Model]) ->
     named.require_trained(request.name)
     if dataset:
         require_same_classes(request.name, named.classes, dataset.manifest.classes)
+        if not are_same(named.classes, dataset.manifest.classes):  # they are placeholders, such as LABEL_0
+            say(order_assumed(request.name, dataset.manifest.classes), "yellow")
     named.say_assumptions()
     classes = dataset.manifest.classes if dataset else named.classes
     ids = dataset.class_ids(job.footage.split) if dataset else _own_class_ids(named)
@@ -164,15 +166,12 @@ def _note_limits(job: Job, predictor: Predictor, tally: Tally, outcome: Outcome)
             f"{tally.model} reached {limit} in {tally.full_frames:,} of {outcome.frames:,} frames, "
             "so weaker detections may be missing."
         )
-    if not job.footage.dataset or (settings.slice_size and settings.max_det_grows):
-        return
-    if settings.slice_size:  # each tile has queries of its own
-        queries, limit = None, f"--max-det {settings.max_det}"
-    truth = truth_of_split(job.footage.dataset, job.footage.split)
-    tally.recall_ceiling = recall_ceiling(truth, queries or settings.max_det)
-    if tally.recall_ceiling is not None:
-        percent = math.floor(1000 * tally.recall_ceiling) / 10
-        outcome.notes.append(f"With {limit}, the recall of {tally.model} cannot pass {percent:.1f}%.")
+    if job.footage.dataset:
+        truth = truth_of_split(job.footage.dataset, job.footage.split)
+        if ceiling := recall_limit(predictor.model, settings, truth):
+            tally.recall_ceiling, cause = ceiling
+            percent = math.floor(1000 * tally.recall_ceiling) / 10
+            outcome.notes.append(f"With {cause}, the recall of {tally.model} cannot pass {percent:.1f}%.")
 
 
 class _Prediction:
