@@ -231,3 +231,13 @@ def test_what_weights_do_not_say_is_not_assumed_silently(trained, cli):
     write("turned.yaml", Path("tiny.yaml").read_text().replace("car, bus", "bus, car"))
     refused = cli(*command, "named.safetensors", "--classes", "turned.yaml", status=2)
     assert "learnt these classes in another order" in refused.err
+
+
+def test_score_reads_the_predictions_on_a_folder(trained, cli):
+    for sample in samples_of("tiny.yaml", "test"):
+        write_image(sample.read(), Path(f"in/{sample.id}.png"))
+    scores = []
+    for source in ("tiny.yaml", "in"):
+        cli("predict", WIDE, source, "--conf", 0.001, "--no-draw", "--out", "out")
+        scores.append(cli("score", "tiny.yaml", "out/predictions.json", "--json").json["coco"]["ap"])
+    assert 0 < scores[0] == pytest.approx(scores[1], abs=1e-3)
