@@ -57,7 +57,11 @@ def test_thermal_contrast_is_kept_despite_dead_pixels_and_borders(tmp_path, pixe
     pixels = pixels.copy()
     pixels[:4], pixels[8, 100] = stray, 30_000
     cv2.imwrite(tmp_path / f"a{suffix}", pixels)
-    assert (read_image(tmp_path / f"a{suffix}")[10:] == RAMP[10:, :, None]).all()
+    image = read_image(tmp_path / f"a{suffix}")
+    assert (
+        np.abs(image[10:] - 0.75 * RAMP[10:, :, None]).max() <= 0.5
+    )  # the top quarter parts it from hot pixels
+    assert image[8, 100].tolist() == [255] * 3
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("RGB", "PNG"), ("RGBA", "TIFF")])

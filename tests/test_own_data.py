@@ -179,8 +179,8 @@ def test_what_yolo_leaves_unsaid_is_told(cli):
     edit("set/data.yaml", "test: images/test", "test: images/val")
     assert cli("data", "prepare", "set/data.yaml", "--json").json["notes"] == [
         "The test split is left out: it is the val split, on which checkpoints are chosen.",
-        "1 of the train images: no label file, so taken to hold no objects.",
-        "1 of the val images: outlines or turned boxes, read as the upright boxes around them.",
+        "1 of the train images: no label file, so taken to hold no objects (night/a).",
+        "1 of the val images: outlines or turned boxes, read as the upright boxes around them (a).",
     ]
     assert [sample.id for sample in samples_of("set/data.yaml")] == ["night/a", "train/a"]
     assert samples_of("set/data.yaml", "val")[0].xyxy.tolist() == BOXES[:1]

@@ -240,7 +240,7 @@ def test_voc_in_a_folder_for_each_split(project, prepare):
     write(project / "src/train/empty.jpg", jpeg(9))
     found = prepare("src").json
     assert [split["images"] for split in found["splits"].values()] == [2, 1]
-    assert found["notes"] == ["1 of the train images: no label file, so taken to hold no objects."]
+    assert found["notes"] == ["1 of the train images: no label file, so taken to hold no objects (empty)."]
     write(project / "src/more/2.xml", XML)
     assert "more: nothing says which split" in prepare("src", status=2).err
 

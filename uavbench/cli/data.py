@@ -48,7 +48,8 @@ def prepare(
     card = load_card(name)
     dataset = preparing.prepare(card, sources) if sources else preparing.mend(card)
     if as_json:
-        summary = dataset.manifest.model_dump(exclude={"format", "label_files", "origin"})
+        internal = {"format", "label_files", "origin", "downloads", "decoding_notes", "made_with"}
+        summary = dataset.manifest.model_dump(exclude=internal)
         print(json.dumps(summary | {"folder": str(dataset.folder)}, indent=2))
     else:
         show(dataset_table(dataset))

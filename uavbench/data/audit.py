@@ -61,6 +61,7 @@ class Audit(BaseModel):
     dataset: str
     classes: list[str]
     partial: str | None
+    notes: list[str]
     splits: dict[Split, SplitAudit]
     rare_classes: list[RareClass]
     near_duplicates: list[NearDuplicate]  # closest first
@@ -93,6 +94,7 @@ def audit(dataset: Dataset) -> Audit:
         dataset=dataset.card.name,
         classes=manifest.classes,
         partial=manifest.partial,
+        notes=manifest.remarks,
         splits=splits,
         rare_classes=list(_rare_classes(splits)),
         near_duplicates=sorted(pairs, key=lambda pair: -pair.correlation),

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from uavbench.data.coco_file import read_coco
 from uavbench.data.data_yaml import DataYaml, is_data_yaml
 from uavbench.data.names import without_image_suffix
+from uavbench.data.stretch import Range
 from uavbench.errors import InputError
 from uavbench.files import bundled, locate, read_lines, value_digest
 from uavbench.schema import Seed, Settings, Split
@@ -58,6 +59,8 @@ class CardFile(Settings):
     split_lists: dict[Split, str] = {}  # files of image names, in place of the source's own splits
     name_fields: list[str] = []  # what the leading parts of a name like 1_60_30_0_00587 are
     field_values: dict[str, dict[str, str]] = {}  # what a field's codes stand for
+    bands: list[Annotated[int, Field(ge=1)]] | None = None  # to read as grey, or as red, green and blue
+    pixel_range: Range | None = None  # the 16-bit or float values that become 0 and 255
     scenes: Scenes | None = None  # synthetic
     counts: dict[Split, Counts] = {}  # of the complete dataset
     source: str | None = None  # where to get it by hand
@@ -86,6 +89,8 @@ class CardFile(Settings):
             raise ValueError(f"{' and '.join(sorted(idle))} has no effect with format '{self.format}'")
         if strays := self.field_values.keys() - set(self.name_fields):
             raise ValueError(f"field_values: '{min(strays)}' is not among name_fields")
+        if self.bands is not None and len(self.bands) not in (1, 3):
+            raise ValueError("bands needs one number for grey, or three for red, green and blue")
         if self.path and self.downloads:
             raise ValueError("downloads has no effect beside path; remove one")
         lists = [self.class_ids, *(counts.per_class for counts in self.counts.values())]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from uavbench.data.cards import Card
 from uavbench.data.dataset import LabelledImage
-from uavbench.data.formats.base import Box, Labels, Reader
-from uavbench.data.images import read_grey
-from uavbench.data.names import roboflow_original
+from uavbench.data.formats.base import UNLABELLED, Box, Labels, Reader
+from uavbench.data.names import listed, roboflow_original
+from uavbench.data.pixels import Pixels, inspect
 from uavbench.errors import InputError, raise_faults
 from uavbench.files import file_digest
 from uavbench.progress import in_parallel
@@ -20,7 +20,7 @@ ROUNDING = 0.01  # pixels of overhang that come of YOLO's six decimals
 # The public sets' stated sizes are nominal, and their boxes are in the pixels of the real image.
 NOMINAL_SIZE_ERROR = 0.05
 
-Sizes = dict[str, tuple[int, int]]  # of images known to decode, by stored file name
+Known = dict[str, Pixels]  # the images that need no decoding again, by stored file name
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,27 +30,49 @@ class Checked:
     clipped: int
     cut: int  # of the clipped boxes, those that lost over a tenth of their area
     remarks: tuple[str, ...]
+    pixels: Pixels
+    empty: tuple[str, ...]  # the places of the boxes without area
 
 
-def check_all(reader: Reader, known: Sizes) -> dict[Split, list[Checked]]:
+def check_all(reader: Reader, known: Known) -> dict[Split, list[Checked]]:
     plan = _plan(reader)
     faults = [*reader.faults, *(f"the {split} split lists no images" for split in plan if not plan[split])]
     checked: dict[Split, list[Checked]] = {split: [] for split in plan}
-    first_split: dict[str, Split] = {}
     for split, names in plan.items():
         for result in in_parallel(
             f"Checking {split}", lambda key: _check(reader, key[0], key[1], known), names
         ):
             if isinstance(result, list):
                 faults += result
-            elif (first := first_split.setdefault(result.source, split)) != split:
-                faults.append(f"'{result.image.id}' is listed in more than one split: {first} and {split}")
             else:
                 checked[split].append(result)
+    if reason := _why_test_is_no_test(checked):
+        reader.notes.append(f"The test split is left out: {reason}.")
+        del checked["test"]
+    first_split: dict[str, Split] = {}
+    for split, items in checked.items():
+        if _is_unlabelled(items):
+            faults.append(f"{reader.source}: no label files for the {split} split")
+        for item in items:
+            if (first := first_split.setdefault(item.source, split)) != split:
+                faults.append(f"'{item.image.id}' is listed in more than one split: {first} and {split}")
     raise_faults(
         [*dict.fromkeys(faults), *_misfit(reader, [item for items in checked.values() for item in items])]
     )
     return checked
+
+
+def _why_test_is_no_test(checked: dict[Split, list[Checked]]) -> str | None:
+    test, val = checked.get("test", []), checked.get("val", [])
+    if not test or len(checked) == 1:
+        return None
+    if {item.source for item in test} == {item.source for item in val}:
+        return "it is the val split, on which checkpoints are chosen"
+    return "it has no labels" if _is_unlabelled(test) else None
+
+
+def _is_unlabelled(items: Sequence[Checked]) -> bool:
+    return bool(items) and all(UNLABELLED in item.remarks for item in items)
 
 
 def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
@@ -65,23 +87,25 @@ def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
         raise InputError(
             f"{reader.source}: several images are called '{repeated[0]}', so {card.name}'s lists fit none"
         )
-    listed = {name for names in card.splits.values() for name in names}
-    if listed.isdisjoint(origins):
+    wanted = {name for names in card.splits.values() for name in names}
+    if wanted.isdisjoint(origins):
         raise InputError(
             f"{reader.source}: has none of the images that {card.name}'s split lists name. "
             "Use a renamed copy as a dataset of its own, by its data.yaml or JSON file"
         )
-    if left_out := len(origins.keys() - listed):
-        reader.notes.append(f"{left_out:,} images are in no split list, and are left out.")
+    if left_out := sorted(origins.keys() - wanted):
+        reader.notes.append(
+            f"{len(left_out):,} images are in no split list, and are left out: {listed(left_out)}."
+        )
     if not card.facts.counts:  # with counts, the copy is named as partial
         reader.faults += [
-            f"{reader.source}: has no image '{name}'" for name in sorted(listed - origins.keys())
+            f"{reader.source}: has no image '{name}'" for name in sorted(wanted - origins.keys())
         ]
     plan = {split: [(origins[n], n) for n in names if n in origins] for split, names in card.splits.items()}
     return {split: names for split, names in plan.items() if names or not card.splits[split]}
 
 
-def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | list[str]:
+def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | list[str]:
     """Or else all of the image's faults."""
     if name != name.encode(errors="replace").decode():
         return [f"the name of the image {name!a} is not UTF-8; rename it and its label file"]
@@ -92,19 +116,20 @@ def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | l
     try:
         path = reader.image(split, name)
         file = file_digest(path) + path.suffix.lower()
-        width, height = known[file] = known.get(file) or read_grey(path).shape[::-1]
+        pixels = known[file] = known.get(file) or inspect(path, reader.card)
     except InputError as error:
         return [*labels.faults, *error.faults]
     except OSError as error:
         return [*labels.faults, f"{error.filename}: {error.strerror}"]
 
+    width, height = pixels.size
     if labels.stated_size and labels.stated_size != (width, height):
         off = max(
             abs(stated / real - 1) for stated, real in zip(labels.stated_size, (width, height), strict=True)
         )
         if reader.card.is_users_data or off > NOMINAL_SIZE_ERROR:
             stated = "{:g} x {:g}".format(*labels.stated_size)
-            turned = " (an EXIF rotation is applied first)" * (labels.stated_size == (height, width))
+            turned = " (an EXIF rotation is applied first)" if labels.stated_size == (height, width) else ""
             return [
                 *labels.faults,
                 f"{path}: is {width} x {height}{turned}, but its labels were drawn on {stated}",
@@ -129,7 +154,13 @@ def _check(reader: Reader, split: Split, name: str, known: Sizes) -> Checked | l
         group="_".join(fields.values()) or labels.group or roboflow_original(name),
         source_id=labels.source_id,
     )
-    return Checked(os.path.abspath(path), image, clipped, cut, tuple(labels.remarks))  # noqa: PTH100 (folds ..)
+    empty = tuple(
+        item.place.rpartition(os.sep)[2]
+        for item, (x1, y1, x2, y2) in zip(labels.objects, boxes, strict=True)
+        if x1 == x2 or y1 == y2
+    )
+    source = os.path.abspath(path)  # noqa: PTH100 (folds ..)
+    return Checked(source, image, clipped, cut, tuple(labels.remarks), pixels, empty)
 
 
 def _boxes(labels: Labels, width: int, height: int) -> tuple[list[Box], int, int]:

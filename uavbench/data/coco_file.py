@@ -2,6 +2,8 @@
 
 import functools
 import math
+import mmap
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,12 @@ from uavbench.errors import InputError
 from uavbench.jsonfile import decode, read_json
 from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 
+_TEST_DEV = re.compile(r"test[-_]?dev", re.IGNORECASE)
 _EXPECTED = "COCO labels have lists of images, categories and annotations"
 # What `data export` writes as an annotation's role, for the boxes that belong to no class.
 ROLES = {"ignored region": IGNORED_REGION, "unscored object": UNSCORED_OBJECT}
 COPY_OF_REGION = "ignored region, again for this category"
+IGNORING_FLAGS = ("difficult", "ignore", "iscrowd")  # each format honours the others' too
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "1": True, "1.0": True, "true": True}
 
 
@@ -28,6 +32,7 @@ class Annotation(msgspec.Struct, gc=False):
     bbox: Any = None
     iscrowd: Any = None
     ignore: Any = None
+    difficult: Any = None
     attributes: Any = None
     role: Any = None
 
@@ -36,7 +41,7 @@ class Annotation(msgspec.Struct, gc=False):
             x, y, width, height = map(float, self.bbox if isinstance(self.bbox, list) else ())
             if math.isfinite(x + y + width + height):
                 return (
-                    _around_turned(x, y, width, height, self.turn)
+                    around_turned(x, y, width, height, self.turn)
                     if self.attributes
                     else (x, y, width, height)
                 )
@@ -51,17 +56,18 @@ class Annotation(msgspec.Struct, gc=False):
         return given % 180 if isinstance(given, int | float) else 0
 
     def is_ignored(self) -> bool:
-        if not self.iscrowd and not self.ignore:
-            return False
-        flags = [_FLAGS.get(str(flag).lower()) for flag in (self.iscrowd, self.ignore)]
+        stated = self.attributes if isinstance(self.attributes, dict) else {}
+        given = [self.iscrowd, self.ignore, self.difficult, *map(stated.get, IGNORING_FLAGS)]
+        flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
         if None in flags:
-            raise ValueError("iscrowd and ignore should be 0 or 1")
+            raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")
         return any(flags)
 
 
-def _around_turned(
+def around_turned(
     x: float, y: float, width: float, height: float, degrees: float
 ) -> tuple[float, float, float, float]:
+    """The upright box around one that is turned about its centre. Both are x, y, width and height."""
     cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
     wide, tall = width * cos + height * sin, width * sin + height * cos
     return x + (width - wide) / 2, y + (height - tall) / 2, wide, tall
@@ -174,19 +180,35 @@ def id_text(value: Any) -> str:
 def sibling_folder(path: Path) -> Path:
     """The folder under which the other splits' files would be."""
     folder = path.absolute().parent
-    return folder.parent if SPLIT_WORD.search(folder.name) else path.parent
+    is_alone = sum(_pattern(other.name) == _pattern(path.name) for other in folder.iterdir()) == 1
+    return folder.parent if SPLIT_WORD.search(folder.name) and is_alone else path.parent
 
 
 def with_siblings(path: Path) -> dict[Split, Path]:
     """The files that differ from `path` only in the word for their split. A lone file is the test split."""
     base, found = sibling_folder(path), dict[Split, Path]()
     own = path.absolute().relative_to(base.absolute())
-    for other in sorted(base.glob("*/" * (len(own.parts) - 1) + "*.[jJ][sS][oO][nN]")):
-        relative = other.relative_to(base)
-        if SPLIT_WORD.sub("*", str(relative)) == SPLIT_WORD.sub("*", str(own)):
-            split = split_named_by(relative) or "test"
-            if found.setdefault(split, other) != other:
+    files = base.glob("*/" * (len(own.parts) - 1) + "*.[jJ][sS][oO][nN]")
+    relatives = [file.relative_to(base) for file in files]
+    # test-dev stands in for test where it was named, or where there is no other.
+    for relative in sorted(relatives, key=lambda r: (r != own, bool(_TEST_DEV.search(str(r))), r)):
+        if _pattern(str(relative)) == _pattern(str(own)):
+            split = split_named_by(Path(_TEST_DEV.sub("test", str(relative)))) or "test"
+            first = found.setdefault(split, base / relative)
+            if first != base / relative and not _TEST_DEV.search(f"{first.relative_to(base)} {relative}"):
                 raise InputError(
-                    f"both {found[split]} and {other} could be the {split} split; name one in a card"
+                    f"both {first} and {base / relative} could be the {split} split; name one in a card"
                 )
     return found
+
+
+def looks_like_coco(path: Path) -> bool:
+    """Whether a JSON file lists categories, as labels do and detections do not. It is not parsed."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(b'"categories"') >= 0
+
+
+def _pattern(name: str) -> str:
+    return SPLIT_WORD.sub("*", _TEST_DEV.sub("test", name))

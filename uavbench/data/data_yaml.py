@@ -1,5 +1,6 @@
 """YOLO's data.yaml: the class names, and where each split's images are."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
@@ -36,6 +37,7 @@ class DataYaml(BaseModel):
     ignored: str | None = None  # `data export` keeps here what YOLO's labels cannot say
     roboflow: object = None
     kpt_shape: object = None  # says that the numbers after a box are keypoints
+    other_splits: list[str] = []  # keys such as test_night, which are not read
 
     @model_validator(mode="before")
     @classmethod
@@ -48,7 +50,8 @@ class DataYaml(BaseModel):
             if name in found:
                 raise ValueError(f"names the {name} split twice; keep one")
             found[name] = value
-        return found
+        others = [key for key in given if re.search("train|val|test", key) and not SPLIT_WORD.fullmatch(key)]
+        return found | {"other_splits": [key for key in others if isinstance(given[key], str | list)]}
 
     @model_validator(mode="after")
     def _classes_are_clear(self) -> Self:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uavbench.data.cards import Card
-from uavbench.data.images import Floats, Image, read_image
+from uavbench.data.images import Decoding, Floats, Image, read_image
 from uavbench.errors import InputError
 from uavbench.files import file_digest, value_digest
 from uavbench.records import Stored, StoredPart
@@ -33,6 +33,7 @@ class LabelledImage(StoredPart):
 
 class SplitLabels(Stored):
     images: list[LabelledImage]
+    decoding: Decoding | None = None  # unless all of them are plain 8-bit images
 
     def text(self) -> str:
         # Without unused optional fields, so that adding one leaves every digest as it was.
@@ -66,6 +67,9 @@ class Manifest(Stored):
     notes: list[str] = []  # what preparing it assumed or left out
     class_ids: dict[Split, list[int]] = {}  # of the COCO files that it came from
     origin: Origin | None = None
+    decoding: Decoding | None = None  # for other images of the same camera too
+    decoding_notes: list[str] = []  # those of the notes that change with the decoding
+    made_with: str | None = None  # digest of the readers' revision, and of the card's keys outside its own
     downloads: list[str] | None = None  # the keys of the archives, if a user's card had them fetched
 
     @property
@@ -87,9 +91,10 @@ class Sample:
     tags: dict[str, str] = field(default_factory=dict)
     group: str | None = None
     coco_id: int | str = 0  # the source's own; or the name, if all are numbers; or one made up
+    decoding: Decoding | None = None
 
     def read(self) -> Image:
-        return read_image(self.path)
+        return read_image(self.path, self.decoding)
 
 
 @dataclass(frozen=True)
@@ -106,8 +111,12 @@ class Dataset:
     def class_ids(self, split: Split) -> list[int]:
         return self.card.facts.class_ids or self.manifest.class_ids.get(split) or self.card.class_ids
 
+    def labels(self, split: Split) -> SplitLabels:
+        return SplitLabels.read(self._label_file(split))
+
     def samples(self, split: Split) -> list[Sample]:
-        images, folder = SplitLabels.read(self._label_file(split)).images, self.folder / "images"
+        labels = self.labels(split)
+        images, folder = labels.images, self.folder / "images"
         numbers = [int(image.id) for image in images if image.id.isdecimal() and len(image.id) < 16]
         if len(set(numbers)) < len(images):
             # Unlike the ids of any other split or converter, so that predictions for those are refused.
@@ -125,6 +134,7 @@ class Dataset:
                 image.tags or {},
                 image.group,
                 number if image.source_id is None else image.source_id,
+                labels.decoding,
             )
             for number, image in zip(numbers, images, strict=True)
         ]

@@ -1,6 +1,7 @@
 """Decoding and resizing. In memory an image is always an (H, W, 3) RGB array of uint8."""
 
-import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,39 +9,65 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, ImageOps, JpegImagePlugin, TiffImagePlugin
+from PIL import ExifTags, JpegImagePlugin
 
+from uavbench.data.raster import Raster
+from uavbench.data.stretch import Range, range_of, stretch, suits, summarise
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
-from uavbench.schema import Resize
+from uavbench.schema import Resize, Settings
 
 Image = NDArray[Any]  # OpenCV's stubs do not carry the element type
 Floats = NDArray[np.floating[Any]]
 
 GREY = 114
 _JPEG_START = b"\xff\xd8\xff"
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def read_image(path: Path) -> Image:
-    """Decode a file, turned as its EXIF tag says. 16-bit and float pixels are stretched over 0 to 255."""
-    content = _content(path)
-    if content.startswith(_TIFF_STARTS) and (colours := _colours_of_rgba_tiff(content)) is not None:
-        return colours
-    image = _decode(content, path, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-    if image.dtype != np.uint8:
-        if not np.isfinite(image).all():
-            raise InputError(f"{path}: has NaN or infinite pixels; replace them with a number")
-        image = _stretched(image.astype(np.float32))
-    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB)
+class Decoding(Settings):
+    """How a dataset's files become 8-bit RGB. It is stored with their labels, so their digest covers it."""
+
+    bands: list[int] | None = None  # one for grey or three for RGB, counted from 1
+    pixel_range: Range | None = None  # for every 16-bit or float image
+    usual_ranges: dict[str, Range] = {}  # or else, by the type of its values, for each image that it suits
+
+
+def read_image(path: Path, decoding: Decoding | None = None) -> Image:
+    """Decode a file, turned as its tags say. Without `decoding`, 16 bits are stretched by their own range."""
+    decoding = decoding or Decoding()
+    raster = read_raster(path, decoding.bands)
+    with _memory_for(path):
+        image = raster.values
+        if raster.is_deep:
+            image = stretch(raster, decoding.pixel_range or _range_for(raster, decoding))
+        elif raster.is_inverted:
+            image = 255 - image
+        if raster.hidden is not None:
+            image[raster.hidden] = 0
+        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.shape[2] == 1 else np.ascontiguousarray(image)
+
+
+def read_raster(path: Path, bands: Sequence[int] | None = None) -> Raster:
+    """A file's grey or colour values, or those of the given bands, at their full depth."""
+    with _memory_for(path):
+        if _content(path, 4) in _TIFF_STARTS:
+            from uavbench.data.tiff import read_tiff  # rasterio is slow to import
+
+            return read_tiff(path, bands)
+        image = _decode(path, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+        values = image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
+        if bands and max(bands) > values.shape[2]:
+            raise InputError(f"{path}: has no band {max(bands)}; it has {values.shape[2]}")
+        return Raster(values[..., [band - 1 for band in bands]] if bands else values)
 
 
 def read_grey(path: Path) -> Image:
     """As `read_image`, but (H, W). A JPEG's brightness alone decodes in about half the time."""
-    content = _content(path)
-    if content.startswith(_JPEG_START):
-        return _decode(content, path, cv2.IMREAD_GRAYSCALE)
-    return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
+    with _memory_for(path):
+        if _content(path, 3) == _JPEG_START:
+            return _decode(path, cv2.IMREAD_GRAYSCALE)
+        return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
 
 
 def is_plain_jpeg(path: Path) -> bool:
@@ -61,43 +88,43 @@ def write_image(image: Image, path: Path) -> None:
         file.write(encode(image, path.suffix.lower()))
 
 
-def _content(path: Path) -> bytes:
+def _content(path: Path, length: int = -1) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(length)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def _decode(content: bytes, path: Path, flags: int) -> Image:
+def _decode(path: Path, flags: int) -> Image:
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-    except cv2.error:
+        image = cv2.imdecode(np.frombuffer(_content(path), np.uint8), flags)
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise
         image = None
     if image is None:
         raise InputError(
-            f"{path}: cannot be decoded; it is truncated, is not an image, or has over 4 bands or 2^30 pixels"
+            f"{path}: cannot be decoded; it is truncated, is not an image, or has over 2^30 pixels"
         )
     return image
 
 
-def _colours_of_rgba_tiff(content: bytes) -> Image | None:
-    """OpenCV multiplies such a file's colours by its fourth band, which is often near infrared."""
+@contextmanager
+def _memory_for(path: Path) -> Iterator[None]:
     try:
-        with TiffImagePlugin.TiffImageFile(io.BytesIO(content)) as tiff:
-            if tiff.mode == "RGBA" and max(tiff.tag_v2[TiffImagePlugin.BITSPERSAMPLE]) == 8:
-                return np.array(ImageOps.exif_transpose(tiff).convert("RGB"))
-    except (SyntaxError, OSError, ValueError):
-        pass  # OpenCV reads it, or reports it
-    return None
+        yield
+    except (MemoryError, cv2.error) as error:
+        if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
+            raise
+        raise InputError(f"{path}: is too large for this machine's memory; cut it into tiles") from error
 
 
-def _stretched(image: Image) -> Image:
-    """Dead pixels and no-data borders lie far from the scene's values, and must not set its range."""
-    scene = cv2.medianBlur(image, 3)
-    scene = scene[(scene != 0) & (scene != 65535) & (scene > -9999)]
-    span = float(np.ptp(scene)) if scene.size else 0
-    near = image[(image >= scene.min() - span) & (image <= scene.max() + span)] if span else image
-    return cv2.normalize(image.clip(near.min(), near.max()), np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+def _range_for(raster: Raster, decoding: Decoding) -> Range:
+    summary, usual = summarise(raster), decoding.usual_ranges.get(raster.values.dtype.name)
+    if usual and suits(usual, summary):
+        return usual
+    return range_of([summary]) or (0, 1)
 
 
 def resize(image: Image, size: int, mode: Resize) -> Image:

@@ -5,11 +5,16 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from uavbench.schema import Split
+from uavbench.schema import SPLITS, Split
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+OTHER_IMAGE_SUFFIXES = frozenset(
+    {".avif", ".dng", ".exr", ".gif", ".heic", ".j2k", ".jfif", ".jp2", ".jxl", ".mpo", ".pgm", ".ppm"}
+)
+NOT_LABELS = frozenset({"classes", "readme", "readme.dataset", "readme.roboflow", *SPLITS})  # stems
+MAX_LISTED_NAMES = 5
 SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train(?:ing|set)?|val(?:id|idation|set)?|test(?:ing|set)?)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(train(?:ing|set)?|val(?:id|idate|idation|set)?|test(?:ing|set)?)(?![a-z])", re.IGNORECASE
 )
 _SPLITS: dict[str, Split] = {"tra": "train", "val": "val", "tes": "test"}
 _ROBOFLOW_NAME = re.compile(r"(.+?)(?:_[a-zA-Z]{3,4})?\.rf\.[0-9a-zA-Z]{16,}")
@@ -22,6 +27,13 @@ def composed(name: str) -> str:
 
 def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", composed(name)).casefold()
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, for a note."""
+    shown, more = ", ".join(names[:MAX_LISTED_NAMES]), len(names) - MAX_LISTED_NAMES
+    shown = shown.encode(errors="replace").decode()  # a file's name need not be UTF-8
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def is_clutter(name: str) -> bool:

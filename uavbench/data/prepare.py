@@ -9,16 +9,18 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import combinations
 from pathlib import Path
 
 from filelock import FileLock
 
 from uavbench.data.cards import Card
-from uavbench.data.checking import Checked, Sizes, check_all
+from uavbench.data.checking import Checked, Known, check_all
 from uavbench.data.completeness import difference_from_card, require_same_dataset
 from uavbench.data.dataset import (
     MANIFEST,
     Dataset,
+    LabelledImage,
     Manifest,
     Origin,
     SplitLabels,
@@ -28,13 +30,18 @@ from uavbench.data.dataset import (
 )
 from uavbench.data.download import can_download, download_path, fetch_all
 from uavbench.data.formats.choose import open_reader
-from uavbench.data.names import roboflow_original
+from uavbench.data.left_out import left_out_notes
+from uavbench.data.names import listed, roboflow_original
+from uavbench.data.pixels import JPEG_SUFFIXES, Pixels, choose_decoding, decoding_notes, inspect
 from uavbench.data.presence import has_changed, has_images
 from uavbench.data.sources import Source, opened
 from uavbench.errors import MAX_LISTED_FAULTS, InputError
 from uavbench.files import file_digest, require_room, value_digest, write_text
 from uavbench.progress import in_parallel, say
 from uavbench.schema import SPLITS, Split
+
+# Raise it when the same source starts to give other pixels, labels or notes. Copies are then made again.
+READERS_REVISION = 2
 
 
 def can_prepare(card: Card) -> bool:
@@ -51,8 +58,8 @@ def mend(card: Card) -> Dataset:
     dataset = _previous(card)
     if not dataset or (card.data_path and card.data_path.exists()):
         return prepare(card)
-    dataset = ensure_prepared(card)
     try:
+        dataset = ensure_prepared(card)
         for split in dataset.manifest.splits:
             dataset.verify(split)
     except InputError:
@@ -71,14 +78,22 @@ def current_dataset(card: Card) -> Dataset | None:
     origin = dataset.manifest.origin if dataset else None
     if dataset and dataset.manifest.downloads not in (None, _download_keys(card)):
         dataset = None
-    if dataset and not (origin and has_changed(origin)):
-        return dataset
     given = origin.sources if origin and not card.data_path else []
+    if dataset and not (origin and has_changed(origin)):
+        if dataset.manifest.made_with == _made_with(card):
+            return dataset
+        is_whole = all(path.exists() for path in given) and _source_is_here(card, given)
+        return prepare(card, given) if is_whole else _renew(dataset)
     if not _source_is_here(card, given):
         return None
     if dataset:
         say(f"The files of {card.title} have changed; preparing it again")
     return prepare(card, given)
+
+
+def _made_with(card: Card) -> str:
+    keys = card.facts.model_dump(mode="json", include={"bands", "pixel_range", "counts"})
+    return value_digest([READERS_REVISION, keys])
 
 
 def _source_is_here(card: Card, given: Sequence[Path]) -> bool:
@@ -106,17 +121,20 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
         previous = _previous(card)
         reader = open_reader(source if paths else Source([scratch]), card)
         require_same_dataset(reader)
-        splits = check_all(reader, _known_sizes(previous))
+        splits = check_all(reader, _known_pixels(previous, card))
         _store_images([item for items in splits.values() for item in items], card.folder / "images", scratch)
         manifest = Manifest(
             dataset=card.name,
             classes=card.facts.classes,
             splits={split: _summary(items, card.facts.classes) for split, items in splits.items()},
-            label_files={split: _store_labels(split, items, card.folder) for split, items in splits.items()},
-            class_ids=reader.class_ids,
-            caveats=list(_caveats(splits)),
+            label_files={},
+            class_ids={split: ids for split, ids in reader.class_ids.items() if split in splits},
             notes=[*reader.notes, *_remarks(splits)],
         )
+        if card.is_users_data:
+            manifest.notes += left_out_notes(source, [i.source for items in splits.values() for i in items])
+        images = {split: [item.image for item in items] for split, items in splits.items()}
+        _store_labels(manifest, images, {i.image.file: i.pixels for s in splits.values() for i in s}, card)
         if card.is_users_data and (given or card.data_path):
             source.watch_for_new_splits()
             stamps = {p.absolute(): s for p, s in source.stamps.items() if not p.is_relative_to(scratch)}
@@ -128,6 +146,26 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
         manifest.partial = difference_from_card(manifest.splits, card)
         manifest.write(card.folder / MANIFEST)
     return Dataset(card, card.folder, manifest)
+
+
+def _renew(dataset: Dataset) -> Dataset:
+    """Decode a copy's own images by today's rules. It keeps the source's bytes, so it needs no source."""
+    card = dataset.card
+    with _workspace(dataset.folder):
+        dataset = open_dataset(card) or dataset  # another command may have replaced it meanwhile
+        manifest, known = dataset.manifest, _known_pixels(dataset, card)
+        images = {split: dataset.labels(split).images for split in manifest.splits}
+        files = list({image.file for part in images.values() for image in part} - known.keys())
+        found = in_parallel(
+            "Checking images", lambda file: inspect(dataset.folder / "images" / file, card), files
+        )
+        known |= dict(zip(files, found, strict=True))
+        _store_labels(manifest, images, known, card)
+        if origin := manifest.origin:  # its labels are read by today's rules too, should it come back
+            origin.stamps |= {path: "" for path in origin.sources if not path.exists()}
+        manifest.partial = difference_from_card(manifest.splits, card)
+        manifest.write(dataset.folder / MANIFEST)
+    return dataset
 
 
 @contextmanager
@@ -156,14 +194,20 @@ def _previous(card: Card) -> Dataset | None:
     return None
 
 
-def _known_sizes(previous: Dataset | None) -> Sizes:
-    """So that mending one label does not decode every image again."""
-    sizes: Sizes = {}
-    if previous:
-        for split in previous.manifest.splits:
+def _known_pixels(previous: Dataset | None, card: Card) -> Known:
+    """The images that are known to be plain, so that mending one label does not decode them all again."""
+    known: Known = {}
+    if previous and not card.facts.bands:
+        manifest = previous.manifest
+        are_plain = manifest.made_with == _made_with(card) and not (
+            manifest.decoding or manifest.decoding_notes
+        )
+        for split in manifest.splits:
             with suppress(InputError):
-                sizes |= {s.path.name: (s.width, s.height) for s in previous.samples(split)}
-    return sizes
+                for image in previous.labels(split).images:
+                    if are_plain or image.file.endswith(JPEG_SUFFIXES):
+                        known[image.file] = Pixels((image.width, image.height))
+    return known
 
 
 def _store_images(items: Sequence[Checked], folder: Path, scratch: Path) -> None:
@@ -188,11 +232,22 @@ def _store_images(items: Sequence[Checked], folder: Path, scratch: Path) -> None
         pass
 
 
-def _store_labels(split: Split, items: Sequence[Checked], folder: Path) -> str:
-    text = SplitLabels(images=[item.image for item in items]).text()
-    name = f"{split}-{value_digest(text)}.json"
-    write_text(folder / name, text)
-    return name
+def _store_labels(
+    manifest: Manifest, splits: dict[Split, list[LabelledImage]], known: Known, card: Card
+) -> None:
+    """Write each split's labels with the decoding of its images, and enter in the manifest what they show."""
+    pixels = {split: {i.id: known[i.file] for i in splits[split]} for split in SPLITS if split in splits}
+    decoding = choose_decoding({split: list(found.values()) for split, found in pixels.items()}, card)
+    notes = []
+    for split, images in splits.items():
+        is_plain = all(found.is_plain for found in pixels[split].values())
+        text = SplitLabels(images=images, decoding=None if is_plain else decoding).text()
+        manifest.label_files[split] = f"{split}-{value_digest(text)}.json"
+        write_text(card.folder / manifest.label_files[split], text)
+        notes += decoding_notes(split, pixels[split], decoding)
+    manifest.notes = [note for note in manifest.notes if note not in manifest.decoding_notes] + notes
+    manifest.decoding, manifest.decoding_notes = decoding, notes
+    manifest.caveats, manifest.made_with = list(_caveats(splits)), _made_with(card)
 
 
 def _summary(items: Sequence[Checked], classes: Sequence[str]) -> SplitSummary:
@@ -215,20 +270,26 @@ def _summary(items: Sequence[Checked], classes: Sequence[str]) -> SplitSummary:
     )
 
 
-def _remarks(splits: dict[Split, list[Checked]]) -> list[str]:
-    counts = Counter(
-        (split, text) for split, items in splits.items() for item in items for text in item.remarks
-    )
-    return [f"{count:,} of the {split} images: {text}." for (split, text), count in sorted(counts.items())]
+def _remarks(splits: dict[Split, list[Checked]]) -> Iterator[str]:
+    for split, items in splits.items():
+        for text in sorted({text for item in items for text in item.remarks}):
+            names = [item.image.id for item in items if text in item.remarks]
+            yield f"{len(names):,} of the {split} images: {text} ({listed(names)})."
+        if places := [place for item in items for place in item.empty]:
+            yield f"{len(places):,} of the {split} boxes: no area, so never found ({listed(places)})."
 
 
-def _caveats(splits: dict[Split, list[Checked]]) -> Iterator[str]:
-    if any(roboflow_original(item.image.id) for items in splits.values() for item in items):
+def _caveats(splits: dict[Split, list[LabelledImage]]) -> Iterator[str]:
+    if any(roboflow_original(image.id) for images in splits.values() for image in images):
         yield "This is a Roboflow export, which may be resized, augmented or split anew."
-    trained_on = {Path(item.image.file).stem for item in splits.get("train", [])}
-    for split in (split for split in splits if split != "train"):
-        if copies := sum(Path(item.image.file).stem in trained_on for item in splits[split]):
-            yield f"{copies:,} of the {split} images are exact copies of training images."
+    digests = {split: [Path(image.file).stem for image in splits.get(split, [])] for split in SPLITS}
+    for earlier, later in combinations(SPLITS, 2):
+        seen = set(digests[earlier])
+        if copies := sum(digest in seen for digest in digests[later]):
+            originals = (
+                "training images" if earlier == "train" else "val images, on which checkpoints are chosen"
+            )
+            yield f"{copies:,} of the {later} images are exact copies of {originals}."
 
 
 def _are_whole(manifest: Manifest, card: Card) -> bool:
@@ -244,4 +305,5 @@ def _keep_other_splits(manifest: Manifest, previous: Manifest) -> None:
         manifest.splits = {split: summaries[split] for split in SPLITS if split in summaries}
         manifest.label_files = {split: files[split] for split in manifest.splits}
         manifest.caveats = list(dict.fromkeys([*previous.caveats, *manifest.caveats]))
+        manifest.made_with = previous.made_with  # the kept splits may be due to be renewed
         manifest.notes.append(f"Kept from the earlier copy, since this source lacks them: {', '.join(kept)}.")

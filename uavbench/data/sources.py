@@ -2,20 +2,27 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from uavbench.data.archives import ARCHIVE_SUFFIXES, MAX_DEPTH, unpack
-from uavbench.data.names import IMAGE_SUFFIXES, is_clutter, plain, split_named_by, stem_and_suffix
+from uavbench.data.names import (
+    IMAGE_SUFFIXES,
+    OTHER_IMAGE_SUFFIXES,
+    is_clutter,
+    plain,
+    split_named_by,
+    stem_and_suffix,
+)
 from uavbench.errors import InputError
 from uavbench.files import DIGEST_LENGTH
 from uavbench.schema import Split
 
 YAML_SUFFIXES = frozenset({".yaml", ".yml"})
-_DATA_SUFFIXES = IMAGE_SUFFIXES | {".txt", ".xml"}
+_DATA_SUFFIXES = IMAGE_SUFFIXES | OTHER_IMAGE_SUFFIXES | {".txt", ".xml"}
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -72,6 +79,7 @@ class Source:
     roots: list[Path]
     named_file: Path | None = None
     stamps: dict[Path, str] = field(default_factory=dict)  # of all that readers have looked at
+    read_folders: dict[Path, set[str]] = field(default_factory=dict)  # with the suffixes that were wanted
 
     def __str__(self) -> str:
         return str(self.named_file or ", ".join(map(str, self.roots)))
@@ -134,8 +142,10 @@ class Source:
             if folder in above or self.split_of(folder):
                 self.watch(folder)
 
-    def files(self, folders: Iterable[Path], suffixes: Collection[str], kind: str) -> Files:
-        return Files([self.watch(folder) for folder in folders], suffixes, kind)
+    def files(self, folders: Sequence[Path], suffixes: Collection[str], kind: str) -> Files:
+        for folder in folders:
+            self.read_folders.setdefault(self.watch(folder), set()).update(suffixes)
+        return Files(folders, suffixes, kind)
 
     def find(self, suffixes: Collection[str]) -> list[Path]:
         """Files anywhere, shallowest first."""

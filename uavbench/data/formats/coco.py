@@ -12,12 +12,13 @@ from uavbench.data.coco_file import (
     CocoFile,
     CocoImage,
     id_text,
+    looks_like_coco,
     read_coco,
     sibling_folder,
     with_siblings,
 )
 from uavbench.data.formats.base import TURNED, Labels, Reader, SourceObject
-from uavbench.data.names import IMAGE_SUFFIXES, image_ids, plain, split_named_by, stem_and_suffix
+from uavbench.data.names import IMAGE_SUFFIXES, image_ids, listed, plain, split_named_by, stem_and_suffix
 from uavbench.data.sources import Files, Source, entries
 from uavbench.errors import InputError
 from uavbench.schema import SPLITS, Split
@@ -33,8 +34,18 @@ class CocoReader(Reader):
         self._coco: dict[Split, CocoFile] = {}
         self._images: dict[Split, dict[str, CocoImage]] = {}
         self._categories: dict[Split, dict[str, str]] = {}
-        for split, path in sorted(self._files().items(), key=lambda item: SPLITS.index(item[0])):
+        files = self._files()
+        self._note_other_files(list(files.values()))
+        for split, path in sorted(files.items(), key=lambda item: SPLITS.index(item[0])):
             coco = self._coco[split] = read_coco(source.watch(path))
+            if (
+                split == "test"
+                and len(files) > 1
+                and not coco.faults
+                and not any(i.annotations for i in coco.images.values())
+            ):
+                self.notes.append(f"The test split is left out: {path.name} has no labels.")
+                continue
             self.faults += coco.faults
             self._categories[split] = {str(number): name for number, name in coco.categories.items()}
             ids = image_ids([image.file_name for image in coco.images.values()])
@@ -106,6 +117,19 @@ class CocoReader(Reader):
                 f"{source}: holds no JSON file named after a split; list them under `annotations`"
             )
         return found
+
+    def _note_other_files(self, read: list[Path]) -> None:
+        if self.card.facts.annotations or not self.card.is_users_data:
+            return  # the card has chosen
+        source = self.source
+        if source.named_file:
+            base = sibling_folder(source.named_file)
+            files = [*base.glob("*.json"), *base.glob("*/*.json")]
+        else:
+            files = source.find({".json"})
+        others = [file for file in sorted(files) if file not in read and looks_like_coco(file)]
+        if names := [f"{file.absolute().parent.name}/{file.name}" for file in others]:
+            self.notes.append(f"These COCO files are left out; a card can name them: {listed(names)}.")
 
     def _located(self, written: str) -> Path:
         """A card's path, from the source's top or from the folder that an archive wraps everything in."""

@@ -7,8 +7,9 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import ElementTree
 
 from uavbench.data.cards import Card, read_split_list
-from uavbench.data.formats.base import UNLABELLED, Labels, Reader, SourceObject, numbers
-from uavbench.data.names import IMAGE_SUFFIXES, plain
+from uavbench.data.coco_file import IGNORING_FLAGS, around_turned
+from uavbench.data.formats.base import TURNED, UNLABELLED, Box, Labels, Reader, SourceObject, numbers
+from uavbench.data.names import IMAGE_SUFFIXES, SPLIT_WORD, plain, split_named_by
 from uavbench.data.sources import Files, Source
 from uavbench.errors import InputError
 from uavbench.files import read_small_file
@@ -33,9 +34,6 @@ class VocReader(Reader):
         if card.splits or lists:
             self._files = dict.fromkeys(SPLITS, self._index(images, xml))
             self.splits = lists or {"train": self._names("train")}
-            listed = {name for names in self.splits.values() for name in names}
-            if left_out := len(self._files["train"][1].by_stem.keys() - listed):
-                self.notes.append(f"{left_out:,} label files are in no split list, and are left out.")
             return
         for split in SPLITS:
             folders = [[f for f in found if source.split_of(f) == split] for found in (images, xml)]
@@ -59,12 +57,19 @@ class VocReader(Reader):
             root = ElementTree.fromstring(read_small_file(path).lstrip())
         except (ParseError, ValueError, LookupError) as error:
             raise InputError(f"{path}: not valid XML: {error}") from error
+        for element in root.iter():
+            element.tag = element.tag.lower()
         if root.tag != "annotation":
             raise InputError(f"{path}: the outermost element is <{root.tag}>, not <annotation>")
         found = Labels()
-        for number, element in enumerate(root.iterfind("object"), 1):
+        for number, element in enumerate(root.iter("object"), 1):
             place = f"{path}: object {number}"
-            found.add(place, partial(self._parse, place, element))
+            found.add(place, partial(self._parse, found, place, element))
+        parts = root.findall(".//object/part//bndbox")
+        if parts:
+            found.remarks.add("parts of objects, which are left out")
+        if len(root.findall(".//bndbox")) > len(root.findall(".//object[bndbox]")) + len(parts):
+            found.faults.append(f"{path}: has a <bndbox> that is not the one box of an <object>")
         if root.findtext("size/width", "").strip():
             try:
                 size = _number(root, "size/width"), _number(root, "size/height")
@@ -84,18 +89,52 @@ class VocReader(Reader):
 
     def _split_lists(self) -> dict[Split, list[str]]:
         folder = next((name for name in ("Main", "ImageSets") if self.source.called(name)), None)
-        lists = self.source.files([self.source.folder(folder)] if folder else [], {".txt"}, "split list")
-        return {split: read_split_list(lists[split]) for split in SPLITS if split in lists}
+        if not folder:
+            return {}
+        lists = Files([self.source.watch(self.source.folder(folder))], {".txt"}, "split list")
+        # Sorted so that val.txt wins over valid.txt.
+        stems = sorted(filter(SPLIT_WORD.fullmatch, lists.by_stem), key=len, reverse=True)
+        named = {split_named_by(Path(stem)): stem for stem in stems}
+        return {split: read_split_list(lists[named[split]]) for split in SPLITS if split in named}
 
-    def _parse(self, place: str, element: Element) -> SourceObject:
-        label = self.label(element.findtext("name", "").strip())
-        difficult = element.findtext("difficult", "").strip().lower()
-        if difficult not in _FLAGS:
-            raise ValueError(f"<difficult> should be 0 or 1, not '{difficult}'")
-        x1, y1, x2, y2 = (_number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
+    def _parse(self, found: Labels, place: str, element: Element) -> SourceObject:
+        name = element.findtext("name") or element.findtext(
+            "possibleresult/name", ""
+        )  # the second is FAIR1M's
+        label = self.label(name.strip())
+        # CVAT writes what VOC has no tag for as attributes.
+        stated = {
+            a.findtext("name", ""): a.findtext("value", "") for a in element.iterfind("attributes/attribute")
+        }
+        ignored = label < 0
+        for tag in IGNORING_FLAGS:
+            for text in (element.findtext(tag, ""), stated.get(tag, "")):
+                if (flag := _FLAGS.get(text.strip().lower())) is None:
+                    raise ValueError(f"<{tag}> should be 0 or 1, not '{text.strip()}'")
+                ignored |= flag
         truncated = _FLAGS.get(element.findtext("truncated", "").strip().lower())
         attributes = {"truncation": 1} if truncated else {}
-        return SourceObject(place, (x1, y1, x2, y2), label, _FLAGS[difficult] or label < 0, attributes)
+        return SourceObject(
+            place, _box(found, element, stated.get("rotation") or "0"), label, ignored, attributes
+        )
+
+
+def _box(found: Labels, element: Element, rotation: str) -> Box:
+    points = [numbers((point.text or "").split(",")) for point in element.iterfind("points/point")]
+    if points and element.find("bndbox") is None:
+        if any(len(point) != 2 for point in points):
+            raise ValueError("each <point> should be two numbers, as in 10,20")
+        found.remarks.add(TURNED)
+        xs, ys = zip(*points, strict=True)
+        return min(xs), min(ys), max(xs), max(ys)
+    x1, y1, x2, y2 = (_number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
+    if not (degrees := numbers([rotation])):
+        raise ValueError(f"the rotation should be a number, not '{rotation}'")
+    if degrees[0] % 180 == 0 or x2 < x1 or y2 < y1:
+        return x1, y1, x2, y2
+    found.remarks.add(TURNED)
+    x, y, width, height = around_turned(x1, y1, x2 - x1, y2 - y1, degrees[0])
+    return x, y, x + width, y + height
 
 
 def _number(element: Element, tag: str) -> float:

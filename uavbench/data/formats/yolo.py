@@ -33,13 +33,6 @@ class YoloReader(Reader):
             splits = layout.found_splits(pooled=bool(card.splits))
         self._places: dict[Split, dict[str, Place]] = {}
         for split, places in splits.items():
-            if places and not any(stem in self._rows_in(folder) for folder, stem in places):
-                if split == "test":
-                    self.notes.append("The test split is left out: it has no label files.")
-                    continue
-                self.faults.append(
-                    f"{self._rows_in(places[0][0]).place}: no label files for the {split} split"
-                )
             ids = image_ids([f"{folder}/{stem}.jpg" for folder, stem in places])
             self._places[split] = dict(zip(ids, places, strict=True))
             self.splits[split] = sorted(ids)
@@ -70,6 +63,7 @@ class YoloReader(Reader):
         number, *row = numbers(_fields(line)) or [0]
         if self._stated and self._stated.kpt_shape:
             row = row[:4]
+            found.remarks.add("keypoints, which are left out")
         if len(row) in (5, 6) and not (len(row) == 6 and _has_outlines(path)):
             raise ValueError(f"has {len(row) + 1} columns, not 'class x y width height'; is it a detection?")
         if len(row) < 4 or len(row) % 2:

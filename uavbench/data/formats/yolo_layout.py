@@ -6,13 +6,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from uavbench.data.data_yaml import DataYaml, moved_path
-from uavbench.data.names import IMAGE_SUFFIXES, SPLIT_WORD, stem_and_suffix
+from uavbench.data.names import IMAGE_SUFFIXES, NOT_LABELS, SPLIT_WORD, listed, stem_and_suffix
 from uavbench.data.sources import Files, Source
 from uavbench.errors import InputError
 from uavbench.files import read_lines
 from uavbench.schema import SPLITS, Split
-
-_NOT_LABELS = {"classes", "readme", "readme.dataset", "readme.roboflow", *SPLITS}
 
 Place = tuple[Path, str]  # an image's folder and stem
 
@@ -30,7 +28,7 @@ class YoloLayout:
         """Stems of both kinds, so that labels without an image are reported."""
         places: list[Place] = []
         for folder in folders:
-            labelled = {stem for stem in self.rows_in(folder).by_stem if stem.lower() not in _NOT_LABELS}
+            labelled = {stem for stem in self.rows_in(folder).by_stem if stem.lower() not in NOT_LABELS}
             places += [(folder, stem) for stem in sorted(labelled | self.images_in(folder).by_stem.keys())]
         return places
 
@@ -70,11 +68,10 @@ class YoloLayout:
                     raise
                 paths[split] = []  # Roboflow names a test folder even where it has made none
                 self.notes.append(f"The test split is left out: {places[0]} is not there.")
-        if paths["test"] and [p.resolve() for p in paths["test"]] == [p.resolve() for p in paths["val"]]:
+        if stated.other_splits:
             self.notes.append(
-                "The test split is left out: it is the val split, on which checkpoints are chosen."
+                f"Only train, val and test are read, so these are left out: {listed(stated.other_splits)}."
             )
-            del paths["test"]
         return {
             split: list(dict.fromkeys(place for path in found for place in self._listed_by(path, file)))
             for split, found in paths.items()
@@ -85,8 +82,8 @@ class YoloLayout:
         """Whether any image of any split is there."""
         for place in (*stated.train, *stated.val, *stated.test):
             with suppress(InputError):
-                listed = self._listed_by(stated.locate(place, file, self.source.watch), file)
-                if any(stem in self.images_in(folder) for folder, stem in listed):
+                places = self._listed_by(stated.locate(place, file, self.source.watch), file)
+                if any(stem in self.images_in(folder) for folder, stem in places):
                     return True
         return False
 
