@@ -96,7 +96,9 @@ def test_nothing_is_bold_or_subtracted_across_revisions(ranked, cli, file, field
     assert re.search("narrow: some or all runs are from an older .*uavbench run SUITE --redo-old", shown.out)
 
 
-@pytest.mark.parametrize(("distinct", "cell"), [(True, "**16.0** (+8.0)"), (False, " 16.0 (within noise)")])
+@pytest.mark.parametrize(
+    ("distinct", "cell"), [(True, "**16.0** (+8.0)"), (False, " 16.0 (no clear difference)")]
+)
 def test_a_speed_is_bold_and_subtracted_only_beyond_the_noise(trained, cli, monkeypatch, distinct, cell):
     monkeypatch.setattr(Timings, "are_distinct", lambda *_: distinct)
     rewrite(trained, "profile-*", lambda content, width, _: content["timing"].update(fps=width))

@@ -9,7 +9,7 @@ from uavbench.report.applied import recipe_settings
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.table import CROSS, TICK, UNDEFINED, Number
 
-WITHIN_NOISE, ONE_SEED = "within noise", "fewer than two seeds"
+NOT_DISTINCT, ONE_SEED = "no clear difference", "fewer than two seeds"
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class Measured:
         details = [_bounds(self.interval, "")]
         if with_difference and self.difference is not None:
             details.append("; ".join(filter(None, self._gain())))
-        elif with_difference and self.remark == WITHIN_NOISE:
-            details.append(WITHIN_NOISE)
+        elif with_difference and self.remark == NOT_DISTINCT:
+            details.append(NOT_DISTINCT)
         detail = " ".join(f"({part})" for part in details if part)
         return Number(f"{self.mean:.{self.decimals}f}", spread, detail, is_best=self.is_best)
 
     def gain(self) -> str:
         if self.difference is None:
-            return WITHIN_NOISE if self.remark == WITHIN_NOISE else UNDEFINED
+            return NOT_DISTINCT if self.remark == NOT_DISTINCT else UNDEFINED
         value, bounds = self._gain()
         return Number(value, detail=bounds and f"({bounds})")
 
@@ -160,7 +160,7 @@ def _why_no_difference(measured: Measurements, column: Column, key: Key, baselin
     if column.source == "scores":
         return measured.why_incomparable([key, baseline])
     if column.source == "timing" and not measured.timings.are_distinct(column, key, baseline):
-        return WITHIN_NOISE
+        return NOT_DISTINCT
     return None
 
 
