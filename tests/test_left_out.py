@@ -121,3 +121,16 @@ def test_coco_honours_difficult(flag):
     name = coco()
     edit(name, '"iscrowd": 1', flag)
     assert samples_of(name)[0].ignored.tolist() == [False, True]
+
+
+def test_a_split_of_ignored_boxes_and_names_without_their_fields_are_said():
+    name = voc(XML.replace("<difficult>0", "<difficult>1"))
+    edit(name, "path: set", "path: set\nname_fields: [site]")
+    _, notes = prepared(name)
+    assert "Every val box is marked as a crowd" in notes
+    assert "in no capture group (val-1)" in notes
+
+
+def test_a_cards_folder_must_be_there(cli):
+    edit(voc(), "path: set", "path: set\nfolder: night")
+    assert "holds no 'night' folder" in cli("data", "prepare", "card.yaml", status=2).err

@@ -203,3 +203,12 @@ def test_an_image_that_does_not_fit_in_memory_is_named(monkeypatch):
     monkeypatch.setattr("uavbench.data.images.stretch", refuse)
     with pytest.raises(InputError, match=r"a\.tif: is too large for this machine's memory"):
         read_image(tiff(DEEP))
+
+
+def test_an_exported_jpeg_has_the_chosen_bands(cli):
+    dataset({"train/a.png": SCENE}, "bands: [1]")
+    Path("set/images/train/a.png").unlink()
+    Image.fromarray(SCENE).save("set/images/train/a.jpg")
+    cli("data", "export", "card.yaml", "--out", "out")
+    red = read_image(Path("set/images/train/a.jpg"))[..., :1]
+    assert (read_image(Path("out/images/train/a.png")) == red).all()

@@ -139,6 +139,8 @@ def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | l
     if labels.faults:
         return labels.faults
     fields, meanings = _name_fields(reader.card, name), reader.card.facts.field_values
+    if reader.card.facts.name_fields and not fields:
+        labels.remarks.add("a name with too few parts for name_fields, so in no capture group")
     tags = labels.tags | {key: meanings.get(key, {}).get(value, value) for key, value in fields.items()}
     keys = dict.fromkeys(key for item in labels.objects for key in item.attributes)
     image = LabelledImage(

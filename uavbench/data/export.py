@@ -58,7 +58,7 @@ def _write_images(samples: Sequence[Sample], folder: Path) -> list[str]:
     """As we decode them: other libraries may not turn an image, and crush one of 16 bits."""
 
     def write(sample: Sample) -> str:
-        is_plain = is_plain_jpeg(sample.path)
+        is_plain = is_plain_jpeg(sample.path) and not (sample.decoding and sample.decoding.bands)
         # An id can be a path from a user's file, which must not lead out of the folder.
         name = "/".join(re.sub(r"^\.|^$|:", "_", part) for part in sample.id.split("/"))
         name += ".jpg" if is_plain else ".png"

@@ -275,6 +275,9 @@ def _remarks(splits: dict[Split, list[Checked]]) -> Iterator[str]:
         for text in sorted({text for item in items for text in item.remarks}):
             names = [item.image.id for item in items if text in item.remarks]
             yield f"{len(names):,} of the {split} images: {text} ({listed(names)})."
+        flags = [ignored for item in items for ignored in item.image.ignored]
+        if flags and all(flags):
+            yield f"Every {split} box is marked as a crowd, difficult or ignored, so none counts."
         if places := [place for item in items for place in item.empty]:
             yield f"{len(places):,} of the {split} boxes: no area, so never found ({listed(places)})."
 

@@ -24,7 +24,8 @@ READERS: dict[Format, type[Reader]] = {
 def open_reader(source: Source, card: Card) -> Reader:
     if source.named_file:
         return READERS["coco" if source.named_file.suffix.lower() == ".json" else "yolo"](source, card)
-    if card.facts.folder and source.called(card.facts.folder):
+    # A re-packaged copy of a built-in dataset need not have the folder.
+    if card.facts.folder and (card.is_users_data or source.called(card.facts.folder)):
         source = source.within(source.folder(card.facts.folder))
     texts = {plain(part) for folder in source.holding({".txt"}) for part in folder.parts[-2:]}
     present: dict[Format, bool] = {
