@@ -149,7 +149,7 @@ def test_no_network(server, prepare):
 
 def test_nothing_is_asked_for_without_room_or_when_offline(server, prepare, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=len(CONTENT)))
-    assert "GB are free" in prepare(status=2).err
+    assert "more than is free" in prepare(status=2).err
     monkeypatch.setenv("UAVBENCH_OFFLINE", "1")
     assert "--from" in prepare(status=2).err
     assert not server.requests
