@@ -5,6 +5,7 @@ import resource
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -32,7 +33,8 @@ class Grid(Detector):
 
     def forward(self, images):
         near = 32.0 * torch.cartesian_prod(torch.arange(20), torch.arange(20)) + 8
-        return torch.cat([near, near + 16], dim=1)[: self.max_detections].expand(len(images), -1, -1)
+        zeros = 0 * torch.conv2d(images[:, :1, :1, :1], self.weight.view(1, 1, 1, 1))[:, 0]
+        return zeros + torch.cat([near, near + 16], dim=1)[: self.max_detections]
 
     def candidates(self, raw):
         return raw, torch.full((*raw.shape[:2], 1), 0.9)
@@ -168,12 +170,12 @@ def test_export_replaces_no_file_but_an_export(project, cli):
 
 
 def test_what_is_left_out_of_a_folder_is_named(trained, cli):
-    for name in ("a.jpg", ".b.jpg", "._a.jpg", "old/c.jpg", f"old/{MARKER}", *(f"{n}.DNG" for n in range(5))):
+    for name in ("a.jpg", ".b.jpg", "._a.jpg", "old/c.jpg", f"old/{MARKER}", *(f"{n}.DNG" for n in range(7))):
         write(f"in/{name}", jpeg(9))
     film("in/clip.mp4", 2)
     expected = {
         "Left out hidden files and folders: .b.jpg",
-        "Left out .dng files: 0.DNG, 1.DNG, 2.DNG and 2 more",
+        "Left out .dng files: 0.DNG, 1.DNG, 2.DNG, 3.DNG, 4.DNG and 2 more",
         "Left out folders that uavbench wrote: old",
     }
     for command, more in {"predict": set(), "explain": {"Left out videos: clip.mp4"}}.items():
@@ -241,3 +243,29 @@ def test_score_reads_the_predictions_on_a_folder(trained, cli):
         cli("predict", WIDE, source, "--conf", 0.001, "--no-draw", "--out", "out")
         scores.append(cli("score", "tiny.yaml", "out/predictions.json", "--json").json["coco"]["ap"])
     assert 0 < scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
+def test_deep_images_are_read_as_the_models_dataset_was(crowd, cli):
+    model = crowd(queries=1)
+    Path("d/images/test/a.jpg").unlink()
+    frame = np.full((640, 640), 1200, np.uint16)
+    frame[:, 320:] = 1400
+    cv2.imwrite("d/images/test/a.png", frame)
+    write("card.yaml", "format: yolo\npath: d\nclasses: [car]\npixel_range: [1000, 2000]")
+    write(
+        "s.yaml",
+        "variants: {v: {model: 'grid.py:build', weights: grid.safetensors}}\n"
+        "tables: {t: {datasets: [card.yaml], columns: [ap]}}",
+    )
+    cli("run", "s.yaml")
+
+    def drawn_shades(*arguments):
+        shown = cli("predict", *arguments, "--out", "out", "--json")
+        halves = np.hsplit(cv2.imread("out/drawn/a.jpg", cv2.IMREAD_GRAYSCALE), 2)
+        return [np.median(half) for half in halves], shown.err  # whatever is drawn on them
+
+    shades, said = drawn_shades("s.yaml:v", "d/images")
+    assert shades == [51, 102]
+    assert "values from 1000 to 2000 are stretched" in said
+    assert drawn_shades("s.yaml:v", "card.yaml")[0] == shades
+    assert "by its own range" in drawn_shades(*model, "d/images")[1]

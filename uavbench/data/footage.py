@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import Dataset, Sample
-from uavbench.data.names import IMAGE_SUFFIXES, image_ids, is_clutter
+from uavbench.data.names import IMAGE_SUFFIXES, image_ids, is_clutter, listed
 from uavbench.data.prepare import ensure_prepared
 from uavbench.data.sources import YAML_SUFFIXES
 from uavbench.data.video import VIDEO_SUFFIXES
@@ -18,7 +18,6 @@ from uavbench.schema import Split
 
 MARKER = ".uavbench-output"
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
-_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -82,15 +81,8 @@ class Footage:
         return replace(self, items=[item for item in self.items if not item.is_video], left_out=left_out)
 
 
-def some_names(names: Sequence[str]) -> str:
-    """The first few, and the number of the others."""
-    if len(names) <= _NAMES_SHOWN:
-        return ", ".join(names)
-    return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN:,} more"
-
-
 def _left_out(kind: str, paths: Sequence[Path]) -> str:
-    return f"Left out {kind}: {some_names([path.name for path in paths])}"
+    return f"Left out {kind}: {listed([path.name for path in paths])}"
 
 
 def _names_a_dataset(source: str) -> bool:

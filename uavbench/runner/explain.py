@@ -10,13 +10,14 @@ import torch
 
 from uavbench.data.canvas import INK, drawable_names, fitted, headed, sheet
 from uavbench.data.footage import Footage, Item
-from uavbench.data.images import Floats, Image, read_image, write_image
+from uavbench.data.images import Floats, Image, write_image
 from uavbench.engine.devices import device_name
 from uavbench.engine.explain import METHODS, Explainer
 from uavbench.engine.predict import as_detections
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.models.yolo.waveuav import WHFD
 from uavbench.progress import say
+from uavbench.runner.image_reader import ImageReader
 from uavbench.runner.named import Request, open_model
 from uavbench.runner.output_folder import output_folder
 from uavbench.runner.overlays import with_detections
@@ -69,10 +70,11 @@ def explain(
 
         named.say_assumptions()
         faults, captions = list(footage.faults), drawable_names(classes)
+        reader = ImageReader(named.card)
 
         def pictures(item: Item) -> Iterator[tuple[str, Image]]:
             try:
-                image = read_image(item.path)
+                image = reader.read(item)
             except InputError as error:
                 faults.append(str(error))
                 return
@@ -118,6 +120,8 @@ def explain(
             finally:
                 if written:
                     folder.publish()
+        for note in reader.notes():
+            say(note, "yellow")
         raise_faults(faults)
 
 

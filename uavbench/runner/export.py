@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from uavbench.data.cards import load_card
-from uavbench.data.images import read_image
+from uavbench.data.footage import Item
 from uavbench.data.prepare import ensure_prepared
 from uavbench.engine.count import count
 from uavbench.engine.export import export
@@ -11,6 +11,7 @@ from uavbench.engine.exported import Exported, ExportHeader
 from uavbench.errors import InputError
 from uavbench.progress import read_ahead, say
 from uavbench.runner.frames import images_in, spread
+from uavbench.runner.image_reader import ImageReader
 from uavbench.runner.named import Request, open_model
 from uavbench.schema import ExportPrecision
 from uavbench.sharing import CPU, using
@@ -26,7 +27,7 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             else "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
         )
     _require_replaceable(out)
-    paths = spread(_calibration_files(calibration), CALIBRATION_IMAGES) if calibration else []
+    images = spread(_calibration_images(calibration), CALIBRATION_IMAGES) if calibration else []
     with using(CPU), open_model(request) as named:
         loaded = named.loaded
         if loaded.is_exported:
@@ -48,9 +49,12 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             counts=count(loaded.model, loaded.image_size),
             trained=bool(named.weights),
         )
-        calibrated = f", calibrated on {len(paths)} images" if paths else ""
+        calibrated = f", calibrated on {len(images)} images" if images else ""
         say(f"Exporting {request.name} in {precision}{calibrated}")
-        export(loaded.model, header, out, read_ahead(read_image, paths, 2))
+        reader = ImageReader(named.card)
+        export(loaded.model, header, out, read_ahead(reader.read, images, 2))
+        for note in reader.notes():
+            say(note, "yellow")
 
 
 def _require_replaceable(out: Path) -> None:
@@ -63,7 +67,8 @@ def _require_replaceable(out: Path) -> None:
             ) from error
 
 
-def _calibration_files(source: str) -> list[Path]:
+def _calibration_images(source: str) -> list[Item]:
     if Path(source).is_dir():
-        return images_in(Path(source), "--calibration")
-    return [sample.path for sample in ensure_prepared(load_card(source)).samples("train")]
+        return [Item(path.name, path) for path in images_in(Path(source), "--calibration")]
+    samples = ensure_prepared(load_card(source)).samples("train")
+    return [Item(sample.id, sample.path, sample) for sample in samples]

@@ -12,8 +12,8 @@ from typing import Literal
 import filelock
 from pydantic import TypeAdapter
 
-from uavbench.data.footage import MARKER, Footage, some_names
-from uavbench.data.names import is_clutter
+from uavbench.data.footage import MARKER, Footage
+from uavbench.data.names import is_clutter, listed
 from uavbench.errors import InputError
 from uavbench.files import content_digest, file_digest, unused_path, write_text
 from uavbench.progress import say
@@ -46,10 +46,10 @@ class OutputFolder:
 
     def publish(self) -> None:
         """Put the draft in the place of this command's earlier output."""
-        listed = self._listed()
-        earlier = listed.get(self.command, {})
+        written = self._written_files()
+        earlier = written.get(self.command, {})
         new = {name: file_digest(self.draft / name) for name in _files_in(self.draft)}
-        write_text(self.path / MARKER, json.dumps(listed | {self.command: new}, indent=1))
+        write_text(self.path / MARKER, json.dumps(written | {self.command: new}, indent=1))
         names = {*earlier, *new}
         kept, moved = unused_path(self.path / "kept"), []
         for name in sorted(name for name in names if (self.path / name).exists()):
@@ -64,13 +64,13 @@ class OutputFolder:
             with suppress(OSError):  # unless it is empty
                 (self.path / folder).rmdir()
         if moved:
-            say(f"Moved earlier files that may hold your changes to {kept}: {some_names(moved)}", "yellow")
+            say(f"Moved earlier files that may hold your changes to {kept}: {listed(moved)}", "yellow")
 
-    def _listed(self) -> dict[str, dict[str, str]]:
+    def _written_files(self) -> dict[str, dict[str, str]]:
         """The digests of the files here, by the command that wrote them."""
         present = _files_in(self.path)
         try:
-            listed = _DIGESTS_BY_COMMAND.validate_python(json.loads((self.path / MARKER).read_bytes()))
+            by_command = _DIGESTS_BY_COMMAND.validate_python(json.loads((self.path / MARKER).read_bytes()))
         except FileNotFoundError:
             return {}
         except ValueError:  # release 0.2.0 listed no files, so none is known to be unchanged
@@ -80,7 +80,7 @@ class OutputFolder:
             }
         return {
             command: {name: digests[name] for name in present if name in digests}
-            for command, digests in listed.items()
+            for command, digests in by_command.items()
         }
 
 

@@ -15,7 +15,7 @@ from uavbench import stopping
 from uavbench.data.canvas import INK, drawable_names, fitted, headed, sheet, text_size_for
 from uavbench.data.dataset import open_dataset
 from uavbench.data.footage import Footage, Item
-from uavbench.data.images import Image, read_image, write_image
+from uavbench.data.images import Image, write_image
 from uavbench.data.video import Video, VideoWriter
 from uavbench.engine.classes import are_same, require_same_classes
 from uavbench.engine.devices import device_name
@@ -27,6 +27,7 @@ from uavbench.models.factory import Factory
 from uavbench.progress import bar, read_ahead, say
 from uavbench.runner import coco_output
 from uavbench.runner.evaluate import recall_limit
+from uavbench.runner.image_reader import ImageReader
 from uavbench.runner.named import Named, Request, load_model, order_assumed
 from uavbench.runner.output_folder import OutputFolder, output_folder
 from uavbench.runner.overlays import with_detections, with_verdicts
@@ -78,6 +79,7 @@ class _Model:
     name: str
     factory: Factory
     predictor: Predictor
+    reader: ImageReader
     classes: list[str]
     class_ids: list[int]
     captions: list[str]  # the classes as they are drawn
@@ -90,7 +92,7 @@ class _Model:
 @dataclass
 class _Frame:
     item: Item
-    image: Image
+    images: list[Image]  # as each model reads it
     place: dict[str, float] = field(default_factory=dict)  # in a video
     found: list[Detections] = field(default_factory=list)  # by each model
     verdicts: list[Verdicts] = field(default_factory=list)
@@ -124,6 +126,8 @@ def predict(job: Job) -> Outcome:
                 folder.publish()
     for model, tally in zip(models, outcome.models, strict=True):
         _note_limits(job, model.predictor, tally, outcome)
+    for reader in dict.fromkeys(model.reader for model in models):
+        outcome.notes += reader.notes()
     outcome.notes += [video.doubt for video in videos.values() if video.doubt]
     return outcome
 
@@ -145,7 +149,10 @@ def _open(job: Job, request: Request, frames: int, earlier: Sequence[_Model]) ->
     passes = frames * len(windows(1920, 1080, job.settings))  # only to judge whether tuning pays
     with named.factory:
         predictor = named.loaded.predictor(job.settings, job.device, job.backend, passes)
-    return _Model(request.name, named.factory, predictor, classes, ids, captions)
+    reader = ImageReader(named.card)
+    if earlier and earlier[0].reader.decoding == reader.decoding:
+        reader = earlier[0].reader
+    return _Model(request.name, named.factory, predictor, reader, classes, ids, captions)
 
 
 def _own_class_ids(named: Named) -> list[int]:
@@ -170,7 +177,7 @@ def _note_limits(job: Job, predictor: Predictor, tally: Tally, outcome: Outcome)
         truth = truth_of_split(job.footage.dataset, job.footage.split)
         if ceiling := recall_limit(predictor.model, settings, truth):
             tally.recall_ceiling, cause = ceiling
-            percent = math.floor(1000 * tally.recall_ceiling) / 10
+            percent = math.floor(1000 * tally.recall_ceiling + 1e-9) / 10  # down, so that it never reads 100
             outcome.notes.append(f"With {cause}, the recall of {tally.model} cannot pass {percent:.1f}%.")
 
 
@@ -235,7 +242,9 @@ class _Prediction:
     def _read(self) -> Iterator[_Frame]:
         def still(item: Item) -> _Frame | InputError:
             try:
-                return _Frame(item, read_image(item.path))
+                readers = [model.reader for model in self.models]
+                images = {reader: reader.read(item) for reader in set(readers)}
+                return _Frame(item, [images[reader] for reader in readers])
             except InputError as error:
                 return error
 
@@ -248,17 +257,18 @@ class _Prediction:
         for item in (item for item in self.job.footage.items if item.name in self.videos):
             try:
                 for number, (image, seconds) in enumerate(self.videos[item.name]):
-                    yield _Frame(item, image, {"frame": number, "seconds": round(seconds, 3)})
+                    place = {"frame": number, "seconds": round(seconds, 3)}
+                    yield _Frame(item, [image] * len(self.models), place)
             except InputError as error:
                 self.outcome.faults.append(str(error))
 
     def _detect(self) -> Iterator[_Frame]:
         frames = self._read()
         while not stopping.received and (batch := list(itertools.islice(frames, self.batch_size))):
-            for model in self.models:
+            for index, model in enumerate(self.models):
                 try:
                     with model.factory:
-                        found = model.predictor([frame.image for frame in batch])
+                        found = model.predictor([frame.images[index] for frame in batch])
                 except FloatingPointError as error:
                     self.outcome.faults.append(f"{model.name} stopped at {batch[0].item.path}: {error}")
                     return
@@ -275,9 +285,9 @@ class _Prediction:
         panels = []
         for index, model in enumerate(self.models):
             if frame.verdicts:
-                panel = with_verdicts(frame.image, frame.verdicts[index], model.captions, model.name)
+                panel = with_verdicts(frame.images[index], frame.verdicts[index], model.captions, model.name)
             else:
-                panel = with_detections(frame.image, frame.found[index], model.captions)
+                panel = with_detections(frame.images[index], frame.found[index], model.captions)
                 if len(self.models) > 1:
                     panel = headed(panel, [(model.name, INK)], text_size_for(panel) + 2)
             panels.append(panel)
@@ -303,7 +313,7 @@ class _Prediction:
     def _write_gallery(self) -> None:
         tiles = []
         for _, _, item, by_model in sorted(self.worst, reverse=True):
-            image = read_image(item.path)
+            image = self.models[0].reader.read(item)
             side = min(GALLERY_TILE, 3 * max(image.shape[:2]))
             small, scale = fitted(image, side), side / max(image.shape[:2])
             for model, verdicts in zip(self.models, by_model, strict=True):
@@ -317,6 +327,6 @@ class _Prediction:
 
 
 def _described(frame: _Frame) -> dict[str, object]:
-    height, width = frame.image.shape[:2]
+    height, width = frame.images[0].shape[:2]
     name = frame.item.name if frame.item.sample else str(frame.item.path)
     return {"id": frame.id, "file_name": name, "width": width, "height": height, **frame.place}
