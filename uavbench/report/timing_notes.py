@@ -30,7 +30,7 @@ def describe_spread(timings: Sequence[Timing]) -> Iterator[str]:
     if spreads := [timing.spread for timing in timings if timing.spread is not None]:
         yield f"The rounds in which a model was timed differ by up to {max(spreads):.0%}."
         if max(spreads) > CALM_SPREAD:
-            yield "The machine stayed too busy for steady figures. Give `uavbench profile` an idle one."
+            yield "The machine stayed too busy for steady figures. Profile again when it is idle."
 
 
 def _noise_notes(measured: Measurements) -> Iterator[str]:
@@ -48,7 +48,7 @@ def _noise_notes(measured: Measurements) -> Iterator[str]:
     if False in side_by_side:
         yield (
             "Rows that were not timed side by side have no bold or difference in speed. "
-            "`uavbench profile SUITE` times them together."
+            "Profile the suite on one machine to time them together."
         )
 
 
