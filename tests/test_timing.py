@@ -198,6 +198,8 @@ def test_a_table_says_how_noisy_its_speeds_are(trained, cli):
 
     calm = plant(lambda width: planted(*[width] * 5, width * 1.05))
     assert "differ by up to 5%" in calm
+    assert "**125.0**" in calm
+    assert "(-62.5)" in calm
     assert "too busy" not in calm
     assert "not timed side by side" not in calm
     assert "up to 150%. The machine stayed too busy" in plant(
@@ -205,7 +207,8 @@ def test_a_table_says_how_noisy_its_speeds_are(trained, cli):
     )
     old = plant(lambda width: steady(width, sitting=None).model_copy(update={"rounds": []}))
     assert "not timed side by side" in old
-    assert "125.0" in old
+    assert " 125.0 " in old
+    assert "(-62.5)" not in old
 
 
 def test_a_new_row_is_timed_beside_the_rows_of_its_table_and_no_others(trained, cli, home):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from uavbench.profile_records import CALM_SPREAD, SMALLEST_DIFFERENCE, Timing
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import plural, row_label, slicing_note
-from uavbench.report.timings import sat_together, timing_of
+from uavbench.report.timings import timing_of
 
 
 def describe_timing(timings: Sequence[Timing]) -> str:
@@ -37,9 +37,8 @@ def _noise_notes(measured: Measurements) -> Iterator[str]:
     """Say why a speed may have no bold and no difference."""
     side_by_side = set()
     for column in measured.spec.measured("timing"):
-        rows = {key: list(map(timing_of, found)) for key, found in measured.timings.of(column).items()}
-        pairs = [(one, other) for one, other in itertools.combinations(rows, 2) if one[1] == other[1]]
-        side_by_side |= {sat_together(rows[one], rows[other]) for one, other in pairs}
+        pairs = itertools.combinations(measured.timings.of(column), 2)
+        side_by_side |= {measured.timings.sat_together(column, a, b) for a, b in pairs if a[1] == b[1]}
     if True in side_by_side:
         yield (
             "A speed has bold or a difference only where all rounds of one row are faster than all rounds of "

@@ -37,14 +37,25 @@ class Timings:
     def backend(self, column: Column) -> str | None:
         return next((timing_of(found[0]).backend for found in self.of(column).values()), None)
 
+    def sat_together(self, column: Column, first: Key, second: Key) -> bool:
+        """Whether two rows took turns in some sitting, and every timing has the rounds to show its noise."""
+        one, other = self._of_row(column, first), self._of_row(column, second)
+        if any(len(timing.rounds) < ROUNDS for timing in (*one, *other)):
+            return False
+        return bool(
+            {timing.sitting for timing in one if timing.sitting} & {timing.sitting for timing in other}
+        )
+
     def are_distinct(self, column: Column, first: Key, second: Key) -> bool:
         """Whether two rows' speeds differ by more than the noise. False where the noise is not known."""
-        rows = self.of(column)
-        one, other = ([timing_of(profile) for profile in rows.get(key, [])] for key in (first, second))
-        if not sat_together(one, other):
+        if not self.sat_together(column, first, second):
             return False
-        faster, slower = sorted((_milliseconds(timings, column) for timings in (one, other)), key=min)
+        both = (_milliseconds(self._of_row(column, key), column) for key in (first, second))
+        faster, slower = sorted(both, key=min)
         return max(faster) * (1 + SMALLEST_DIFFERENCE) < min(slower)
+
+    def _of_row(self, column: Column, key: Key) -> list[Timing]:
+        return [timing_of(profile) for profile in self.of(column).get(key, [])]
 
     def _choose(self, backend: str, exported_as: str | None) -> Rows:
         groups: dict[str, Rows] = {}
@@ -63,13 +74,6 @@ class Timings:
             if keys <= rows.keys()
         }
         return groups.get(fastest(speeds) or "", {})
-
-
-def sat_together(one: Sequence[Timing], other: Sequence[Timing]) -> bool:
-    """Whether two rows took turns in some sitting, and every timing has the rounds to show its noise."""
-    if any(len(timing.rounds) < ROUNDS for timing in (*one, *other)):
-        return False
-    return bool({timing.sitting for timing in one if timing.sitting} & {timing.sitting for timing in other})
 
 
 def _milliseconds(timings: Sequence[Timing], column: Column) -> list[float]:
