@@ -173,7 +173,7 @@ def scored(model: str, results: str, device: str, slice_size: int | None = None)
         predictor = named.loaded.predictor(settings, where, passes=len(samples))
         timed = named.loaded.under(predictor.backend, settings, where, one_at_a_time=True)
         scores = headline_scores(predictor.detect(samples), truth_of(samples, dataset.manifest.classes))
-        frames = Frames.of_files([sample.path for sample in samples], "test")
+        frames = Frames.of_samples(samples, "test")
         return {
             "backend": predictor.backend,
             "ap": round(100 * scores.ap, 2),

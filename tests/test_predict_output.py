@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from conftest import jpeg, samples_of, write
+from conftest import edit, jpeg, samples_of, squares, write
 from safetensors.torch import load_file, save_file
 
 from uavbench.data.canvas import drawable_names
@@ -269,3 +269,15 @@ def test_deep_images_are_read_as_the_models_dataset_was(crowd, cli):
     assert "values from 1000 to 2000 are stretched" in said
     assert drawn_shades("s.yaml:v", "card.yaml")[0] == shades
     assert "by its own range" in drawn_shades(*model, "d/images")[1]
+
+
+def test_trained_weights_keep_the_pixel_range_of_their_data(project, cli):
+    squares("deep")
+    for path in Path("deep/images").rglob("*.png"):
+        cv2.imwrite(str(path), cv2.imread(str(path)).astype(np.uint16) * 4 + 1000)
+    write("card.yaml", "format: yolo\npath: deep\nclasses: [red, green]\npixel_range: [1000, 2020]")
+    edit("suite.yaml", "tiny.yaml", "card.yaml")
+    cli("run", "suite.yaml")
+    weights = cli("status", "suite.yaml", "--json").json[0]["weights"]
+    model = ["net.py:build", "--arg", "width=8", "--weights", weights]
+    assert "values from 1000 to 2020 are stretched" in cli("predict", *model, "deep/images/test").err

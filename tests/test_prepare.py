@@ -184,7 +184,9 @@ def test_cards_that_read_the_same_keep_their_own_data_and_runs(voc, prepare, pro
     cli("data", "prepare", "night/card.yaml", "--from", voc)
     assert first_sample().xyxy.tolist() == BOXES
     edit("suite.yaml", "[tiny.yaml]", "[card.yaml, night/card.yaml]")
-    assert "would share their runs; rename one" in cli("run", "suite.yaml", status=2).err
+    runs = cli("status", "suite.yaml", "--json").json
+    assert {run["dataset"] for run in runs} == {"project-card", "night-card"}
+    assert len({run["key"] for run in runs}) == 4
 
 
 def test_a_long_list_of_faults_is_kept_whole(nwpu, prepare, home):

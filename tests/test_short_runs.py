@@ -9,6 +9,7 @@ from conftest import edit, launch, samples_of, squares, until, write
 
 from uavbench.data.dataset import Sample
 from uavbench.data.training_set import TrainingSet, too_small_share
+from uavbench.engine.optimise import Schedule
 from uavbench.schema import Recipe
 from uavbench.suite import load_suite
 
@@ -34,6 +35,10 @@ def test_defaults_scale_with_a_short_run(project, epochs, close_mosaic, warmup_e
 @pytest.mark.parametrize(("batches_per_epoch", "warmup"), [(3, 10), (40, 100), (500, 1000)])
 def test_the_default_warm_up_ends_early_in_the_run(project, batches_per_epoch, warmup):
     assert recipe_of("{epochs: 10}").applied_warmup(batches_per_epoch) == warmup
+
+
+def test_a_run_with_fewer_batches_than_a_step_waits_for_still_takes_one(project):
+    assert Schedule(recipe_of("{epochs: 2, warmup_epochs: 0}"), 1).accumulation(0) == 2
 
 
 def test_stated_values_stay_unless_a_trial_run_has_no_room_for_them(project):

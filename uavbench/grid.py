@@ -252,7 +252,7 @@ class Grid:
             return None
         marks = revision_marks()
         current = {name: marks.get(name) or self._file_digest(self.suite.folder / name) for name in sources}
-        if adapter_args(run.settings.model) and not any(current.values()):
+        if (run.variant.is_predictions or adapter_args(run.settings.model)) and not any(current.values()):
             return None  # as with data, a checkpoint need not be on the machine that draws the tables
         for name, digest in current.items():
             if digest != sources[name]:

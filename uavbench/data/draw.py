@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from uavbench.data.canvas import IGNORED, INK, blank, class_colour, fitted, headed, sheet
+from uavbench.data.canvas import IGNORED, INK, blank, class_colour, drawable_names, fitted, headed, sheet
 from uavbench.data.dataset import Sample
 from uavbench.data.images import Image
 
@@ -25,8 +25,10 @@ def representative(samples: Sequence[Sample], count: int, seed: int) -> list[Sam
 
 def contact_sheet(samples: Sequence[Sample], classes: Sequence[str]) -> Image:
     shown = sorted({label for s in samples for label in s.labels[~s.ignored].tolist()})
-    legend = [(classes[label], class_colour(label)) for label in shown]
-    legend += [("ignored (crossed)", IGNORED)] * any(sample.ignored.any() for sample in samples)
+    names = drawable_names(classes)
+    legend = [(names[label], class_colour(label)) for label in shown]
+    if any(sample.ignored.any() for sample in samples):
+        legend.append(("ignored (crossed)", IGNORED))
     return headed(sheet([_tile(sample) for sample in samples], math.ceil(math.sqrt(len(samples)))), legend)
 
 

@@ -34,9 +34,9 @@ class Schedule:
         return self._warmed(min(WARMUP_MOMENTUM, final), final, batch)
 
     def accumulation(self, batch: int) -> int:
-        return max(
-            1, round(self._warmed(1, self.recipe.effective_batch_size / self.recipe.batch_size, batch))
-        )
+        wanted = round(self._warmed(1, self.recipe.effective_batch_size / self.recipe.batch_size, batch))
+        # A very short run must still take a step.
+        return max(1, min(wanted, self.batches_per_epoch * self.recipe.epochs))
 
     def _warmed(self, start: float, end: float, batch: int) -> float:
         return end if batch >= self.warmup_batches else start + (end - start) * batch / self.warmup_batches

@@ -9,8 +9,9 @@ import safetensors.torch
 from torch import Tensor
 
 from uavbench.catalog import architecture
+from uavbench.data.images import Decoding
 from uavbench.detector import Detector
-from uavbench.engine.classes import require_same_classes as require_same_classes
+from uavbench.engine.classes import require_same_classes
 from uavbench.engine.matching import BATCH_COUNTER, match_tensors
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
@@ -26,6 +27,7 @@ class TrainedAs(Stored):
     classes: list[str]
     image_size: int
     resize: Resize = "letterbox"
+    decoding: Decoding | None = None  # the bands and the pixel range of the training images
 
 
 def save_weights(model: Detector, trained_as: TrainedAs, path: Path) -> None:

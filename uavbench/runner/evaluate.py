@@ -17,6 +17,7 @@ from uavbench.progress import bar
 from uavbench.records import SCORER_REVISION, EvaluationRecord, RunRecord
 from uavbench.runner.loading import final_model, note_new_sources
 from uavbench.schema import RUNTIMES, Evaluation, Inference
+from uavbench.scoring.class_order import refuse_other_class_order
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.runs import Needs, complete
 from uavbench.scoring.truth import truth_of_split
@@ -80,6 +81,8 @@ def score_anew(
 ) -> None:
     assert record.weights is not None
     truth = truth_of_split(dataset, settings.split)
+    if record.class_order_assumed:
+        refuse_other_class_order(detections, truth, run.variant.label)
     detections.save(run.store.predictions_path(settings), truth.scenes.ids, truth.classes)
     evaluation = EvaluationRecord(
         settings=settings,

@@ -70,7 +70,7 @@ def explain(
 
         named.say_assumptions()
         faults, captions = list(footage.faults), drawable_names(classes)
-        reader = ImageReader(named.card)
+        reader = ImageReader(named.loaded.decoding)
 
         def pictures(item: Item) -> Iterator[tuple[str, Image]]:
             try:

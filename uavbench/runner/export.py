@@ -43,6 +43,7 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             classes=named.classes,
             image_size=loaded.image_size,
             resize=loaded.resize,
+            decoding=loaded.decoding,
             precision=precision,
             selection=loaded.model.selection,
             max_detections=loaded.model.max_detections,
@@ -51,7 +52,7 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
         )
         calibrated = f", calibrated on {len(images)} images" if images else ""
         say(f"Exporting {request.name} in {precision}{calibrated}")
-        reader = ImageReader(named.card)
+        reader = ImageReader(named.loaded.decoding)
         export(loaded.model, header, out, read_ahead(reader.read, images, 2))
         for note in reader.notes():
             say(note, "yellow")

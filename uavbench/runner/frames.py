@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from uavbench.data.dataset import Sample
 from uavbench.data.images import Image, read_image
 from uavbench.data.names import IMAGE_SUFFIXES
 from uavbench.data.sources import entries
@@ -47,8 +48,9 @@ class Frames:
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Frames":
-        return cls.of_files(images_in(folder, "--images"), f"images from {folder.resolve().name}")
+        paths = spread(images_in(folder, "--images"), TIMED_IMAGES)
+        return cls([read_image(path) for path in paths], f"images from {folder.resolve().name}")
 
     @classmethod
-    def of_files(cls, paths: Sequence[Path], description: str) -> "Frames":
-        return cls([read_image(path) for path in spread(paths, TIMED_IMAGES)], description)
+    def of_samples(cls, samples: Sequence[Sample], description: str) -> "Frames":
+        return cls([sample.read() for sample in spread(samples, TIMED_IMAGES)], description)

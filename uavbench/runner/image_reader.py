@@ -4,8 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from uavbench.data.cards import Card
-from uavbench.data.dataset import open_dataset
 from uavbench.data.footage import Item
 from uavbench.data.images import Decoding, Image, read_image, read_raster
 from uavbench.data.names import listed
@@ -14,14 +12,10 @@ from uavbench.data.stretch import suits, summarise
 
 
 class ImageReader:
-    """Uses the bands and the pixel range of the model's dataset, if that is known."""
+    """Uses the bands and the pixel range that the model's weights name."""
 
-    def __init__(self, card: Card | None) -> None:
-        self.decoding = Decoding()
-        if card and (dataset := open_dataset(card)):
-            self.decoding = dataset.manifest.decoding or Decoding()
-        elif card:
-            self.decoding = Decoding(bands=card.facts.bands, pixel_range=card.facts.pixel_range)
+    def __init__(self, decoding: Decoding | None) -> None:
+        self.decoding = decoding or Decoding()
         self._names_by_remark: dict[str, list[str]] = {}
 
     def read(self, item: Item) -> Image:

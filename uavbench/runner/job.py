@@ -8,6 +8,7 @@ import torch
 
 from uavbench.data.prepare import ensure_prepared
 from uavbench.engine.devices import choose_device, device_name
+from uavbench.files import file_digest
 from uavbench.grid import Grid, Run
 from uavbench.models.factory import Factory
 from uavbench.progress import say
@@ -17,6 +18,7 @@ from uavbench.runner.options import Options
 from uavbench.runner.plan import work_left
 from uavbench.runner.profile import profile_runs
 from uavbench.runner.profile_plan import speed_tables, wanted_backends
+from uavbench.scoring.class_names import class_list_beside
 from uavbench.scoring.runs import Needs
 from uavbench.sharing import CPU, alone_on, using
 
@@ -82,13 +84,16 @@ def _train_and_score(grid: Grid, run: Run, device: torch.device, options: Option
     work, settings, needs = work_left(grid, run), grid.suite.evaluation, Needs.of(grid.tables_of(run))
     state = work.state
     say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
-    if "rescore" in work.steps and (evaluation := run.store.evaluation(settings)):
+    evaluation = run.store.evaluation(state.evaluation.settings) if state.evaluation else None
+    if evaluation and "rescore" in work.steps:
         evaluate.rescore(run, evaluation, dataset, needs)
         return
     record, predictor = run.store.record() if state.record else None, None
-    if run.variant.is_predictions:
+    if run.variant.is_predictions and run.variant.weights:
         detections = evaluate.given_predictions(run, settings, dataset)
         record = record or steps.new_record(run, dataset, grid.suite.folder, device)
+        if names := class_list_beside(run.variant.weights):
+            record.sources = {grid.relative(names): file_digest(names)}
         record.state, record.weights = "done", run.settings.weights
         run.store.save_record(record)
     else:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from uavbench.data.images import Decoding
 from uavbench.detector import Detector
 from uavbench.engine import backends
 from uavbench.engine.backends import BackendError
@@ -12,7 +13,7 @@ from uavbench.engine.exported import Exported
 from uavbench.engine.matching import outermost_modules
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import seed_everything
-from uavbench.engine.weights import Weights, share_of
+from uavbench.engine.weights import TrainedAs, Weights, share_of
 from uavbench.errors import InputError
 from uavbench.files import file_digest
 from uavbench.grid import Run
@@ -35,6 +36,7 @@ class Loaded:
     share: float | None = None  # of the parameters, that a weights file filled
     random_modules: tuple[str, ...] = ()  # those that the file did not fill
     class_order_assumed: bool = False  # the weights do not name their classes
+    decoding: Decoding | None = None  # the bands and the pixel range that the weights were trained with
 
     def __post_init__(self) -> None:
         if isinstance(self.model, Exported) and self.image_size != (size := self.model.header.image_size):
@@ -77,7 +79,10 @@ def as_trained(model: Detector, weights: Weights | None, image_size: int | None)
     """Resize as the weights were trained, as far as that is known, unless a size is given."""
     known = weights.trained_as if weights and weights.trained_as else model.checkpoint
     size = image_size or (known and known.image_size) or DEFAULT_IMAGE_SIZE
-    return Loaded(model, size, known.resize if known else "letterbox", 1.0 if weights else None)
+    header = model.header if isinstance(model, Exported) else known
+    decoding = header.decoding if isinstance(header, TrainedAs) else None
+    resize = known.resize if known else "letterbox"
+    return Loaded(model, size, resize, 1.0 if weights else None, decoding=decoding)
 
 
 def initial_model(run: Run, factory: Factory) -> Loaded:
@@ -124,12 +129,13 @@ def _start_from(
 
 def final_model(run: Run, record: RunFacts, factory: Factory) -> Loaded:
     model = factory.build(len(run.card.facts.classes))
-    Weights.read(weights_file(run, record)).load_exactly(model, run.settings.model)
-    return Loaded(model, record.image_size, record.resize)
+    weights = Weights.read(weights_file(run, record))
+    weights.load_exactly(model, run.settings.model)
+    return replace(as_trained(model, weights, record.image_size), resize=record.resize)
 
 
 def note_new_sources(run: Run, record: RunRecord, factory: Factory) -> None:
     """Store the user's files that the model has imported since the record was last saved."""
-    if (sources := factory.sources() | record.sources) != record.sources:
+    if (sources := factory.sources(record.sources)) != record.sources:
         record.sources = sources
         run.store.save_record(record)

@@ -10,6 +10,7 @@ import torch
 
 from uavbench.catalog import FAMILIES, adapter_args, checkpoint_of, resolve_model
 from uavbench.data.cards import Card
+from uavbench.data.dataset import open_dataset
 from uavbench.engine.classes import other_order
 from uavbench.engine.exported import Exported
 from uavbench.engine.weights import Weights
@@ -111,6 +112,8 @@ def _of_run(request: Request) -> Named:
     with Factory(run.settings.model, grid.suite.folder) as factory:
         loaded = final_model(run, record, factory)
         loaded = replace(loaded, image_size=request.image_size or loaded.image_size)
+    if not run.settings.recipe and (dataset := open_dataset(run.card)):  # as it was scored
+        loaded = replace(loaded, decoding=dataset.manifest.decoding)
         return Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights, run.card)
 
 

@@ -149,7 +149,7 @@ def _open(job: Job, request: Request, frames: int, earlier: Sequence[_Model]) ->
     passes = frames * len(windows(1920, 1080, job.settings))  # only to judge whether tuning pays
     with named.factory:
         predictor = named.loaded.predictor(job.settings, job.device, job.backend, passes)
-    reader = ImageReader(named.card)
+    reader = ImageReader(named.loaded.decoding)
     if earlier and earlier[0].reader.decoding == reader.decoding:
         reader = earlier[0].reader
     return _Model(request.name, named.factory, predictor, reader, classes, ids, captions)

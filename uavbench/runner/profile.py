@@ -90,7 +90,7 @@ def _timing_inputs(grid: Grid, run: Run, images: Path | None) -> tuple[Inference
     if images:
         frames = Frames.of_folder(images)
     elif samples:
-        frames = Frames.of_files([s.path for s in samples], f"{run.card.title} {evaluation.split} images")
+        frames = Frames.of_samples(samples, f"{run.card.title} {evaluation.split} images")
     else:
         frames = Frames.synthetic()
     return evaluation.inference.fitted_to(most_objects), frames

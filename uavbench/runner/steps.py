@@ -70,7 +70,7 @@ def obtain_weights(
         Training(run, record, start.model, dataset, factory, device, options).finish()
     else:
         if not run.variant.weights:  # an adapter's checkpoint
-            save_weights(start.model, trained_as(run, record), run.store.best_weights(record))
+            save_weights(start.model, trained_as(run, record, dataset), run.store.best_weights(record))
         record.state, record.weights = "done", file_digest(weights_file(run, record))
     run.store.save_record(record)
     run.store.checkpoint(record).unlink(missing_ok=True)

@@ -32,10 +32,14 @@ CHECKPOINT_SECONDS = 60
 CHECKPOINT_SHARE = 0.02  # of the time: on a slow disk they come less often
 
 
-def trained_as(run: Run, record: RunRecord) -> TrainedAs:
-    classes = run.card.facts.classes
+def trained_as(run: Run, record: RunRecord, dataset: Dataset) -> TrainedAs:
+    """The header of the run's weights files."""
     return TrainedAs(
-        model=run.settings.model, classes=classes, image_size=record.image_size, resize=record.resize
+        model=run.settings.model,
+        classes=run.card.facts.classes,
+        image_size=record.image_size,
+        resize=record.resize,
+        decoding=dataset.manifest.decoding,
     )
 
 
@@ -73,6 +77,7 @@ class Training:
         self.trainer = Trainer(model, examples, device, workers, compiled=options.compiled)
         self.trainer.optimisation.schedule.warmup_batches = record.warmup_batches
         self.checkpoint, self.best = run.store.checkpoint(record), run.store.best_weights(record)
+        self.header = trained_as(run, record, dataset)
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
     def finish(self) -> None:
@@ -139,9 +144,9 @@ class Training:
         """Write what follows from the checkpoint. Repeated on resuming, in case a stop came in between."""
         trainer, record = self.trainer, self.record
         if trainer.best_epoch() == len(trainer.history) and not trainer.batches_under_way:
-            save_weights(trainer.average, trained_as(self.run, record), self.best)
+            save_weights(trainer.average, self.header, self.best)
         record.history, record.best_epoch = list(trainer.history), trainer.best_epoch()
-        record.sources = self.factory.sources() | record.sources
+        record.sources = self.factory.sources(record.sources)
         self.run.store.save_record(record)
 
     def _keep_last_good_weights(self) -> None:
@@ -149,7 +154,7 @@ class Training:
         if not trainer.optimisation.is_finite() and self.checkpoint.is_file():
             trainer.resume(self.checkpoint)
         if trainer.optimisation.is_finite():
-            save_weights(trainer.average, trained_as(self.run, self.record), path)
+            save_weights(trainer.average, self.header, path)
             say(f"  diverged; the last finite weights, after {trainer.optimisation.batches} batches: {path}")
 
 

@@ -19,14 +19,19 @@ _WRITTEN_BESIDE = {
 }
 
 
+def class_list_beside(path: Path) -> Path | None:
+    """The file in which `predict` would have listed the classes of these predictions, if it exists."""
+    beside = [path.with_name(name) for name in _WRITTEN_BESIDE.get(path.name, [])]
+    return next((file for file in beside if file.is_file()), None)
+
+
 def ids_by_name(path: Path, classes: Sequence[str]) -> list[int] | None:
     """The id that the predictions use for each of `classes`. None if no file names their classes."""
     if path.is_dir():
         source = path / CLASS_LIST
         names = dict(enumerate(line for _, line in read_lines(source))) if source.is_file() else {}
     else:
-        beside = [path.with_name(name) for name in _WRITTEN_BESIDE.get(path.name, [])]
-        source = next((file for file in beside if file.is_file()), path)
+        source = class_list_beside(path) or path
         names = read_coco(source).categories if source != path and _is_from_predict(source) else {}
     if not names:
         return None
