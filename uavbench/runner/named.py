@@ -111,10 +111,10 @@ def _of_run(request: Request) -> Named:
     ((run, record),) = finished.values()
     with Factory(run.settings.model, grid.suite.folder) as factory:
         loaded = final_model(run, record, factory)
-        loaded = replace(loaded, image_size=request.image_size or loaded.image_size)
+    loaded = replace(loaded, image_size=request.image_size or loaded.image_size)
     if not run.settings.recipe and (dataset := open_dataset(run.card)):  # as it was scored
         loaded = replace(loaded, decoding=dataset.manifest.decoding)
-        return Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights, run.card)
+    return Named(loaded, factory, _class_names(request, run.card.facts.classes), record.weights, run.card)
 
 
 def _of_model(request: Request) -> Named:
