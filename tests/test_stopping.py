@@ -153,7 +153,8 @@ def test_a_run_that_dies_fails_alone_and_is_tried_again(unbroken, cli, action, m
 
 def test_an_edit_while_a_run_trains_is_never_answered_with_its_result(project, cli):
     Path("late.py").write_text("FACTOR = 2\n")
-    at_batch_5("import late; open('late.py', 'w').write('FACTOR = 3')")
+    # By another process, as an editor is: a file that the model writes itself is its output.
+    at_batch_5("import late; os.system('echo FACTOR = 3 > late.py')")
     Path("armed").touch()
     shown = cli("run", "suite.yaml", status=3)
     assert shown.row("narrow")[2] == "stale"

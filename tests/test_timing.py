@@ -18,7 +18,7 @@ from uavbench.grid import Grid
 from uavbench.models.factory import Factory
 from uavbench.profile_records import Latency, ProfileRecord, Timing
 from uavbench.report.timings import Timings
-from uavbench.runner import sitting
+from uavbench.runner import job, sitting
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import Isolated
 from uavbench.runner.machine import describe
@@ -228,6 +228,17 @@ def test_rows_from_separate_sittings_are_timed_again_only_where_their_weights_ar
     assert steps_left() == ["profile", "profile"]
     next(home.rglob("best.safetensors")).unlink()
     assert not steps_left()
+
+
+def test_slurms_jobs_each_time_their_own_run_and_the_table_says_so(trained, cli):
+    for path in trained.rglob("profile-*"):
+        path.unlink()
+    grid = Grid(load_suite("suite.yaml"), Path("results"))
+    for run in grid.runs():
+        assert job.profile(grid.only(run), run, "cpu")
+    assert len(set(stored_sittings()) - {None}) == 2
+    assert not any(work_left(grid, run).steps for run in grid.runs())
+    assert "not timed side by side" in cli("report", "suite.yaml").out
 
 
 def test_a_suite_without_a_speed_is_counted_and_not_timed(trained, cli):
