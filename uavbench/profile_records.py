@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from uavbench.records import Environment, Stored, StoredPart
+from uavbench.records import Environment, StoredPart, StoredResult
 from uavbench.schema import ExportPrecision, Inference
 
 ROUNDS = 6  # with fewer, the rounds of two equal networks would too often lie apart by chance
@@ -75,7 +75,7 @@ class Timing(StoredPart):
         return self.exported_as or self.inference.precision
 
 
-class ProfileRecord(Stored):
+class ProfileRecord(StoredResult):
     measured: datetime
     image_size: int
     weights: str | None  # None: untrained

@@ -14,7 +14,6 @@ from uavbench.errors import InputError
 from uavbench.files import write_text
 from uavbench.schema import Evaluation, ExportPrecision, Resize, RunSettings, Split
 
-FORMAT = 1
 # Raise one when the same settings start to give other weights, or the same weights other scores.
 # tests/test_revisions.py ties each to its output.
 TRAINER_REVISION, SCORER_REVISION = 3, 2
@@ -37,9 +36,9 @@ class StoredPart(BaseModel):
 
 
 class Stored(StoredPart):
-    """A JSON file with a format version."""
+    """A JSON file with a format version. The default is the newest that this release knows."""
 
-    format: int = FORMAT
+    format: int = 1
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -55,15 +54,16 @@ class Stored(StoredPart):
 
     @classmethod
     def parse(cls, text: str | bytes, path: Path) -> Self:
+        newest = cls.model_fields["format"].default
         try:
             stored = cls._validate(text)
             if "format" not in stored.model_fields_set:
                 raise ValueError("no format")
         except _UNREADABLE as error:
             with suppress(*_UNREADABLE):
-                require_known_format(msgspec.json.decode(text, type=_Versioned).format, FORMAT, path)
+                require_known_format(msgspec.json.decode(text, type=_Versioned).format, newest, path)
             raise InputError(f"{path}: damaged; restore it, or delete it to have it made again") from error
-        require_known_format(stored.format, FORMAT, path)
+        require_known_format(stored.format, newest, path)
         return stored
 
     @classmethod
@@ -71,7 +71,14 @@ class Stored(StoredPart):
         return cls.model_validate_json(text)
 
     def write(self, path: Path) -> None:
-        write_text(path, self.model_dump_json(indent=1) + "\n")
+        current = self.model_copy(update={"format": type(self).model_fields["format"].default})
+        write_text(path, current.model_dump_json(indent=1) + "\n")
+
+
+class StoredResult(Stored):
+    """A file about a run or a model. Format 2 may hold settings that 0.2.0 would refuse or overlook."""
+
+    format: int = 2
 
 
 class Environment(StoredPart):
@@ -94,7 +101,7 @@ class Epoch(StoredPart):
     val_ap50: float | None = None
 
 
-class RunFacts(Stored):
+class RunFacts(StoredResult):
     settings: RunSettings
     state: Literal["training", "done", "diverged", "failed"]
     message: str | None = None  # why it diverged or failed
@@ -203,7 +210,7 @@ class Scores(StoredPart):
     recall_ceiling: float | None = None  # where that limit keeps even a perfect detector below full recall
 
 
-class EvaluationRecord(Stored):
+class EvaluationRecord(StoredResult):
     settings: Evaluation
     weights: str
     data: str

@@ -15,14 +15,14 @@ from uavbench.engine.classes import require_same_classes
 from uavbench.engine.matching import BATCH_COUNTER, match_tensors
 from uavbench.errors import InputError
 from uavbench.files import atomic_write
-from uavbench.records import Stored
+from uavbench.records import StoredResult
 from uavbench.schema import ModelSpec, Resize
 
 HEADER_KEY = "uavbench"
 MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model or scale
 
 
-class TrainedAs(Stored):
+class TrainedAs(StoredResult):
     model: ModelSpec
     classes: list[str]
     image_size: int
