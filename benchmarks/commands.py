@@ -11,10 +11,10 @@ import numpy as np
 import yaml
 from measure import UAVBENCH, timed
 
+from uavbench.config.suite import load_suite
 from uavbench.data.images import read_image, write_image
-from uavbench.data.video import VideoWriter
-from uavbench.grid import Grid
-from uavbench.suite import load_suite
+from uavbench.experiment.grid import Grid
+from uavbench.tools.video import VideoWriter
 
 SEEDS, DATASETS = 5, ["visdrone", "dior", "nwpu-vhr10", "hit-uav"]
 

@@ -13,21 +13,21 @@ from pathlib import Path
 import torch
 from numpy.random import Generator
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Inference, Optimizer, Recipe, Split
 from uavbench.data.cards import load_card
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Detector
 from uavbench.engine.devices import environment
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Trainer
-from uavbench.files import write_text
-from uavbench.memory import reuse_freed_memory
+from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import build_model
-from uavbench.records import Scores
-from uavbench.schema import Inference, Optimizer, Recipe, Split
-from uavbench.scoring.runs import headline_scores
 from uavbench.scoring.truth import truth_of
+from uavbench.store.records import Scores
+from uavbench.util.files import write_text
+from uavbench.util.memory import reuse_freed_memory
 
 POOL = 63
 SEED = 0

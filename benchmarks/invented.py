@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uavbench.grid import Grid
-from uavbench.profile_records import ProfileRecord
-from uavbench.records import EvaluationRecord, RunRecord
-from uavbench.scoring.runs import Needs
+from uavbench.experiment.grid import Grid
+from uavbench.experiment.stored_scores import Needs
+from uavbench.store.profile_records import ProfileRecord
+from uavbench.store.records import EvaluationRecord, RunRecord
 
 COMMITTED = Path(__file__).parents[1] / "results/runs/nwpu-vhr10"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import cpuinfo
 
-from uavbench.files import write_text
+from uavbench.util.files import write_text
 
 UAVBENCH = [sys.executable, "-m", "uavbench"]
 

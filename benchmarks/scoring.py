@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from measure import UAVBENCH, save, timed
 
-from uavbench.schema import PROTOCOLS
+from uavbench.config.schema import PROTOCOLS
 
 DETECTIONS = 400
 REPEATS = 5

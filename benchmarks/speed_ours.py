@@ -13,10 +13,11 @@ import torch
 import yaml
 from measure import UAVBENCH, answer, rate
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Inference, Recipe
 from uavbench.data.cards import load_card
 from uavbench.data.images import read_image, to_square
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.engine import runtimes
 from uavbench.engine.count import count
@@ -24,15 +25,14 @@ from uavbench.engine.devices import CPU, choose_device, environment, to_input
 from uavbench.engine.export import export
 from uavbench.engine.exported import Exported, ExportHeader
 from uavbench.engine.latency import measure
-from uavbench.memory import reuse_freed_memory
+from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import build_model
-from uavbench.progress import read_ahead
 from uavbench.runner.frames import Frames
 from uavbench.runner.loading import PASSES_WORTH_TUNING, Loaded
-from uavbench.runner.named import Request, open_model
-from uavbench.schema import Inference, Recipe
-from uavbench.scoring.runs import headline_scores
 from uavbench.scoring.truth import truth_of
+from uavbench.tools.named import Request, open_model
+from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.progress import read_ahead
 
 SIZE = 640
 DEPLOYED = Inference(conf=0.25, iou=0.7)  # the peer's defaults

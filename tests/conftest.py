@@ -17,11 +17,11 @@ from hypothesis import settings
 
 from uavbench.cli.main import main
 from uavbench.data.cards import load_card
-from uavbench.data.prepare import ensure_prepared
-from uavbench.files import file_digest
-from uavbench.records import RunRecord
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.runner import isolation
-from uavbench.store import RunStore
+from uavbench.store.layout import RunStore
+from uavbench.store.records import RunRecord
+from uavbench.util.files import file_digest
 
 # Tests reach no host. Those of downloading allow it again, for a server of their own.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "UAVBENCH_OFFLINE": "1"}

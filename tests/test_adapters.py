@@ -9,7 +9,7 @@ import pytest
 import torch
 from test_contract import batch, build
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
 from uavbench.engine.count import count
 from uavbench.models.factory import build_model
 

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from uavbench.config.schema import Augmentation, Recipe
 from uavbench.data import augment
 from uavbench.data.augment import Example
 from uavbench.data.dataset import Sample
 from uavbench.data.images import read_image, to_square
 from uavbench.data.synthetic import scene
 from uavbench.data.training_set import TrainingSet
-from uavbench.schema import Augmentation, Recipe
 
 seeds = st.integers(0, 10**6)
 

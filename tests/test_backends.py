@@ -9,7 +9,8 @@ import torch
 from conftest import edit
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Inference
 from uavbench.contract import _disturb
 from uavbench.data.images import to_square
 from uavbench.data.synthetic import scene
@@ -18,7 +19,6 @@ from uavbench.engine.devices import CPU, to_input
 from uavbench.engine.predict import Predictor, deployed, to_square_on_device
 from uavbench.models.factory import build_model
 from uavbench.models.rtdetr.cgwt import WaveletUnit
-from uavbench.schema import Inference
 
 SMALL_CGWT = ("rtdetr-r18", {"wtf": True, "cgd": True, "width": 64, "queries": 30, "decoder_layers": 2})
 FAMILIES = [("waveuav-yolo-n", {}), SMALL_CGWT]

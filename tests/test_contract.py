@@ -7,12 +7,12 @@ import pytest
 import torch
 from conftest import ROOT, edit
 
-from uavbench.catalog import FAMILIES, MODELS, resolve_model
+from uavbench.config.catalog import FAMILIES, MODELS, resolve_model
+from uavbench.config.schema import Inference
 from uavbench.contract import ContractError, check_detector
 from uavbench.detector import Target
 from uavbench.engine.predict import Predictor
 from uavbench.models.factory import Factory, build_model
-from uavbench.schema import Inference
 
 ULTRALYTICS = ["yolov5nu", "yolov8n", "yolov9t", "yolov10n", "yolo11n", "yolo12n", "yolo26n"]
 EVERY_MODEL = [

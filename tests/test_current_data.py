@@ -9,8 +9,8 @@ from test_own_data import coco, yolo
 from test_prepare import XML
 
 from uavbench.data.cards import load_card
-from uavbench.data.download import download_path
-from uavbench.data.prepare import current_dataset
+from uavbench.data.importing.download import download_path
+from uavbench.data.importing.prepare import current_dataset
 from uavbench.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("project")

@@ -12,11 +12,11 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from uavbench.config.schema import Augmentation, Recipe
 from uavbench.data import similar
-from uavbench.data.draw import class_colour
 from uavbench.data.images import GREY, read_image
 from uavbench.data.training_set import TrainingSet
-from uavbench.schema import Augmentation, Recipe
+from uavbench.tools.contact_sheet import class_colour
 
 ROWS = """\
 10,20,20.5,20,1,1,0,1

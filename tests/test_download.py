@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(project, monkeypatch):
     monkeypatch.delenv("UAVBENCH_OFFLINE")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("uavbench.data.download.PAUSES", (0, 0))
+    monkeypatch.setattr("uavbench.data.importing.download.PAUSES", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.script, running.requests = [{}], []
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()

@@ -5,7 +5,7 @@ import pytest
 import torch
 from conftest import edit, write
 
-from uavbench.catalog import MODELS, resolve_model
+from uavbench.config.catalog import MODELS, resolve_model
 from uavbench.detector import Target
 from uavbench.engine.devices import CPU
 from uavbench.engine.predict import example_batch

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, edit, outcomes
 
-from uavbench import weights_folder
-from uavbench.records import SCORER_REVISION, TRAINER_REVISION
+from uavbench.store import weights_folder
+from uavbench.store.records import SCORER_REVISION, TRAINER_REVISION
 
 ROW = ["81.2 (23.0 to 97.8)", "30.6 (17.6 to 43.1)", "0.00", "729.5"]  # as that release printed it
 STORED = ROOT / "tests/format-2"

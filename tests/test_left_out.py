@@ -10,7 +10,7 @@ from test_own_data import coco, coco_content, yolo
 from test_prepare import BOXES, XML
 
 from uavbench.data.cards import load_card
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.importing.prepare import ensure_prepared
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 from test_contract import SMALL_DETR, batch, build
 
+from uavbench.config.schema import Inference
 from uavbench.engine import runtimes
 from uavbench.engine.backends import Flat
 from uavbench.engine.devices import CPU, DTYPES, place
 from uavbench.engine.export import _after_the_convolutions, _convolutions
 from uavbench.engine.predict import Predictor, deployed
-from uavbench.schema import Inference
 
 ULTRALYTICS = [(f"ultralytics:{name}", {}) for name in ("yolov8n", "yolov10n", "yolo26n")]
 SMALL_DEFORMABLE = {"config": {"encoder_layers": 1, "decoder_layers": 2}}

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import nms
 
-from uavbench.decoding import suppress
 from uavbench.models.boxes import multi_label_nms
+from uavbench.util.decoding import suppress
 
 
 @given(
@@ -50,7 +50,7 @@ def test_comparing_only_neighbours_gives_the_same_boxes(seed, iou, max_det):
     boxes = torch.cat([near, near + torch.rand(600, 2) ** 2 * 90], dim=1)
     candidates = boxes, torch.randint(2, (600,)), torch.randperm(600).double()
     expected = suppress(*candidates, iou=iou, max_det=max_det)
-    with mock.patch("uavbench.decoding.MOST_FOR_ALL_PAIRS", 0):
+    with mock.patch("uavbench.util.decoding.MOST_FOR_ALL_PAIRS", 0):
         assert suppress(*candidates, iou=iou, max_det=max_det).tolist() == expected.tolist()
 
 

@@ -8,12 +8,12 @@ import pytest
 import yaml
 from conftest import ROOT, edit
 
+from uavbench.config.suite import load_suite
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import open_dataset
 from uavbench.metrics.detections import Detections, from_corners
-from uavbench.scoring.runs import headline_scores
+from uavbench.metrics.scores import headline_scores
 from uavbench.scoring.truth import truth_of
-from uavbench.suite import load_suite
 
 ROWS = "10,10,20,10,1,4,0,1\n40,10,10,20,1,1,0,0,\n60,60,30,30,0,0,0,0\n10,60,20,20,0,11,0,0\n"
 

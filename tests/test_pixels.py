@@ -16,7 +16,7 @@ from rasterio.enums import ColorInterp
 from uavbench.data.cards import load_card
 from uavbench.data.dataset import MANIFEST, SplitLabels
 from uavbench.data.images import Decoding, read_image
-from uavbench.data.prepare import current_dataset
+from uavbench.data.importing.prepare import current_dataset
 from uavbench.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("project")

@@ -12,16 +12,16 @@ import torch
 from conftest import edit, samples_of, write
 from pycocotools.coco import COCO
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Inference
 from uavbench.data.images import read_image, write_image
-from uavbench.data.video import Video, VideoWriter
 from uavbench.detector import Target
 from uavbench.engine import slices
 from uavbench.engine.devices import CPU
 from uavbench.engine.explain import METHODS, Explainer
 from uavbench.models.factory import build_model
-from uavbench.runner.named import Request, open_model
-from uavbench.schema import Inference
+from uavbench.tools.named import Request, open_model
+from uavbench.tools.video import Video, VideoWriter
 
 WIDE = "suite.yaml:wide"
 

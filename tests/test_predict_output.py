@@ -12,10 +12,10 @@ import torch
 from conftest import edit, jpeg, samples_of, squares, write
 from safetensors.torch import load_file, save_file
 
-from uavbench.data.canvas import drawable_names
-from uavbench.data.footage import MARKER
 from uavbench.data.images import write_image
-from uavbench.data.video import Video, VideoWriter
+from uavbench.tools.canvas import drawable_names
+from uavbench.tools.footage import MARKER
+from uavbench.tools.video import Video, VideoWriter
 
 WIDE = "suite.yaml:wide"
 
@@ -205,7 +205,7 @@ def test_a_video_that_lacks_only_its_last_frames_is_doubted(tmp_path):
 
 
 def test_each_model_has_the_class_ids_of_its_own_dataset(trained, cli, monkeypatch):
-    monkeypatch.setattr("uavbench.runner.coco_output.class_ids", lambda classes: [7, 8, 9])  # the guess
+    monkeypatch.setattr("uavbench.tools.coco_output.class_ids", lambda classes: [7, 8, 9])  # the guess
     write_image(samples_of("tiny.yaml")[0].read(), Path("a.png"))
     weights = cli("status", "suite.yaml", "--json").json[1]["weights"]
     cli("predict", WIDE, "a.png", "--vs", "suite.yaml:narrow", "--out", "out")

@@ -7,17 +7,17 @@ from test_adapters import save_ultralytics
 from test_contract import build
 from torch import nn
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.suite import load_suite
 from uavbench.engine.classes import other_order, require_same_classes
 from uavbench.engine.matching import match_tensors, outermost_modules
 from uavbench.engine.weights import TrainedAs, Weights, save_weights
 from uavbench.errors import InputError
-from uavbench.grid import Grid
+from uavbench.experiment.grid import Grid
 from uavbench.models.factory import Factory
 from uavbench.models.layers import ConvNorm
 from uavbench.models.yolo.official import official_names
 from uavbench.runner.loading import initial_model
-from uavbench.suite import load_suite
 
 CLASSES = ["car", "bus", "boat"]
 

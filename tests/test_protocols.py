@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import detections_from, random_scene, scored, truth_from
 
+from uavbench.config.schema import PROTOCOLS
 from uavbench.metrics.evaluation import Evaluation
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import resampled
 from uavbench.models.adapters.ultralytics import _tasks
-from uavbench.schema import PROTOCOLS
 from uavbench.scoring.verify import largest_difference, with_pycocotools
 
 SCENES = (st.integers(0, 10**6), st.integers(1, 30), st.integers(1, 80))

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from conftest import edit, jpeg, samples_of, write
 
+from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT
 from uavbench.data.cards import load_card
-from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT
 
 placeholder = functools.cache(lambda width, height: jpeg(128, width, height))
 VISDRONE = {

@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 from PIL import Image
 from rich.console import Console
 
-from uavbench.report.markdown import to_markdown
+from uavbench.report.formats.markdown import to_markdown
+from uavbench.report.formats.terminal import show
 from uavbench.report.table import Row, Table
-from uavbench.report.terminal import show
 
 
 def test_means_spreads_differences_and_seed_counts(project, cli):

@@ -10,13 +10,13 @@ import torch
 from conftest import samples_of
 from scenes import random_scene, scored
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import PROTOCOLS, Inference, Recipe
 from uavbench.data.training_set import TrainingSet
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Trainer, seed_everything
 from uavbench.models.factory import build_model
-from uavbench.records import SCORER_REVISION, TRAINER_REVISION, Scores
-from uavbench.schema import PROTOCOLS, Inference, Recipe
+from uavbench.store.records import SCORER_REVISION, TRAINER_REVISION, Scores
 
 # Each epoch's loss, then the mean size of the averaged weights.
 TRAINED = {

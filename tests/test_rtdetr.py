@@ -11,7 +11,8 @@ from transformers import RTDetrConfig, RTDetrForObjectDetection
 from transformers.loss.loss_rt_detr import RTDetrForObjectDetectionLoss
 from transformers.models.rt_detr.modeling_rt_detr import get_contrastive_denoising_training_group
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.suite import load_suite
 from uavbench.detector import Target
 from uavbench.engine.count import count
 from uavbench.models.boxes import to_centred, to_corners
@@ -21,7 +22,6 @@ from uavbench.models.rtdetr.decoder import Prediction
 from uavbench.models.rtdetr.denoising import Denoising
 from uavbench.models.rtdetr.loss import detection_loss
 from uavbench.models.wavelets import FilterBank
-from uavbench.suite import load_suite
 
 # Model, args, classes, parameters, the same with every norm folded, and unfolded GFLOPs by torch's counter.
 ROWS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from conftest import edit, launch, outcomes, until
 
-from uavbench import sharing
+from uavbench.store import locks as sharing
 
 # Each training notes its start, and then waits until another has started too.
 MEETING = """    def start_epoch(self, epoch, epochs):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from conftest import edit, launch, samples_of, squares, until, write
 
+from uavbench.config.schema import Recipe
+from uavbench.config.suite import load_suite
 from uavbench.data.dataset import Sample
 from uavbench.data.training_set import TrainingSet, too_small_share
 from uavbench.engine.optimise import Schedule
-from uavbench.schema import Recipe
-from uavbench.suite import load_suite
 
 
 def recipe_of(text, *overrides):

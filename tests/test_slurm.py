@@ -10,7 +10,7 @@ import pytest
 from conftest import NOISY_BODY, edit, outcomes, until, write
 from slurm_cluster import private_cluster
 
-from uavbench.cluster import Slurm
+from uavbench.experiment.cluster import Slurm
 
 # While the file `hold` exists, a run crawls through its second epoch.
 CRAWL = """import os, time

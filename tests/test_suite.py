@@ -1,12 +1,12 @@
 import pytest
 from conftest import TINY_SUITE, edit
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Evaluation, Recipe
+from uavbench.config.suite import load_suite
 from uavbench.errors import InputError
-from uavbench.files import bundled
-from uavbench.grid import Grid
-from uavbench.schema import Evaluation, Recipe
-from uavbench.suite import load_suite
+from uavbench.experiment.grid import Grid
+from uavbench.util.files import bundled
 
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))
 

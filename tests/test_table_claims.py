@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from conftest import edit, rewrite, write
 
-from uavbench.grid import Grid
-from uavbench.records import RunRecord
+from uavbench.config.schema import Recipe
+from uavbench.config.suite import load_suite
+from uavbench.experiment.grid import Grid
 from uavbench.report.applied import recipe_settings
 from uavbench.report.measurements import Measurements
 from uavbench.report.timings import Timings
-from uavbench.schema import Recipe
-from uavbench.suite import load_suite
+from uavbench.store.records import RunRecord
 
 DAGGER, DASH = "\N{DAGGER}", "\N{EN DASH}"
 WITH_INTERVAL = r"[\d.]+( ± [\d.]+)? \([-+][\d.]+; \S+ to \S+\)"

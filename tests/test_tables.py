@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from uavbench.report.charts import Chart, Matrix
 from uavbench.report.drawing import render
 from uavbench.report.fonts import legible
-from uavbench.report.latex import to_document, to_latex
-from uavbench.report.page import to_html
-from uavbench.report.spreadsheet import to_csv
+from uavbench.report.formats.csv import to_csv
+from uavbench.report.formats.html import to_html
+from uavbench.report.formats.latex import to_document, to_latex
 from uavbench.report.table import Row, Table
 
 TEXT = st.text("ab1 |_*`[]<>&#\\~$=+-@;,\"'%{}^/\n", min_size=1, max_size=12).filter(str.strip)

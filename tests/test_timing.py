@@ -12,19 +12,19 @@ import pytest
 import torch
 from conftest import edit, rewrite, write
 
-from uavbench.columns import COLUMNS
+from uavbench.config.columns import COLUMNS
+from uavbench.config.schema import Inference, ModelSpec
+from uavbench.config.suite import load_suite
 from uavbench.engine import latency
-from uavbench.grid import Grid
+from uavbench.experiment.grid import Grid
+from uavbench.experiment.plan import work_left
 from uavbench.models.factory import Factory
-from uavbench.profile_records import Latency, ProfileRecord, Timing
 from uavbench.report.timings import Timings
 from uavbench.runner import job, sitting
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import Isolated
 from uavbench.runner.machine import describe
-from uavbench.runner.plan import work_left
-from uavbench.schema import Inference, ModelSpec
-from uavbench.suite import load_suite
+from uavbench.store.profile_records import Latency, ProfileRecord, Timing
 
 IMAGES = list(range(10))
 

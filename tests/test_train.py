@@ -5,18 +5,18 @@ import torch
 from conftest import NOISY_BODY, edit
 from test_contract import batch, build
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Inference, Recipe
 from uavbench.data.cards import load_card
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.engine.convolutions import FastConvolutions
 from uavbench.engine.optimise import Optimisation, Schedule
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Diverged, Trainer, _Losses
 from uavbench.errors import InputError
+from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import build_model
-from uavbench.schema import Inference, Recipe
-from uavbench.scoring.runs import headline_scores
 from uavbench.scoring.truth import truth_of
 
 CPU = torch.device("cpu")

@@ -10,9 +10,9 @@ import torch
 from conftest import edit, write
 from safetensors.torch import load_file, save_file
 
-from uavbench.catalog import resolve_model
-from uavbench.files import file_digest
+from uavbench.config.catalog import resolve_model
 from uavbench.models.factory import Factory
+from uavbench.util.files import file_digest
 
 TELLING = """
 from uavbench.detector import Detector

@@ -2,7 +2,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
 from uavbench.engine.weights import TrainedAs, Weights, save_weights, share_of
 from uavbench.errors import InputError
 from uavbench.models.factory import build_model

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from uavbench.catalog import resolve_model
+from uavbench.config.catalog import resolve_model
 from uavbench.engine.count import count
 from uavbench.engine.predict import deployed
 from uavbench.engine.weights import Weights

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uavbench.decoding import Boxes as Boxes
-from uavbench.decoding import select
-from uavbench.schema import Resize, Selection
+from uavbench.config.schema import Resize
+from uavbench.util.decoding import Boxes as Boxes
+from uavbench.util.decoding import Selection, select
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import typer
 
 from uavbench.cli.options import DatasetName, Json
 from uavbench.errors import InputError, raise_faults, unknown
-from uavbench.progress import say
+from uavbench.util.progress import say
 
 if TYPE_CHECKING:
     from uavbench.data.dataset import Dataset
@@ -20,7 +20,7 @@ app = typer.Typer(help="Download, convert, audit, draw and hand on datasets.", n
 def list_datasets(as_json: Json = False) -> None:
     """The built-in datasets, and which of them are ready."""
     from uavbench.report.datasets import catalogue, catalogue_table
-    from uavbench.report.terminal import show
+    from uavbench.report.formats.terminal import show
 
     if as_json:
         print(json.dumps(catalogue(), indent=2))
@@ -40,10 +40,10 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Download a dataset, check it, and copy it into the form that runs read."""
-    from uavbench.data import prepare as preparing
     from uavbench.data.cards import load_card
+    from uavbench.data.importing import prepare as preparing
     from uavbench.report.datasets import dataset_table
-    from uavbench.report.terminal import show
+    from uavbench.report.formats.terminal import show
 
     card = load_card(name)
     dataset = preparing.prepare(card, sources) if sources else preparing.mend(card)
@@ -61,7 +61,7 @@ def check(name: DatasetName, as_json: Json = False) -> None:
     from uavbench.data.audit import audit
     from uavbench.report.audit import audit_tables
     from uavbench.report.datasets import dataset_table
-    from uavbench.report.terminal import show
+    from uavbench.report.formats.terminal import show
 
     dataset = _prepared(name)
     found = audit(dataset)
@@ -91,10 +91,10 @@ def show_images(
     ] = None,
 ) -> None:
     """Draw a contact sheet of images with their boxes."""
-    from uavbench.data.draw import contact_sheet, representative
     from uavbench.data.images import write_image
     from uavbench.data.names import without_image_suffix
-    from uavbench.files import unused_path
+    from uavbench.tools.contact_sheet import contact_sheet, representative
+    from uavbench.util.files import unused_path
 
     if out and out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"--out {out}: should end in .jpg or .png")
@@ -142,6 +142,6 @@ def export_dataset(
 
 def _prepared(name: str) -> "Dataset":
     from uavbench.data.cards import load_card
-    from uavbench.data.prepare import ensure_prepared
+    from uavbench.data.importing.prepare import ensure_prepared
 
     return ensure_prepared(load_card(name))

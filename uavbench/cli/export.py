@@ -8,7 +8,7 @@ import typer
 
 from uavbench.cli import options
 from uavbench.errors import InputError
-from uavbench.progress import say
+from uavbench.util.progress import say
 
 
 def export(
@@ -31,8 +31,8 @@ def export(
         raise InputError(f"--out {out}: expected a file that ends in .onnx")
     request = options.model_request(model, results, args, weights, classes, image_size, seed)
 
-    from uavbench.files import unused_path
-    from uavbench.runner.export import export_model
+    from uavbench.tools.export import export_model
+    from uavbench.util.files import unused_path
 
     name = re.sub(r"[^\w-]+", "-", Path(model).name.removesuffix(".safetensors").rpartition(":")[2])
     out = out or unused_path(Path(f"{name}-{precision}.onnx"))

@@ -9,7 +9,7 @@ import typer
 
 from uavbench.cli import data, export, predict, profile, report, run, score
 from uavbench.errors import InputError
-from uavbench.progress import say
+from uavbench.util.progress import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run.run)
@@ -37,7 +37,7 @@ def _top_level(
     ] = False,
 ) -> None:
     """Train, score, profile and compare small-object detectors. Start with `uavbench run smoke`."""
-    from uavbench.weights_folder import move_out_of_cache
+    from uavbench.store.weights_folder import move_out_of_cache
 
     move_out_of_cache()
 

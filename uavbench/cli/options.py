@@ -9,8 +9,8 @@ import typer
 from uavbench.errors import InputError
 
 if TYPE_CHECKING:
-    from uavbench.grid import Grid
-    from uavbench.runner.named import Request
+    from uavbench.experiment.grid import Grid
+    from uavbench.tools.named import Request
 
 MAX_CLASSES = 10_000
 DEFAULT_RESULTS = Path("results")
@@ -77,8 +77,8 @@ def open_grid(
     seeds: Sequence[int] | None,
     overrides: Sequence[str] | None,
 ) -> "Grid":
-    from uavbench.grid import Grid
-    from uavbench.suite import load_suite
+    from uavbench.config.suite import load_suite
+    from uavbench.experiment.grid import Grid
 
     return Grid(load_suite(suite, tables=tables or (), seeds=seeds or (), overrides=overrides or ()), results)
 
@@ -92,9 +92,9 @@ def model_request(
     image_size: int | None,
     seed: int | None = None,
 ) -> "Request":
+    from uavbench.config.schema import Recipe
     from uavbench.data.cards import load_card
-    from uavbench.schema import Recipe
-    from uavbench.yamlfile import blaming, parse_assignments
+    from uavbench.util.yamlfile import blaming, parse_assignments
 
     with blaming("option"):
         Recipe.model_validate(given(image_size=image_size))
@@ -104,7 +104,7 @@ def model_request(
         raise InputError(f"--classes {classes}: expected a number from 1 to {MAX_CLASSES:,}, or a dataset")
     arguments = parse_assignments("--arg", args or ())
 
-    from uavbench.runner.named import Request
+    from uavbench.tools.named import Request
 
     request = Request(name, results, arguments, weights, wanted, image_size, seed=seed)
     if not request.is_run:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from uavbench import stopping
 from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
 from uavbench.errors import InputError, raise_faults
-from uavbench.progress import say
+from uavbench.util import stopping
+from uavbench.util.progress import say
 
 if TYPE_CHECKING:
-    from uavbench.runner.predict import Outcome
+    from uavbench.tools.predict import Outcome
 
 Conf = Annotated[float, typer.Option(help="Detections below this confidence are dropped.")]
 SplitName = Annotated[
@@ -76,9 +76,9 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Draw a trained model's detections on images and video, and write them as COCO JSON."""
-    from uavbench.data.footage import Footage
-    from uavbench.schema import Inference
-    from uavbench.yamlfile import blaming
+    from uavbench.config.schema import Inference
+    from uavbench.tools.footage import Footage
+    from uavbench.util.yamlfile import blaming
 
     with blaming("option"):
         slicing = given(slice_size=slice_size, slice_overlap=slice_overlap)
@@ -100,8 +100,8 @@ def predict(
         requests = [replace(request, usual_classes=footage.dataset.manifest.classes) for request in requests]
 
     from uavbench.engine.devices import choose_device
-    from uavbench.memory import reuse_freed_memory
-    from uavbench.runner import predict as predicting
+    from uavbench.tools import predict as predicting
+    from uavbench.util.memory import reuse_freed_memory
 
     reuse_freed_memory()
     most = DEFAULT_WORST if worst is None else worst
@@ -149,9 +149,9 @@ def explain(
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Draw where a trained model looks: Grad-CAM, Grad-CAM++, LayerCAM, and the inside of WHFD."""
-    from uavbench.data.footage import Footage
-    from uavbench.schema import Inference
-    from uavbench.yamlfile import blaming
+    from uavbench.config.schema import Inference
+    from uavbench.tools.footage import Footage
+    from uavbench.util.yamlfile import blaming
 
     with blaming("option"):
         settings = Inference.from_user({"conf": conf})
@@ -168,8 +168,8 @@ def explain(
         request = replace(request, usual_classes=footage.dataset.manifest.classes)
 
     from uavbench.engine.devices import choose_device
-    from uavbench.runner import explain as explaining
     from uavbench.runner.frames import spread
+    from uavbench.tools import explain as explaining
 
     chosen = spread(footage.items, count or (DEFAULT_EXPLAINED if footage.dataset else len(footage.items)))
     if len(chosen) < len(footage.items):
@@ -180,8 +180,8 @@ def explain(
 
 
 def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
+    from uavbench.report.formats.terminal import show
     from uavbench.report.table import Row, Table
-    from uavbench.report.terminal import show
 
     tallies = outcome.models
     if as_json:

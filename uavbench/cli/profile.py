@@ -11,7 +11,7 @@ from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
 from uavbench.cli.run import BAD_INPUT, FAILED
 from uavbench.errors import InputError
-from uavbench.progress import say
+from uavbench.util.progress import say
 
 if TYPE_CHECKING:
     from uavbench.runner.failures import Failure
@@ -49,10 +49,10 @@ def profile(
     as_json: options.Json = False,
 ) -> None:
     """Parameters, GFLOPs and end-to-end batch-1 latency."""
-    from uavbench.catalog import resolve_model
-    from uavbench.schema import Inference
-    from uavbench.suite import names_a_suite
-    from uavbench.yamlfile import blaming
+    from uavbench.config.catalog import resolve_model
+    from uavbench.config.schema import Inference
+    from uavbench.config.suite import names_a_suite
+    from uavbench.util.yamlfile import blaming
 
     is_suite = any(map(names_a_suite, names))
     if is_suite and len(names) > 1:
@@ -76,13 +76,13 @@ def profile(
                 if not request.is_stored:
                     resolve_model(request.name, request.args)
 
-    from uavbench.memory import reuse_freed_memory
-    from uavbench.profile_records import under_one_backend
+    from uavbench.report.formats.terminal import show
     from uavbench.report.profiles import profile_document, profile_tables
-    from uavbench.report.terminal import show
     from uavbench.runner.frames import images_in
     from uavbench.runner.isolation import elsewhere
     from uavbench.runner.profile_apart import hold_sitting, profile_suite
+    from uavbench.store.profile_records import under_one_backend
+    from uavbench.util.memory import reuse_freed_memory
 
     if images:
         images_in(images, "--images")  # refused before any model is built
@@ -91,7 +91,7 @@ def profile(
         found, failures = profile_suite(grid, device, backend, images, timed=not counts_only)
     else:
         how = inference, device, backend or "auto", images, not counts_only
-        call = partial(elsewhere, "profile:profile_models", *how)
+        call = partial(elsewhere, "tools.profile:profile_models", *how)
         if len(requests) == 1 or counts_only:  # no other timing is at stake, so no process is started
             reuse_freed_memory()
             found = call(requests)()

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from uavbench.cli import options
-from uavbench.memory import without_collection
-from uavbench.progress import say
+from uavbench.util.memory import without_collection
+from uavbench.util.progress import say
 
 if TYPE_CHECKING:
-    from uavbench.grid import Grid
+    from uavbench.experiment.grid import Grid
 
 
 class Format(StrEnum):
@@ -49,7 +49,7 @@ def write_and_show(
     *,
     figures: bool = True,
 ) -> None:
-    from uavbench.report.terminal import show
+    from uavbench.report.formats.terminal import show
     from uavbench.report.write import write_report
 
     tables, paths = write_report(grid, formats, out, figures=figures)

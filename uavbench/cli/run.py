@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from uavbench import stopping
 from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, open_grid, refuse
-from uavbench.memory import without_collection
-from uavbench.progress import say
+from uavbench.util import stopping
+from uavbench.util.memory import without_collection
+from uavbench.util.progress import say
 
 if TYPE_CHECKING:
-    from uavbench.grid import Grid
-    from uavbench.runner.plan import Work
+    from uavbench.experiment.grid import Grid
+    from uavbench.experiment.plan import Work
 
 FAILED, BAD_INPUT, WORK_LEFT = 1, 2, 3
 _SLURM = "Slurm"
@@ -74,12 +74,12 @@ def run(
 ) -> None:
     """Train, score and profile whatever is not done yet, then write and print the tables."""
     from uavbench.cli.report import write_and_show
-    from uavbench.cluster import Slurm
-    from uavbench.grid import Grid
-    from uavbench.runner.execute import Runner
+    from uavbench.config.schema import known_device
+    from uavbench.experiment.cluster import Slurm
+    from uavbench.experiment.grid import Grid
+    from uavbench.experiment.plan import write_submissions
+    from uavbench.runner.local import Runner
     from uavbench.runner.options import Options
-    from uavbench.runner.plan import write_submissions
-    from uavbench.schema import known_device
 
     devices = [known_device(name.strip()) for name in (device or "auto").split(",")]
     for_jobs, cluster = given(partition=partition, gpus=gpus, time=time), None
@@ -100,7 +100,9 @@ def run(
             # Under Slurm the jobs' device is not here to be checked.
             where = (["cpu"], "auto") if cluster else (devices, backend)
             runs, predicting = [w.run for w in pending], [w.run for w in pending if "score" in w.steps]
-            Runner(grid, devices, how, None).ask("preflight:check", grid, *where, runs, predicting, False)
+            Runner(grid, devices, how, None).ask(
+                "runner.preflight:check", grid, *where, runs, predicting, False
+            )
         return
 
     if cluster:
@@ -138,8 +140,8 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Each run's state, epoch, best score and time left."""
+    from uavbench.report.formats.terminal import show
     from uavbench.report.status import standings, status_table
-    from uavbench.report.terminal import show
 
     grid = open_grid(suite, results, tables, seeds, overrides)
     items = standings(grid)
@@ -152,10 +154,11 @@ def status(
 @without_collection()
 def _show_plan(grid: "Grid", device: str | None) -> list["Work"]:
     """Print the plan, and return the work that needs training or scoring."""
-    from uavbench.data.download import can_download
+    from uavbench.data.importing.download import can_download
+    from uavbench.experiment.plan import obstacles, unprepared
+    from uavbench.report.formats.terminal import show
     from uavbench.report.table import Row, Table
-    from uavbench.report.terminal import show
-    from uavbench.runner.plan import obstacles, survey, unprepared
+    from uavbench.runner.survey import survey
 
     works, rows = survey(grid, device), []
     for work in works:

@@ -68,8 +68,8 @@ def score(
         print(json.dumps({name: own.model_dump() for name, own in found.items()}, indent=1))
         _say(notes)
     else:
+        from uavbench.report.formats.terminal import show
         from uavbench.report.scores import score_tables
-        from uavbench.report.terminal import show
 
         for table in score_tables(title, found, notes):
             show(table)
@@ -95,8 +95,8 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Say whether the difference between two sets of predictions is larger than the noise."""
+    from uavbench.report.formats.terminal import show
     from uavbench.report.scores import comparison, coverage_note
-    from uavbench.report.terminal import show
     from uavbench.scoring.standalone import compare_under, load_inputs
 
     protocol, firsts, seconds = _protocol(protocol), [a, *(more_a or [])], [b, *(more_b or [])]
@@ -119,7 +119,7 @@ def compare(
 
 
 def _protocol(name: str) -> str:
-    from uavbench.schema import known_protocol
+    from uavbench.config.schema import known_protocol
 
     try:
         return known_protocol(name)
@@ -128,7 +128,7 @@ def _protocol(name: str) -> str:
 
 
 def _say(notes: list[str]) -> None:
-    from uavbench.progress import say
+    from uavbench.util.progress import say
 
     for note in notes:
         say(note)

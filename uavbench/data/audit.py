@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from uavbench.config.schema import Split
 from uavbench.data.dataset import Dataset, Sample, SplitSummary
 from uavbench.data.similar import nearest_earlier, thumbnails
-from uavbench.schema import Split
 
 SIZE_BINS = {"under 8": 0, "8 to 16": 8, "16 to 32": 16, "32 to 96": 32, "96 and over": 96}  # from
 # With fewer, one object or one image moves a class's AP by several points.

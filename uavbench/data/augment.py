@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from uavbench.config.schema import Augmentation
 from uavbench.data.images import GREY, Floats, Image
-from uavbench.schema import Augmentation
 
 MIN_SIDE = 2  # in input pixels: a box that is no larger is not learnt
 _BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # for each quadrant: left of it, and above it

@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from uavbench.config.schema import Seed, Settings, Split
 from uavbench.data.coco_file import read_coco
 from uavbench.data.data_yaml import DataYaml, is_data_yaml
 from uavbench.data.names import without_image_suffix
 from uavbench.data.stretch import Range
 from uavbench.errors import InputError
-from uavbench.files import bundled, locate, read_lines, value_digest
-from uavbench.schema import Seed, Settings, Split
-from uavbench.store import dataset_folder
-from uavbench.yamlfile import YamlFile, explain
+from uavbench.store.layout import dataset_folder
+from uavbench.util.files import bundled, locate, read_lines, value_digest
+from uavbench.util.yamlfile import YamlFile, explain
 
 Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
+from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 from uavbench.data.names import SPLIT_WORD, split_named_by
 from uavbench.errors import InputError
-from uavbench.jsonfile import decode, read_json
-from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
+from uavbench.util.jsonfile import decode, read_json
 
 _TEST_DEV = re.compile(r"test[-_]?dev", re.IGNORECASE)
 _EXPECTED = "COCO labels have lists of images, categories and annotations"

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from uavbench.data.names import SPLIT_WORD, split_named_by
 from uavbench.errors import InputError
-from uavbench.yamlfile import YamlFile
+from uavbench.util.yamlfile import YamlFile
 
 Places = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or [])

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from uavbench.config.schema import SPLITS, Split
 from uavbench.data.cards import Card
 from uavbench.data.images import Decoding, Floats, Image, read_image
 from uavbench.errors import InputError
-from uavbench.files import file_digest, value_digest
-from uavbench.records import Stored, StoredPart
-from uavbench.schema import SPLITS, Split
+from uavbench.store.records import Stored, StoredPart
+from uavbench.util.files import file_digest, value_digest
 
 MANIFEST = "dataset.json"
 

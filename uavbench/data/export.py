@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 import yaml
 
-from uavbench.data.checking import DECIMALS
+from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 from uavbench.data.coco_file import COPY_OF_REGION, ROLES
 from uavbench.data.dataset import Dataset, Sample
 from uavbench.data.images import encode, is_plain_jpeg
+from uavbench.data.importing.checking import DECIMALS
 from uavbench.errors import InputError
-from uavbench.files import require_room
-from uavbench.progress import in_parallel
-from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
+from uavbench.util.files import require_room
+from uavbench.util.progress import in_parallel
 
 _ROLE_NAMES = {label: name for name, label in ROLES.items()}
 

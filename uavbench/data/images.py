@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, JpegImagePlugin
 
+from uavbench.config.schema import Resize, Settings
 from uavbench.data.raster import Raster
 from uavbench.data.stretch import Range, range_of, stretch, suits, summarise
 from uavbench.errors import InputError
-from uavbench.files import atomic_write
-from uavbench.schema import Resize, Settings
+from uavbench.util.files import atomic_write
 
 Image = NDArray[Any]  # OpenCV's stubs do not carry the element type
 Floats = NDArray[np.floating[Any]]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uavbench.data.images import Floats, Image, read_grey
-from uavbench.progress import in_parallel
+from uavbench.util.progress import in_parallel
 
 THRESHOLD = 0.95
 SIDE = 32

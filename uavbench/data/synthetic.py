@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from uavbench.config.schema import SPLITS, Split
 from uavbench.data.augment import Example
 from uavbench.data.cards import Card
-from uavbench.data.formats.base import Labels, Reader, SourceObject
 from uavbench.data.images import Image, encode
-from uavbench.data.sources import Source
+from uavbench.data.importing.formats.base import Labels, Reader, SourceObject
+from uavbench.data.importing.sources import Source
 from uavbench.errors import InputError
-from uavbench.schema import SPLITS, Split
 
 CLASSES = ["car", "bus", "boat"]
 CAR, BUS, BOAT = range(3)

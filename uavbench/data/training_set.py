@@ -7,11 +7,11 @@ import numpy as np
 import psutil
 from numpy.random import Generator
 
+from uavbench.config.schema import UNSCORED_OBJECT, Recipe
 from uavbench.data import augment
 from uavbench.data.augment import Example
 from uavbench.data.dataset import Sample
 from uavbench.data.images import resize
-from uavbench.schema import UNSCORED_OBJECT, Recipe
 
 DEFAULT_CACHE_BYTES = 6 * 2**30
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from uavbench.catalog import missing_library
-from uavbench.decoding import Boxes, select
+from uavbench.config.catalog import missing_library
+from uavbench.config.schema import BACKENDS, RUNTIMES, Inference, Precision
 from uavbench.detector import Detector
 from uavbench.engine import runtimes
 from uavbench.engine.runtimes import Network
 from uavbench.errors import InputError
-from uavbench.schema import BACKENDS, RUNTIMES, Inference, Precision
+from uavbench.util.decoding import Boxes, select
 
 # What `auto` chooses among. Those that start soonest or are most often fastest come first.
 CANDIDATES = {"cpu": ("openvino", "onnxruntime"), "cuda": ("cuda-graph", "compile"), "mps": ()}

@@ -12,7 +12,7 @@ from uavbench.detector import Detector
 from uavbench.engine.exported import Exported
 from uavbench.engine.predict import deployed
 from uavbench.errors import InputError
-from uavbench.profile_records import Counts
+from uavbench.store.profile_records import Counts
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # fvcore calls the deprecated torch.jit.script as it is imported

@@ -11,9 +11,9 @@ import cv2
 import torch
 from torch import Tensor, nn
 
+from uavbench.config.schema import Precision, known_device
 from uavbench.errors import InputError
-from uavbench.records import Environment
-from uavbench.schema import Precision, known_device
+from uavbench.store.records import Environment
 
 CPU = torch.device("cpu")
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from uavbench.config.schema import Inference, Resize
 from uavbench.data.images import Floats, Image, Placement, to_square
 from uavbench.detector import Detector
 from uavbench.engine.devices import place, to_input
 from uavbench.engine.predict import deployed
 from uavbench.engine.slices import ImageBoxes
 from uavbench.errors import InputError, unknown
-from uavbench.schema import Inference, Resize
 
 
 def _grad_cam(features: Tensor, gradient: Tensor) -> Tensor:

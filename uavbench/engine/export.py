@@ -19,7 +19,7 @@ from uavbench.engine.exported import ExportHeader
 from uavbench.engine.predict import deployed, example_batch
 from uavbench.engine.weights import HEADER_KEY
 from uavbench.errors import InputError
-from uavbench.files import atomic_write
+from uavbench.util.files import atomic_write
 
 
 def export(model: Detector, header: ExportHeader, path: Path, calibration: Iterable[Image] = ()) -> None:

@@ -6,14 +6,15 @@ from typing import Any
 
 from torch import Tensor
 
+from uavbench.config.schema import RUNTIMES, ExportPrecision, Inference
 from uavbench.detector import Boxes, Checkpoint, Detector, Target
 from uavbench.engine import runtimes
 from uavbench.engine.backends import BackendError, decode_candidates, require_agreement
 from uavbench.engine.devices import CPU
 from uavbench.engine.weights import HEADER_KEY, TrainedAs
 from uavbench.errors import InputError
-from uavbench.profile_records import Counts
-from uavbench.schema import RUNTIMES, ExportPrecision, Inference, Selection
+from uavbench.store.profile_records import Counts
+from uavbench.util.decoding import Selection
 
 
 class ExportHeader(TrainedAs):

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from uavbench.data.images import Image
 from uavbench.engine.devices import environment, synchronize
 from uavbench.engine.predict import Predictor, Stage
-from uavbench.profile_records import CALM_SPREAD, ROUNDS, Latency, Timing, spread_of
-from uavbench.progress import say
+from uavbench.store.profile_records import CALM_SPREAD, ROUNDS, Latency, Timing, spread_of
+from uavbench.util.progress import say
 
 # Each phase lasts until it has both its frames and its seconds. The rounds share those of MEASURE.
 WARM_UP = (5, 0.5)

@@ -13,7 +13,7 @@ from uavbench.data.augment import Example
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Target
 from uavbench.engine.devices import to_device, to_input
-from uavbench.processes import die_with_parent, obey_only_the_parents_sigterm, usable_cores
+from uavbench.util.processes import die_with_parent, obey_only_the_parents_sigterm, usable_cores
 
 
 def default_workers(device: torch.device, runs_at_once: int = 1) -> int:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from uavbench.config.schema import Recipe
 from uavbench.detector import Detector
-from uavbench.schema import Recipe
 
 WARMUP_MOMENTUM = 0.8
 EMA_RAMP_STEPS = 2000

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uavbench.config.schema import RUNTIMES, ExportPrecision, Inference, Resize
 from uavbench.data.dataset import Sample
 from uavbench.data.images import GREY, Image, Placement, to_square
 from uavbench.data.synthetic import scene
@@ -19,8 +20,7 @@ from uavbench.engine.devices import DTYPES, memory_format, place, to_input
 from uavbench.engine.exported import Exported, LoadedGraph
 from uavbench.engine.slices import ImageBoxes
 from uavbench.metrics.detections import Detections, from_corners, image_indices
-from uavbench.progress import read_ahead
-from uavbench.schema import RUNTIMES, ExportPrecision, Inference, Resize
+from uavbench.util.progress import read_ahead
 
 # A batch is bounded by its pixels, so that memory holds at any input size.
 BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}

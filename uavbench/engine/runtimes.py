@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.dlpack import from_dlpack
 
-from uavbench.catalog import missing_library
+from uavbench.config.catalog import missing_library
+from uavbench.config.schema import Precision
 from uavbench.engine.devices import synchronize
 from uavbench.errors import InputError
-from uavbench.schema import Precision
 
 Network = Callable[[Tensor], Sequence[Tensor]]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from uavbench.config.schema import Inference
 from uavbench.data.images import Image
-from uavbench.decoding import suppress
 from uavbench.metrics.detections import Array
-from uavbench.schema import Inference
+from uavbench.util.decoding import suppress
 
 EDGE_SHARE = 0.01  # of a tile's side: a box that comes this near a cut is taken to be cut
 

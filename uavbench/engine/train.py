@@ -22,9 +22,9 @@ from uavbench.engine.devices import DTYPES, place
 from uavbench.engine.loader import Loader
 from uavbench.engine.optimise import Optimisation
 from uavbench.errors import InputError
-from uavbench.files import atomic_write
-from uavbench.progress import say
-from uavbench.records import Epoch, Scores, require_known_format
+from uavbench.store.records import Epoch, Scores, require_known_format
+from uavbench.util.files import atomic_write
+from uavbench.util.progress import say
 
 BATCHES_BETWEEN_READS = 50
 # In fp16 a batch may overflow, and the gradient scaler then skips its step. More than this is divergence.

@@ -8,15 +8,15 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from uavbench.catalog import architecture
+from uavbench.config.catalog import architecture
+from uavbench.config.schema import ModelSpec, Resize
 from uavbench.data.images import Decoding
 from uavbench.detector import Detector
 from uavbench.engine.classes import require_same_classes
 from uavbench.engine.matching import BATCH_COUNTER, match_tensors
 from uavbench.errors import InputError
-from uavbench.files import atomic_write
-from uavbench.records import StoredResult
-from uavbench.schema import ModelSpec, Resize
+from uavbench.store.records import StoredResult
+from uavbench.util.files import atomic_write
 
 HEADER_KEY = "uavbench"
 MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model or scale

@@ -11,7 +11,7 @@ from uavbench.metrics.integration import RECALLS, envelope
 from uavbench.metrics.matching import match
 from uavbench.metrics.overlaps import Pairs, overlapping
 from uavbench.metrics.scores import SIZES, TINY_SIZES, defined, mean_ap, of_size
-from uavbench.records import Analysis, Errors, Slice
+from uavbench.store.records import Analysis, Errors, Slice
 
 CROWDING = {"up to 10": 0, "11 to 30": 11, "31 to 100": 31, "over 100": 101}  # objects in the image, from
 MAX_VALUES = 12  # a tag with more, such as a sequence's number, is a name and not a condition

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uavbench.errors import InputError
-from uavbench.files import atomic_write
+from uavbench.util.files import atomic_write
 
 Array = NDArray[Any]
 

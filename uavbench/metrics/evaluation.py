@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Array, Detections, Truth
 from uavbench.metrics.matching import match
 from uavbench.metrics.overlaps import Pairs, overlapping
 from uavbench.metrics.protocols import Rules
 from uavbench.metrics.selection import select
-from uavbench.schema import IGNORED_REGION
 
 _CELLS = 2**20  # weightings times detections at a time
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from uavbench.config.schema import COCO_CAP
 from uavbench.metrics.ceiling import object_counts
 from uavbench.metrics.detections import Array, Truth
 from uavbench.metrics.integration import ALL_POINT, ELEVEN_POINT, SAMPLED, TRAPEZOID, WITH_TAIL, Integration
-from uavbench.schema import COCO_CAP
 
 
 @dataclass(frozen=True)

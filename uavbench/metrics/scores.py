@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from uavbench.metrics.ceiling import recall_ceiling
-from uavbench.metrics.detections import Array
+from uavbench.metrics.detections import Array, Detections, Truth
 from uavbench.metrics.evaluation import Curves, Evaluation
 from uavbench.metrics.operating_point import best_f1_point, resampled_point
-from uavbench.records import Scores
+from uavbench.metrics.protocols import rules_of
+from uavbench.store.records import Scores
 
 # Pixels across, from and to.
 SIZES = {"ap_small": (0, 32), "ap_medium": (32, 96), "ap_large": (96, 1e5)}
@@ -52,6 +53,11 @@ def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
             else None,
         }
     )
+
+
+def headline_scores(detections: Detections, truth: Truth) -> Scores:
+    """What validation needs."""
+    return score(Evaluation(detections, truth, rules_of("coco")), sizes=())
 
 
 def resampled(

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
 from uavbench.metrics.protocols import Rules
-from uavbench.schema import IGNORED_REGION
 
 
 def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detections, Array | None, Truth]:

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from uavbench.decoding import best_boxes as best_boxes
-from uavbench.decoding import multi_label_nms as multi_label_nms
+from uavbench.util.decoding import best_boxes as best_boxes
+from uavbench.util.decoding import multi_label_nms as multi_label_nms
 
 EPSILON = 1e-7
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Self
 
-from uavbench.catalog import FAMILIES, adapter_args, missing_extra, revision_marks
+from uavbench.config.catalog import FAMILIES, adapter_args, missing_extra, revision_marks
+from uavbench.config.schema import ModelSpec
 from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining
-from uavbench.files import content_digest, file_digest, relative_name, value_digest
 from uavbench.models.side_files import SideFiles
 from uavbench.models.user_imports import UserImports
-from uavbench.schema import ModelSpec
+from uavbench.util.files import content_digest, file_digest, relative_name, value_digest
 
 
 class Factory:

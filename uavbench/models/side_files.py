@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from uavbench.models.user_imports import UserImports, is_in_a_library
-from uavbench.store import home
+from uavbench.store.layout import home
 
 # These open files in native code, of which Python's audit hooks hear nothing.
 _NATIVE_FUNCTIONS = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from uavbench.catalog import FAMILIES
-from uavbench.records import EvaluationRecord
+from uavbench.config.catalog import FAMILIES
+from uavbench.config.schema import Evaluation, Recipe, flatten
+from uavbench.config.suite import Entry
 from uavbench.report.measurements import Key, Measurements
-from uavbench.schema import Evaluation, Recipe, flatten
-from uavbench.suite import Entry
+from uavbench.store.records import EvaluationRecord
 
 WARMUP_LENGTH = ("warmup_epochs", "warmup_min_batches", "warmup_batches")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from uavbench.catalog import all_args
-from uavbench.columns import Column
+from uavbench.config.catalog import all_args
+from uavbench.config.columns import Column
 from uavbench.metrics.statistics import Interval
 from uavbench.report.applied import recipe_settings
 from uavbench.report.measurements import Key, Measurements

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from uavbench.config.tables import Quote
 from uavbench.report import cells
 from uavbench.report.cells import Entry, Measured, text_of
 from uavbench.report.fairness import differences, reference_variant
@@ -10,7 +11,6 @@ from uavbench.report.measurements import Key, Measurements
 from uavbench.report.notes import caption, notes
 from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
-from uavbench.table_spec import Quote
 
 
 class Comparison:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from uavbench.config.schema import SPLITS
 from uavbench.data.cards import load_card
-from uavbench.data.counts import dataset_counts
 from uavbench.data.dataset import Dataset, open_dataset
-from uavbench.files import bundled
-from uavbench.grid import Grid
+from uavbench.experiment.dataset_counts import dataset_counts
+from uavbench.experiment.grid import Grid
 from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import Row, Table
-from uavbench.schema import SPLITS
-from uavbench.store import home
+from uavbench.store.layout import home
+from uavbench.util.files import bundled
 
 _TOTALS = {
     "images": "Images",

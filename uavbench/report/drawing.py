@@ -14,9 +14,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from uavbench.progress import printable
 from uavbench.report.charts import STAMP, Matrix, Panel, Plot, Series
 from uavbench.report.fonts import font_families
+from uavbench.util.progress import printable
 
 WIDTH = 6.8  # inches: a page's text
 _COLOURS = (

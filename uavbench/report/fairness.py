@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from uavbench.catalog import checkpoint_of
+from uavbench.config.catalog import checkpoint_of
 from uavbench.report.applied import WARMUP_LENGTH, image_size, one_of, recipe_settings
 from uavbench.report.measurements import Key, Measurements
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from uavbench.columns import Column
-from uavbench.data.counts import SIZE_EDGES, dataset_counts
-from uavbench.grid import Grid
+from uavbench.config.columns import Column
+from uavbench.experiment.dataset_counts import SIZE_EDGES, dataset_counts
+from uavbench.experiment.grid import Grid
 from uavbench.metrics.integration import RECALLS
-from uavbench.records import Analysis
 from uavbench.report.charts import Chart, Matrix, Panel, Plot, Series
 from uavbench.report.fonts import legible
 from uavbench.report.measurements import Measurements
 from uavbench.report.timings import timing_of
+from uavbench.store.records import Analysis
 
 MAX_CURVES, MAX_POINTS, MAX_MATRICES = 8, 24, 3  # variants in a figure, and matrices for a table
 MAX_SEEDS, MAX_CLASS_PANELS, MAX_CLASSES = 5, 24, 60

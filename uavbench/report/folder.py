@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uavbench.errors import InputError
-from uavbench.files import DIGEST_LENGTH, atomic_write, unused_path
-from uavbench.progress import say
-from uavbench.records import Stored, StoredPart
+from uavbench.store.records import Stored, StoredPart
+from uavbench.util.files import DIGEST_LENGTH, atomic_write, unused_path
+from uavbench.util.progress import say
 
 INDEX = ".uavbench-report.json"
 EARLIER = "earlier"

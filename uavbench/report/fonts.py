@@ -4,8 +4,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
-from uavbench.progress import printable
 from uavbench.report.charts import Chart, Matrix, Plot
+from uavbench.util.progress import printable
 
 FALLBACK_FONTS = (
     "Noto Sans CJK SC",

@@ -7,17 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from uavbench.columns import Column, measured_column
-from uavbench.grid import Grid, Run, RunState
+from uavbench.config.columns import Column, measured_column
+from uavbench.config.schema import RUNTIMES
+from uavbench.config.tables import TableSpec
+from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.stored_scores import stored_resamples
 from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Interval, Observed, interval
-from uavbench.profile_records import ProfileRecord
-from uavbench.records import EvaluationRecord, RunFacts
 from uavbench.report.timings import Key as Key
 from uavbench.report.timings import Timings
-from uavbench.schema import RUNTIMES
-from uavbench.scoring.runs import stored_resamples
-from uavbench.table_spec import TableSpec
+from uavbench.store.profile_records import ProfileRecord
+from uavbench.store.records import EvaluationRecord, RunFacts
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from uavbench.catalog import FAMILIES, checkpoint_of
-from uavbench.columns import measured_column
+from uavbench.config.catalog import FAMILIES, checkpoint_of
+from uavbench.config.columns import measured_column
+from uavbench.config.schema import COCO_CAP
+from uavbench.config.suite import Entry
 from uavbench.metrics.protocols import rules_of
 from uavbench.report.applied import evaluation_settings, image_size, one_of, recipe_settings, uses_nms
 from uavbench.report.caveats import caveats
@@ -13,8 +15,6 @@ from uavbench.report.phrases import plural, row_label, slicing_note
 from uavbench.report.scores import resampling_note
 from uavbench.report.timing_notes import timing_notes
 from uavbench.report.timings import timing_of
-from uavbench.schema import COCO_CAP
-from uavbench.suite import Entry
 
 FLOP_RULE = "GFLOPs are 2 x the multiply-adds of the folded network at its input size, attention included."
 _ALWAYS_SHOWN = {"image_size", "epochs", "batch_size", "optimizer.kind", "optimizer.lr", "precision"}

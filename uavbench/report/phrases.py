@@ -1,7 +1,7 @@
 """Pieces of text that several kinds of note share."""
 
+from uavbench.config.schema import Inference
 from uavbench.report.measurements import Key, Measurements
-from uavbench.schema import Inference
 
 
 def slicing_note(settings: Inference) -> str:

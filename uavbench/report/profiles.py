@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from uavbench.profile_records import Profiled, Timing
 from uavbench.report.notes import FLOP_RULE
 from uavbench.report.table import Row, Table
 from uavbench.report.timing_notes import describe_spread, describe_timing
+from uavbench.store.profile_records import Profiled, Timing
 
 
 def profile_document(item: Profiled) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """How figures from publications are marked as not ours."""
 
-from uavbench.table_spec import Quote, TableSpec
+from uavbench.config.tables import Quote, TableSpec
 
 
 def _sources(spec: TableSpec) -> list[str]:

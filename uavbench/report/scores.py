@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from uavbench.columns import COLUMNS
+from uavbench.config.columns import COLUMNS
 from uavbench.metrics.detections import Scenes
 from uavbench.metrics.statistics import RESAMPLES
-from uavbench.records import Analysis, Scores
 from uavbench.report.table import UNDEFINED, Row, Table
 from uavbench.scoring.compare import Difference
+from uavbench.store.records import Analysis, Scores
 
 _FEW_GROUPS = 20
 _ERRORS = {

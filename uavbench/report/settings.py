@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from uavbench.catalog import checkpoint_of
+from uavbench.config.catalog import checkpoint_of
+from uavbench.config.schema import flatten
 from uavbench.report.applied import evaluation_settings, image_size, recipe_settings, uses_nms
 from uavbench.report.cells import text_of
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.table import Row, Table
-from uavbench.schema import flatten
 
 _BLOCKS = ("augment.mosaic", "evaluation.conf", "runs finished")
 _SLICING = {"slice_size", "slice_overlap"}

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from uavbench.cluster import queued
-from uavbench.grid import Grid, Run, RunState
-from uavbench.progress import duration
-from uavbench.records import Epoch, seconds_left
+from uavbench.experiment.cluster import queued
+from uavbench.experiment.grid import Grid, Run, RunState
 from uavbench.report.table import Row, Table
+from uavbench.store.records import Epoch, seconds_left
+from uavbench.util.progress import duration
 
 
 @dataclass(frozen=True)

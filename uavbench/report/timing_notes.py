@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from uavbench.profile_records import CALM_SPREAD, SMALLEST_DIFFERENCE, Timing
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import plural, row_label, slicing_note
 from uavbench.report.timings import timing_of
+from uavbench.store.profile_records import CALM_SPREAD, SMALLEST_DIFFERENCE, Timing
 
 
 def describe_timing(timings: Sequence[Timing]) -> str:

@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from uavbench.columns import Column
-from uavbench.profile_records import ROUNDS, SMALLEST_DIFFERENCE, ProfileRecord, Timing, fastest
-from uavbench.schema import Inference
+from uavbench.config.columns import Column
+from uavbench.config.schema import Inference
+from uavbench.store.profile_records import ROUNDS, SMALLEST_DIFFERENCE, ProfileRecord, Timing, fastest
 
 Key = tuple[str, str]  # variant and dataset
 Rows = dict[Key, list[ProfileRecord]]

@@ -11,21 +11,21 @@ from pathlib import Path
 from filelock import FileLock
 from PIL.PngImagePlugin import PngImageFile
 
-from uavbench.files import file_digest, value_digest
-from uavbench.grid import Grid, Run, RunState
-from uavbench.progress import say
+from uavbench.experiment.grid import Grid, Run, RunState
 from uavbench.report.charts import STAMP, Chart
 from uavbench.report.comparison import Comparison
 from uavbench.report.datasets import statistics_table
 from uavbench.report.figures import charts_of
 from uavbench.report.folder import Filled, ReportFile, ReportFolder
-from uavbench.report.latex import to_document, to_latex
-from uavbench.report.markdown import to_markdown
+from uavbench.report.formats.csv import to_csv
+from uavbench.report.formats.latex import to_document, to_latex
+from uavbench.report.formats.markdown import to_markdown
 from uavbench.report.measurements import Measurements
 from uavbench.report.settings import settings_table
-from uavbench.report.spreadsheet import to_csv
 from uavbench.report.table import Table
-from uavbench.store import tables_folder
+from uavbench.store.layout import tables_folder
+from uavbench.util.files import file_digest, value_digest
+from uavbench.util.progress import say
 
 _FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
 
@@ -139,7 +139,7 @@ def _texts(
     ]
     filled = {f"{own.name}: {place}": has for own in sections for place, has in own.table.filled.items()}
     if kind == "html":
-        from uavbench.report.page import to_html
+        from uavbench.report.formats.html import to_html
 
         shown = [[(text, pictures[f"{path}.png"].content) for text, path in own] for own in firsts]
         page = to_html(title, list(zip((own.table for own in sections), shown, strict=True)))

@@ -2,25 +2,25 @@
 
 import torch
 
+from uavbench.config.schema import RUNTIMES, Evaluation, Inference
 from uavbench.data.dataset import Dataset
 from uavbench.detector import Detector
 from uavbench.engine.devices import environment
 from uavbench.engine.predict import Predictor
 from uavbench.engine.slices import windows
 from uavbench.errors import InputError
-from uavbench.files import content_digest, file_digest
-from uavbench.grid import Run
+from uavbench.experiment.grid import Run
+from uavbench.experiment.stored_scores import Needs, complete
 from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Detections, Truth
 from uavbench.models.factory import Factory
-from uavbench.progress import bar
-from uavbench.records import SCORER_REVISION, EvaluationRecord, RunRecord
 from uavbench.runner.loading import final_model, note_new_sources
-from uavbench.schema import RUNTIMES, Evaluation, Inference
 from uavbench.scoring.class_order import refuse_other_class_order
 from uavbench.scoring.predictions import read_predictions
-from uavbench.scoring.runs import Needs, complete
 from uavbench.scoring.truth import truth_of_split
+from uavbench.store.records import SCORER_REVISION, EvaluationRecord, RunRecord
+from uavbench.util.files import content_digest, file_digest
+from uavbench.util.progress import bar
 
 
 def predict(

@@ -11,9 +11,9 @@ from typing import Literal, TypeVar
 import filelock
 
 from uavbench.errors import InputError
-from uavbench.files import write_text
-from uavbench.grid import Run
-from uavbench.stopping import Stopped
+from uavbench.experiment.grid import Run
+from uavbench.util.files import write_text
+from uavbench.util.stopping import Stopped
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LESS_MEMORY = "Nothing was changed to make it fit: lower batch_size, or on the host --cache-gib or --workers"

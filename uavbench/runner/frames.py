@@ -9,8 +9,8 @@ import numpy as np
 
 from uavbench.data.dataset import Sample
 from uavbench.data.images import Image, read_image
+from uavbench.data.importing.sources import entries
 from uavbench.data.names import IMAGE_SUFFIXES
-from uavbench.data.sources import entries
 from uavbench.data.synthetic import scene
 from uavbench.errors import InputError
 

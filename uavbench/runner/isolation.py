@@ -17,8 +17,8 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from uavbench import progress, stopping
 from uavbench.runner.failures import Failure, attempt
+from uavbench.util import progress, stopping
 
 # A fork of the command would inherit its threads, and a new interpreter takes seconds to import torch.
 # So each process is forked from a server that has imported these and done nothing else.
@@ -114,7 +114,7 @@ def working_on(subject: str) -> Iterator[None]:
 
 def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:
     """A call by name, so that only the process that makes it imports torch."""
-    return partial(_call, f"uavbench.runner.{name}", arguments)
+    return partial(_call, f"uavbench.{name}", arguments)
 
 
 def _call(name: str, arguments: Sequence[Any]) -> Any:

@@ -6,21 +6,21 @@ from contextlib import suppress
 import filelock
 import torch
 
-from uavbench.data.prepare import ensure_prepared
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.engine.devices import choose_device, device_name
-from uavbench.files import file_digest
-from uavbench.grid import Grid, Run
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.plan import work_left
+from uavbench.experiment.profile_plan import speed_tables, wanted_backends
+from uavbench.experiment.stored_scores import Needs
 from uavbench.models.factory import Factory
-from uavbench.progress import say
 from uavbench.runner import evaluate, steps
 from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
-from uavbench.runner.plan import work_left
 from uavbench.runner.profile import profile_runs
-from uavbench.runner.profile_plan import speed_tables, wanted_backends
 from uavbench.scoring.class_names import class_list_beside
-from uavbench.scoring.runs import Needs
-from uavbench.sharing import CPU, alone_on, using
+from uavbench.store.locks import CPU, alone_on, using
+from uavbench.util.files import file_digest
+from uavbench.util.progress import say
 
 
 def train_and_score(grid: Grid, run: Run, device: str, options: Options, position: str = "") -> bool:

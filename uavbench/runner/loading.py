@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from uavbench.config.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
 from uavbench.data.images import Decoding
 from uavbench.detector import Detector
 from uavbench.engine import backends
@@ -15,13 +16,12 @@ from uavbench.engine.predict import Predictor
 from uavbench.engine.train import seed_everything
 from uavbench.engine.weights import TrainedAs, Weights, share_of
 from uavbench.errors import InputError
-from uavbench.files import file_digest
-from uavbench.grid import Run
+from uavbench.experiment.grid import Run
+from uavbench.experiment.stored_weights import weights_file
 from uavbench.models.factory import Factory
-from uavbench.progress import say
-from uavbench.records import RunFacts, RunRecord
-from uavbench.runner.stored_weights import weights_file
-from uavbench.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
+from uavbench.store.records import RunFacts, RunRecord
+from uavbench.util.files import file_digest
+from uavbench.util.progress import say
 
 PASSES_WORTH_TUNING = 500  # a tuned back end takes 10 to 20 seconds to set up on a CPU
 

@@ -1,9 +1,9 @@
 """Asks a device what a plan needs to know of it."""
 
+from uavbench.config.schema import BACKENDS, Precision
 from uavbench.engine import backends
 from uavbench.engine.devices import choose_device, environment
-from uavbench.runner.profile_plan import Machine
-from uavbench.schema import BACKENDS, Precision
+from uavbench.experiment.profile_plan import Machine
 
 
 def describe(name: str, precision: Precision) -> Machine:

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from uavbench.catalog import FAMILIES, missing_extra
+from uavbench.config.catalog import FAMILIES, missing_extra
+from uavbench.config.schema import Inference, Split
+from uavbench.config.short_runs import unusable_settings
 from uavbench.data.augment import MIN_SIDE
 from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset
 from uavbench.data.images import GREY
-from uavbench.data.prepare import current_dataset, ensure_prepared
+from uavbench.data.importing.prepare import current_dataset, ensure_prepared
 from uavbench.data.training_set import too_small_share
 from uavbench.detector import Detector
 from uavbench.engine import backends
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, explaining, raise_faults
-from uavbench.grid import Grid, Run
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.stored_weights import has_weights, weights_file
 from uavbench.models.factory import Factory
-from uavbench.progress import say
 from uavbench.runner import evaluate, loading
-from uavbench.runner.stored_weights import has_weights, weights_file
 from uavbench.runner.training import TRAINING_SPLITS
-from uavbench.schema import Inference, Split
 from uavbench.scoring.truth import truth_of_split
-from uavbench.sharing import CPU, using
-from uavbench.short_runs import unusable_settings
+from uavbench.store.locks import CPU, using
+from uavbench.util.progress import say
 
 
 def check(

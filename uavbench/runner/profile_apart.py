@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from uavbench import stopping
-from uavbench.catalog import missing_extra
+from uavbench.config.catalog import missing_extra
 from uavbench.errors import raise_faults
-from uavbench.grid import Grid, Run
-from uavbench.profile_records import Profiled
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.profile_plan import sittings
+from uavbench.experiment.stored_weights import has_weights
 from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news, elsewhere
-from uavbench.runner.profile_plan import sittings
-from uavbench.runner.stored_weights import has_weights
+from uavbench.store.profile_records import Profiled
+from uavbench.util import stopping
 
 HANG_MINUTES = 20  # for loading one model, which may include compiling it, or for one of its turns
 
@@ -34,7 +34,7 @@ def profile_suite(
     chosen: list[Run] = []
     for runs in cells.values():
         chosen += [run for run in runs if has_weights(run, grid.state(run).record)] or runs[:1]
-    call = partial(elsewhere, "profile:profile_on_request", grid, device, backend, images, timed)
+    call = partial(elsewhere, "runner.profile:profile_on_request", grid, device, backend, images, timed)
     found: list[list[Profiled]] = []
     failures: list[tuple[str, Failure]] = []
     for runs in sittings(grid, chosen, list(grid.suite.tables.values())):

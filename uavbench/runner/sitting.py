@@ -9,17 +9,17 @@ from datetime import UTC, datetime
 
 import torch
 
+from uavbench.config.schema import Inference
 from uavbench.engine.backends import BackendError
 from uavbench.engine.count import count
 from uavbench.engine.latency import Entrant, Round, summarise, time_in_rounds
 from uavbench.errors import raise_faults
 from uavbench.models.factory import Factory
-from uavbench.profile_records import Counts, ProfileRecord, Timing
-from uavbench.progress import say
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import working_on
 from uavbench.runner.loading import Loaded
-from uavbench.schema import Inference
+from uavbench.store.profile_records import Counts, ProfileRecord, Timing
+from uavbench.util.progress import say
 
 MAX_LOADED = 16  # networks in memory at once; a model has one for each back end
 VISITS = 2  # to each group, when there are several, so that a drift between the groups shows as spread

@@ -13,21 +13,21 @@ from typing import Any
 
 from filelock import FileLock
 
-from uavbench import stopping
-from uavbench.catalog import missing_library
-from uavbench.cluster import RUNS_FILE, Slurm, queued
+from uavbench.config.catalog import missing_library
 from uavbench.data.training_set import default_cache_bytes
 from uavbench.errors import InputError
-from uavbench.files import write_text
-from uavbench.grid import Grid, Run
-from uavbench.memory import reuse_freed_memory
-from uavbench.progress import say
-from uavbench.runner.execute import Runner
+from uavbench.experiment.cluster import RUNS_FILE, Slurm, queued
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.plan import Work, work_left
 from uavbench.runner.failures import Failure, attempt
 from uavbench.runner.isolation import KEPT_OUTPUT, elsewhere
+from uavbench.runner.local import Runner
 from uavbench.runner.options import Options
-from uavbench.runner.plan import Work, work_left
-from uavbench.store import slurm_folder
+from uavbench.store.layout import slurm_folder
+from uavbench.util import stopping
+from uavbench.util.files import write_text
+from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.progress import say
 
 MAX_ARRAY = 1000  # Slurm's own default limit
 MAX_TIME_OUTS = 1000
@@ -63,8 +63,8 @@ class Task:
     def _work(self) -> None:
         place = self.grid, self.run, self.device
         for step in (
-            elsewhere("job:train_and_score", *place, self.options),
-            elsewhere("job:profile", *place),
+            elsewhere("runner.job:train_and_score", *place, self.options),
+            elsewhere("runner.job:profile", *place),
         ):
             while not step():
                 time.sleep(1)

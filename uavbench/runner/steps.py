@@ -9,15 +9,15 @@ import torch
 from uavbench.data.dataset import Dataset
 from uavbench.engine.devices import environment
 from uavbench.engine.weights import save_weights
-from uavbench.files import file_digest, relative_name
-from uavbench.grid import Run
+from uavbench.experiment.grid import Run
+from uavbench.experiment.stored_weights import weights_file
 from uavbench.models.factory import Factory
-from uavbench.progress import say
-from uavbench.records import TRAINER_REVISION, RunRecord
 from uavbench.runner.loading import initial_model
 from uavbench.runner.options import Options
-from uavbench.runner.stored_weights import weights_file
 from uavbench.runner.training import TRAINING_SPLITS, Training, trained_as
+from uavbench.store.records import TRAINER_REVISION, RunRecord
+from uavbench.util.files import file_digest, relative_name
+from uavbench.util.progress import say
 
 
 def new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.device) -> RunRecord:

@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from uavbench import stopping
+from uavbench.config.schema import Inference, Split
 from uavbench.data.dataset import Dataset
 from uavbench.data.training_set import TrainingSet, default_cache_bytes, too_small_share
 from uavbench.detector import Detector
@@ -14,16 +14,16 @@ from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Diverged, Trainer
 from uavbench.engine.weights import TrainedAs, save_weights
 from uavbench.errors import InputError
-from uavbench.files import file_digest
-from uavbench.grid import Run
+from uavbench.experiment.grid import Run
+from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import Factory
-from uavbench.progress import bar, duration, say
-from uavbench.records import Epoch, RunRecord, Scores, seconds_left
 from uavbench.runner.loading import note_new_sources
 from uavbench.runner.options import Options
-from uavbench.schema import Inference, Split
-from uavbench.scoring.runs import headline_scores
 from uavbench.scoring.truth import truth_of
+from uavbench.store.records import Epoch, RunRecord, Scores, seconds_left
+from uavbench.util import stopping
+from uavbench.util.files import file_digest
+from uavbench.util.progress import bar, duration, say
 
 TRAINING_SPLITS: tuple[Split, ...] = ("train", "val")
 # Fixed, so that the suite's evaluation settings play no part in which weights a run keeps.

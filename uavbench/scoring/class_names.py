@@ -7,9 +7,9 @@ from typing import Any
 from uavbench.data.coco_file import read_coco
 from uavbench.data.names import plain
 from uavbench.errors import InputError
-from uavbench.files import read_lines
-from uavbench.jsonfile import decode, read_json
 from uavbench.scoring.omissions import listing
+from uavbench.util.files import read_lines
+from uavbench.util.jsonfile import decode, read_json
 
 CLASS_LIST = "classes.txt"
 # Where `predict` lists the classes of each file that it writes. The first that exists holds.

@@ -12,7 +12,7 @@ from uavbench.metrics.evaluation import Evaluation
 from uavbench.metrics.protocols import Rules
 from uavbench.metrics.scores import resampled, score
 from uavbench.metrics.statistics import Observed, interval, resampling_weights
-from uavbench.records import Scores
+from uavbench.store.records import Scores
 
 HEADLINE = ("ap", "ap50", "ap75")
 

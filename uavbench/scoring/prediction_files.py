@@ -11,12 +11,12 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from uavbench.data.sources import Files, entries
+from uavbench.data.importing.sources import Files, entries
 from uavbench.errors import InputError, raise_faults
-from uavbench.files import read_lines
-from uavbench.jsonfile import decode, read_json
 from uavbench.metrics.detections import Array, image_indices
 from uavbench.scoring.class_names import CLASS_LIST
+from uavbench.util.files import read_lines
+from uavbench.util.jsonfile import decode, read_json
 
 VISDRONE_ROW = "x,y,w,h,score,category,truncation,occlusion"
 YOLO_ROW = "class x y width height score"

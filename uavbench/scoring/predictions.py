@@ -10,12 +10,12 @@ from uavbench.data.cards import Card
 from uavbench.errors import MAX_LISTED_FAULTS, InputError, raise_faults
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
 from uavbench.metrics.overlaps import overlapping
-from uavbench.progress import say
 from uavbench.scoring.class_names import ids_by_name, places_among
 from uavbench.scoring.evidence import SAMPLE, best_overlaps, most_confident
 from uavbench.scoring.image_keys import Reading, images_named, images_of
 from uavbench.scoring.omissions import listing, prediction_notes
 from uavbench.scoring.prediction_files import YOLO_ROW, Rows, read_coco_results, read_text_folder
+from uavbench.util.progress import say
 
 
 def read_predictions(

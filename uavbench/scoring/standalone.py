@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from uavbench.config.schema import Split
 from uavbench.data.cards import load_card
 from uavbench.errors import InputError
-from uavbench.memory import reuse_freed_memory
 from uavbench.metrics.analysis import MAX_VALUES, analyse, unsliced
 from uavbench.metrics.detections import Detections, Truth
 from uavbench.metrics.evaluation import Evaluation
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import SIZES, TINY_SIZES, score
 from uavbench.metrics.statistics import interval
-from uavbench.records import Scores
-from uavbench.schema import Split
 from uavbench.scoring.compare import Difference, compare, observe
 from uavbench.scoring.image_keys import Reading
 from uavbench.scoring.omissions import ceiling_note, ignored_notes, listing
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.truth import load_truth
+from uavbench.store.records import Scores
+from uavbench.util.memory import reuse_freed_memory
 
 _HARDLY_ANY = 0.005  # AP50
 _OFF_THE_OBJECTS = "Are they for these images, in their pixels, and with their columns in the right order?"

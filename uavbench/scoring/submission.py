@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uavbench.files import write_text
 from uavbench.metrics.detections import Detections
+from uavbench.util.files import write_text
 
 
 def write_submission(predictions: Path, folder: Path) -> None:

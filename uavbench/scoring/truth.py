@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 from uavbench.data.cards import Card
 from uavbench.data.coco_file import COPY_OF_REGION, ROLES, id_text, read_coco, with_siblings
 from uavbench.data.names import image_ids, roboflow_original
 from uavbench.errors import InputError, raise_faults
 from uavbench.metrics.detections import Array, Scenes, Truth, from_corners, image_indices
-from uavbench.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 
 if TYPE_CHECKING:  # it brings OpenCV along, which scoring against a COCO file does without
     from uavbench.data.dataset import Dataset, Sample
@@ -54,7 +54,7 @@ def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
         path = path or card.path
         return _of_coco_file(path, card), str(path), []
 
-    from uavbench.data.prepare import ensure_prepared  # its readers are slow to import
+    from uavbench.data.importing.prepare import ensure_prepared  # its readers are slow to import
 
     dataset = ensure_prepared(card)
     manifest = dataset.manifest

@@ -8,9 +8,9 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Detections, Truth
-from uavbench.records import Scores
-from uavbench.schema import IGNORED_REGION
+from uavbench.store.records import Scores
 
 TOLERANCE = 1e-9
 

@@ -22,7 +22,7 @@ from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError
 from uavbench.models.boxes import extent, to_centred, to_corners
 from uavbench.models.rtdetr.attention import at_least_float32
-from uavbench.store import library_folder
+from uavbench.store.layout import library_folder
 
 NMS_FREE_CANDIDATES = 1000  # its NMS-free heads pick their best boxes inside the network
 

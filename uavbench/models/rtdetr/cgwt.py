@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.catalog import Wavelet
+from uavbench.config.catalog import Wavelet
 from uavbench.models.layers import ConvNorm
 from uavbench.models.rtdetr import haar
 from uavbench.models.wavelets import FilterBank

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from uavbench.catalog import DetrArgs
+from uavbench.config.catalog import DetrArgs
 from uavbench.models.layers import ConvNorm
 from uavbench.models.rtdetr.attention import (
     LEVELS,

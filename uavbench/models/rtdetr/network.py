@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uavbench.catalog import DetrArgs
+from uavbench.config.catalog import DetrArgs
 from uavbench.detector import Detector, Target
 from uavbench.models.boxes import extent, to_corners
 from uavbench.models.layers import accelerate_layers, fold_layers

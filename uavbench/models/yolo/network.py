@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.catalog import YoloArgs
+from uavbench.config.catalog import YoloArgs
 from uavbench.detector import Detector, Target
 from uavbench.models.layers import ConvNorm, SeparableConv, accelerate_layers, fold_layers, is_plain, upsample
 from uavbench.models.yolo.attention import AttentionStage

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.catalog import FfmNorm, Wavelet
+from uavbench.config.catalog import FfmNorm, Wavelet
 from uavbench.models.layers import ConvNorm, convolution_of, is_plain
 from uavbench.models.wavelets import FilterBank
 

@@ -1,0 +1,213 @@
+"""Suites: variants, recipes and tables, checked in full before anything trains."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
+
+from uavbench.config.catalog import (
+    EXPORTED,
+    FAMILIES,
+    PREDICTIONS,
+    checkpoint_of,
+    recipe_defaults,
+    resolve_model,
+)
+from uavbench.config.schema import Evaluation, ImageSize, ModelSpec, Recipe, Seed, Settings, flatten
+from uavbench.config.short_runs import overruled_by_epochs, with_scaled_defaults
+from uavbench.config.tables import Faults, Items, TableSpec, table_faults
+from uavbench.errors import InputError, raise_faults, unknown
+from uavbench.util.files import bundled, locate, value_digest
+from uavbench.util.yamlfile import YamlFile, blaming, explain, parse_assignments
+
+MAX_RUNS = 100_000
+
+
+class Variant(Settings):
+    model: str | None = None
+    label: str | None = None
+    args: dict[str, Any] = {}
+    recipe: str | None = None
+    weights: str | None = None
+    image_size: ImageSize | None = None
+    predictions: str | None = None  # in place of all the above but the label
+    first_class_id: int | None = Field(default=None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _is_a_model_or_predictions(self) -> Self:
+        if not self.model and not self.predictions:
+            raise ValueError("needs a model, or a file of predictions")
+        own = {"predictions", "first_class_id"}
+        idle = self.changed().keys() - own - {"label"} if self.predictions else self.changed().keys() & own
+        if idle:
+            raise ValueError(
+                f"{min(idle)} has no effect {'beside' if self.predictions else 'without'} predictions"
+            )
+        return self
+
+
+class SuiteFile(Settings):
+    seeds: Items[Seed] = [0]
+    evaluation: Evaluation = Evaluation()
+    recipes: dict[str, Recipe] = {}
+    variants: dict[str, Variant] = Field(min_length=1)
+    tables: dict[str, TableSpec] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A variant with its names resolved."""
+
+    name: str
+    label: str
+    model: ModelSpec
+    recipe: Recipe | None
+    weights: Path | None  # or the predictions
+    image_size: int | None
+    stated: frozenset[str] = frozenset()  # the recipe's keys that the user set, as in "augment.mosaic"
+    unscaled_recipe: Recipe | None = None  # as 0.2.0 read it, with the defaults of a long run
+
+    @property
+    def is_predictions(self) -> bool:
+        return self.model.family == PREDICTIONS
+
+    @property
+    def is_exported(self) -> bool:
+        return self.model.family == EXPORTED
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str  # tells apart what --set and --seed made, so that their tables replace no others
+    file: YamlFile
+    seeds: list[int]
+    evaluation: Evaluation
+    variants: dict[str, Entry]
+    tables: dict[str, TableSpec]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.path.parent.resolve()
+
+
+def names_a_suite(name: str) -> bool:
+    is_yaml = name.lower().endswith((".yaml", ".yml")) and name.split(":")[0] not in FAMILIES
+    return is_yaml or name in bundled("suite")
+
+
+def load_suite(
+    name: str, *, overrides: Sequence[str] = (), seeds: Sequence[int] = (), tables: Sequence[str] = ()
+) -> Suite:
+    file = YamlFile(locate("suite", name))
+    written = file.parse(SuiteFile)
+    models: dict[str, ModelSpec] = {}
+    faults = list(_resolve_models(written, models))
+    specs = {key: table.completed(list(written.variants), models) for key, table in written.tables.items()}
+    faults += _variant_faults(written, specs, models)
+    predicted = {key: bool(variant.predictions) for key, variant in written.variants.items()}
+    for key, table in specs.items():
+        found = [
+            *written.tables[key].idle_keys(),
+            *table_faults(key, table, written.tables, predicted, models),
+        ]
+        faults += [(("tables", key, *place), text) for place, text in found]
+    raise_faults([file.fault(place, message) for place, message in faults])
+
+    raise_faults([f"--table: {unknown('table', key, specs)}" for key in tables if key not in specs])
+    with blaming("--seed"):
+        chosen_seeds = TypeAdapter(Items[Seed]).validate_python(list(seeds or written.seeds))
+    if len(chosen_seeds) * sum(len(t.variants) * len(t.datasets) for t in specs.values()) > MAX_RUNS:
+        raise InputError(f"{file.path}: the tables hold more than the limit of {MAX_RUNS:,} runs")
+
+    changes = parse_assignments("--set", overrides)
+    with blaming("--set evaluation:"):
+        stated = written.evaluation.model_dump(exclude_unset=True)
+        evaluation = Evaluation.from_user(_merged(stated, changes.pop("evaluation", {})))
+    variants = {key: _entry(key, written, models[key], changes, file) for key in written.variants}
+    if changes and not any(entry.recipe for entry in variants.values()):
+        raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
+    idle = evaluation.inference.changed().keys() - {"max_det_grows"}
+    if idle and all(entry.is_predictions for entry in variants.values()):
+        raise InputError(f"evaluation.{min(idle)} has no effect: predictions are scored as they are")
+
+    tags = sorted(overrides) + ([f"seed={seed}" for seed in seeds] if chosen_seeds != written.seeds else [])
+    suffix = re.sub(r"[^\w.=+-]", "", "".join(f"+{tag}" for tag in tags))
+    return Suite(
+        name=file.path.stem + (suffix if len(suffix) <= 80 else f"+{value_digest(tags)}"),
+        file=file,
+        seeds=chosen_seeds,
+        evaluation=evaluation,
+        variants=variants,
+        tables={key: table for key, table in specs.items() if key in tables or not tables},
+    )
+
+
+def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], file: YamlFile) -> Entry:
+    variant = written.variants[name]
+    given_file = variant.weights or variant.predictions
+    weights = file.path.parent.resolve() / Path(given_file).expanduser() if given_file else None
+    entry = Entry(name, variant.label or name, model, None, weights, variant.image_size)
+    if not _is_trained(variant, model):
+        return entry
+    # From the text, since only that tells what the user set from what a default filled in.
+    assert isinstance(file.content, dict)
+    given = _merged(file.content["recipes"][variant.recipe] if variant.recipe else {}, changes)
+    defaults = recipe_defaults(model, flatten(given).get("optimizer.kind"))
+    with blaming("--set"):
+        recipe = Recipe.model_validate(_merged(defaults, given))
+    stated = set(flatten(given))
+    if "epochs" in changes:
+        stated -= overruled_by_epochs(recipe) - flatten(changes).keys()
+    return replace(
+        entry, recipe=with_scaled_defaults(recipe, stated), stated=frozenset(stated), unscaled_recipe=recipe
+    )
+
+
+def _is_trained(variant: Variant, model: ModelSpec) -> bool:
+    return bool(variant.recipe) or not (variant.weights or variant.predictions or checkpoint_of(model))
+
+
+def _merged(base: Any, change: Any) -> Any:
+    if isinstance(base, dict) and isinstance(change, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in change.items()}
+    return change
+
+
+def _resolve_models(written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
+    """Fill `models` with the variants that are sound, and yield what is wrong with the rest."""
+    for name, variant in written.variants.items():
+        if not variant.model:
+            args = variant.model_dump(include={"first_class_id"}, exclude_none=True)
+            models[name] = ModelSpec(family=PREDICTIONS, revision=1, args=args)
+            continue
+        try:
+            models[name] = resolve_model(variant.model, variant.args)
+        except InputError as error:
+            yield ("variants", name, "model"), str(error)
+        except ValidationError as error:
+            yield from ((("variants", name, "args", *place), message) for place, message in explain(error))
+
+
+def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: dict[str, ModelSpec]) -> Faults:
+    shown = {name for table in tables.values() for name in table.variants}
+    for name, variant in written.variants.items():
+        place = ("variants", name)
+        if name not in shown:
+            yield place, "is in no table, so it would never run; add it to one or remove it"
+        if variant.recipe is not None and variant.recipe not in written.recipes:
+            yield (*place, "recipe"), unknown("recipe", variant.recipe, written.recipes)
+        if name in models and models[name].family == EXPORTED:
+            for key in sorted(variant.model_fields_set & {"recipe", "weights", "image_size"}):
+                yield (*place, key), "has no effect on an exported file, which is scored as it is"
+        is_trained = name in models and _is_trained(variant, models[name])
+        if written.recipes and is_trained and not variant.recipe:
+            yield place, "needs a recipe to train with, or weights to score"
+        if variant.image_size and is_trained:
+            yield (*place, "image_size"), "has no effect on a variant that is trained; set it in a recipe"
+    used = {variant.recipe for variant in written.variants.values()}
+    for name in written.recipes:
+        if name not in used:
+            yield ("recipes", name), "no variant uses this recipe; name it in one or remove it"

@@ -1,0 +1,175 @@
+"""A suite's tables as users ask for them, with what each kind fills in by itself."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from uavbench.config.catalog import all_args
+from uavbench.config.columns import COLUMNS, DEFAULT_COLUMNS, PER_CLASS, Column, class_column, measured_column
+from uavbench.config.schema import ModelSpec, Protocol, Recipe, Settings, flatten
+from uavbench.errors import unknown
+from uavbench.util.yamlfile import Place
+
+_OWN_COLUMNS = {"per-class": ["ap50"], "cross-dataset": ["ap50", "ap"], "settings": []}
+_OF_SCORES = {"protocol", "columns", "ticks", "baseline", "intervals"}
+_IDLE_KEYS = {"dataset": {"variants", *_OF_SCORES}, "settings": {"reported", *_OF_SCORES}}
+
+Item = TypeVar("Item")
+Faults = Iterator[tuple[Place, str]]
+
+
+def _without_repeats(items: list[Item]) -> list[Item]:
+    if len(set(items)) < len(items):
+        raise ValueError("an item is listed twice")
+    return items
+
+
+# A list with at least one item and no repeats. A single item may stand without its brackets.
+Items = Annotated[
+    list[Item],
+    Field(min_length=1),
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    AfterValidator(_without_repeats),
+]
+
+
+def _a_number(text: str) -> str:
+    if not re.fullmatch(r"[-+]?\d+(\.\d+)?", text):
+        raise ValueError("should be a number such as 29.60")
+    return text
+
+
+class Quote(Settings):
+    """Figures from a publication, in the table's units and with the digits as printed."""
+
+    variant: str | None = None
+    label: str | None = None
+    dataset: str | None = None
+    source: str = Field(min_length=1)
+    values: dict[str, Annotated[str, AfterValidator(_a_number)]] = Field(min_length=1)
+
+
+class TableSpec(Settings):
+    kind: Literal["comparison", "ablation", "per-class", "cross-dataset", "dataset", "settings"] = (
+        "comparison"
+    )
+    title: str | None = None
+    variants: Items[str] = []  # all of them
+    datasets: Items[str]
+    protocol: Protocol = "coco"
+    columns: Items[str] = DEFAULT_COLUMNS
+    ticks: dict[str, Items[str]] = {}  # further tick-mark columns: each header, and the variants that have it
+    baseline: str | None = None
+    intervals: bool = False  # for every score, and not only for differences
+    reported: list[Quote] = []
+    notes: list[str] = []
+
+    def measured(self, source: str) -> list[Column]:
+        """Its columns from one part of the records."""
+        columns = (measured_column(name, self.protocol) for name in self.columns)
+        return [column for column in columns if column and column.source == source]
+
+    def idle_keys(self) -> Faults:
+        for key in sorted(self.model_fields_set & _IDLE_KEYS.get(self.kind, set())):
+            yield (key,), f"has no effect in a table of kind '{self.kind}'"
+
+    def completed(self, variants: list[str], models: dict[str, ModelSpec]) -> Self:
+        """With the rows, columns and baseline that the suite left out."""
+        if self.kind == "dataset":
+            return self
+        rows = self.variants or variants
+        columns = (
+            self.columns if "columns" in self.model_fields_set else _OWN_COLUMNS.get(self.kind, self.columns)
+        )
+        marks = [f"ticks.{header}" for header in self.ticks]
+        if self.kind == "ablation" and not marks and not any(key.startswith("args.") for key in columns):
+            marks = [
+                f"args.{name}" for name in _differing_args([models[row] for row in rows if row in models])
+            ]
+        is_against_first = self.kind in ("ablation", "per-class") and len(rows) > 1
+        return self.model_copy(
+            update={
+                "variants": rows,
+                "columns": [*(key for key in marks if key not in columns), *columns],
+                "baseline": self.baseline or (rows[0] if is_against_first else None),
+            }
+        )
+
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """A per-class table that names no class shows them all, under its first score that has any."""
+        if self.kind != "per-class" or any(
+            column.path[0] == "per_class" for column in self.measured("scores")
+        ):
+            return self
+        place = next(index for index, key in enumerate(self.columns) if key in PER_CLASS)
+        own = [class_column(self.columns[place], name, self.protocol) for name in classes]
+        return self.model_copy(update={"columns": [*self.columns[:place], *own, *self.columns[place:]]})
+
+
+def _differing_args(models: Sequence[ModelSpec]) -> list[str]:
+    """A switch that a model lacks counts as off, and the option of a block that is off as unchanged."""
+    args = [all_args(model) for model in models]
+
+    def differs(name: str) -> bool:
+        values = [own.get(name) for own in args]
+        if any(isinstance(value, bool) for value in values):
+            values = [own.get(name, False) for own in args]
+        return len({str(value) for value in values if value is not None}) > 1
+
+    return [name for name in dict.fromkeys(name for own in args for name in own) if differs(name)]
+
+
+def table_faults(
+    name: str, table: TableSpec, names: Iterable[str], variants: dict[str, bool], models: dict[str, ModelSpec]
+) -> Faults:
+    """`variants` says of each whether it is a file of predictions, and `models` has the sound ones."""
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
+        yield (
+            (),
+            "the name becomes a file name: use letters, digits, spaces and . + - _ (any text fits 'title')",
+        )
+    if sum(other.casefold() == name.casefold() for other in names) > 1:
+        yield (), "differs from another table's name only in case, which many file systems ignore"
+    if table.kind == "per-class" and len(table.datasets) > 1:
+        yield ("datasets",), "a table of kind 'per-class' has one dataset"
+    if table.kind == "per-class" and not any(key.partition(".")[0] in PER_CLASS for key in table.columns):
+        yield ("columns",), f"a table of kind 'per-class' needs one of {', '.join(PER_CLASS)}"
+    for header, ticked in table.ticks.items():
+        for variant in (variant for variant in ticked if variant not in table.variants):
+            yield ("ticks", header), unknown("variant of this table", variant, table.variants)
+    for index, variant in enumerate(table.variants):
+        if variant not in variants:
+            yield ("variants", index), unknown("variant", variant, variants)
+        elif variants[variant] and len(table.datasets) > 1:
+            yield (
+                ("datasets",),
+                f"'{variant}' is predictions for one dataset, so its table can have only that",
+            )
+    if table.baseline is not None and table.baseline not in table.variants:
+        yield ("baseline",), unknown("variant of this table", table.baseline, table.variants)
+
+    settings = [f"args.{arg}" for key in table.variants if key in models for arg in all_args(models[key])]
+    settings += (f"ticks.{header}" for header in table.ticks)
+    settings += flatten(Recipe().model_dump(), "recipe.")
+    settings += (key for quote in table.reported for key in quote.values if key.startswith("quoted."))
+    all_resolved = all(key in models for key in table.variants)
+    for index, column in enumerate(table.columns):
+        if not measured_column(column) and column not in settings and (all_resolved or "args." not in column):
+            yield ("columns", index), unknown("column", column, dict.fromkeys([*COLUMNS, *settings]))
+
+    for index, quote in enumerate(table.reported):
+        place = ("reported", index)
+        if quote.variant is None and quote.label is None:
+            yield place, "needs a variant, or a label for a row that is only quoted"
+        if quote.variant is not None and quote.variant not in table.variants:
+            yield (*place, "variant"), unknown("variant of this table", quote.variant, table.variants)
+        if quote.dataset is None and len(table.datasets) > 1:
+            yield place, "needs a dataset, since the table has several"
+        if quote.dataset is not None and quote.dataset not in table.datasets:
+            yield (*place, "dataset"), unknown("dataset of this table", quote.dataset, table.datasets)
+        for key in quote.values:
+            of_a_class = table.kind == "per-class" and key.partition(".")[0] in table.columns
+            if key not in table.columns and table.kind != "dataset" and not of_a_class:
+                yield (*place, "values", key), unknown("column of this table", key, table.columns)

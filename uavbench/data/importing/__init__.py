@@ -1,0 +1,1 @@
+"""From a user's files or a download to a prepared dataset."""

@@ -1,0 +1,203 @@
+"""Check each of a source's images against its labels, and put both in the stored form."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from uavbench.config.schema import Split
+from uavbench.data.cards import Card
+from uavbench.data.dataset import LabelledImage
+from uavbench.data.importing.formats.base import UNLABELLED, Box, Labels, Reader
+from uavbench.data.importing.pixels import Pixels, inspect
+from uavbench.data.names import listed, roboflow_original
+from uavbench.errors import InputError, raise_faults
+from uavbench.util.files import file_digest
+from uavbench.util.progress import in_parallel
+
+DECIMALS = 6  # so that a box is the same whether it came as corners, as a size or as fractions
+ROUNDING = 0.01  # pixels of overhang that come of YOLO's six decimals
+# The public sets' stated sizes are nominal, and their boxes are in the pixels of the real image.
+NOMINAL_SIZE_ERROR = 0.05
+
+Known = dict[str, Pixels]  # the images that need no decoding again, by stored file name
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    source: str
+    image: LabelledImage
+    clipped: int
+    cut: int  # of the clipped boxes, those that lost over a tenth of their area
+    remarks: tuple[str, ...]
+    pixels: Pixels
+    empty: tuple[str, ...]  # the places of the boxes without area
+
+
+def check_all(reader: Reader, known: Known) -> dict[Split, list[Checked]]:
+    plan = _plan(reader)
+    faults = [*reader.faults, *(f"the {split} split lists no images" for split in plan if not plan[split])]
+    checked: dict[Split, list[Checked]] = {split: [] for split in plan}
+    for split, names in plan.items():
+        for result in in_parallel(
+            f"Checking {split}", lambda key: _check(reader, key[0], key[1], known), names
+        ):
+            if isinstance(result, list):
+                faults += result
+            else:
+                checked[split].append(result)
+    if reason := _why_test_is_no_test(checked):
+        reader.notes.append(f"The test split is left out: {reason}.")
+        del checked["test"]
+    first_split: dict[str, Split] = {}
+    for split, items in checked.items():
+        if _is_unlabelled(items):
+            faults.append(f"{reader.source}: no label files for the {split} split")
+        for item in items:
+            if (first := first_split.setdefault(item.source, split)) != split:
+                faults.append(f"'{item.image.id}' is listed in more than one split: {first} and {split}")
+    raise_faults(
+        [*dict.fromkeys(faults), *_misfit(reader, [item for items in checked.values() for item in items])]
+    )
+    return checked
+
+
+def _why_test_is_no_test(checked: dict[Split, list[Checked]]) -> str | None:
+    test, val = checked.get("test", []), checked.get("val", [])
+    if not test or len(checked) == 1:
+        return None
+    if {item.source for item in test} == {item.source for item in val}:
+        return "it is the val split, on which checkpoints are chosen"
+    return "it has no labels" if _is_unlabelled(test) else None
+
+
+def _is_unlabelled(items: Sequence[Checked]) -> bool:
+    return bool(items) and all(UNLABELLED in item.remarks for item in items)
+
+
+def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
+    """Each split's images, by the split that the source has them in and their name."""
+    card = reader.card
+    if not card.splits:
+        return {split: [(split, name) for name in names] for split, names in reader.splits.items()}
+    origins = {name: split for split, names in reader.splits.items() for name in names}
+    if repeated := [
+        n for n, uses in Counter(n for names in reader.splits.values() for n in names).items() if uses > 1
+    ]:
+        raise InputError(
+            f"{reader.source}: several images are called '{repeated[0]}', so {card.name}'s lists fit none"
+        )
+    wanted = {name for names in card.splits.values() for name in names}
+    if wanted.isdisjoint(origins):
+        raise InputError(
+            f"{reader.source}: has none of the images that {card.name}'s split lists name. "
+            "Use a renamed copy as a dataset of its own, by its data.yaml or JSON file"
+        )
+    if left_out := sorted(origins.keys() - wanted):
+        reader.notes.append(
+            f"{len(left_out):,} images are in no split list, and are left out: {listed(left_out)}."
+        )
+    if not card.facts.counts:  # with counts, the copy is named as partial
+        reader.faults += [
+            f"{reader.source}: has no image '{name}'" for name in sorted(wanted - origins.keys())
+        ]
+    plan = {split: [(origins[n], n) for n in names if n in origins] for split, names in card.splits.items()}
+    return {split: names for split, names in plan.items() if names or not card.splits[split]}
+
+
+def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | list[str]:
+    """Or else all of the image's faults."""
+    if name != name.encode(errors="replace").decode():
+        return [f"the name of the image {name!a} is not UTF-8; rename it and its label file"]
+    try:
+        labels = reader.labels(split, name)
+    except InputError as error:
+        labels = Labels(faults=list(error.faults))
+    try:
+        path = reader.image(split, name)
+        file = file_digest(path) + path.suffix.lower()
+        pixels = known[file] = known.get(file) or inspect(path, reader.card)
+    except InputError as error:
+        return [*labels.faults, *error.faults]
+    except OSError as error:
+        return [*labels.faults, f"{error.filename}: {error.strerror}"]
+
+    width, height = pixels.size
+    if labels.stated_size and labels.stated_size != (width, height):
+        off = max(
+            abs(stated / real - 1) for stated, real in zip(labels.stated_size, (width, height), strict=True)
+        )
+        if reader.card.is_users_data or off > NOMINAL_SIZE_ERROR:
+            stated = "{:g} x {:g}".format(*labels.stated_size)
+            turned = " (an EXIF rotation is applied first)" if labels.stated_size == (height, width) else ""
+            return [
+                *labels.faults,
+                f"{path}: is {width} x {height}{turned}, but its labels were drawn on {stated}",
+            ]
+        labels.remarks.add("a size slightly unlike the one that their labels state")
+    boxes, clipped, cut = _boxes(labels, width, height)
+    if labels.faults:
+        return labels.faults
+    fields, meanings = _name_fields(reader.card, name), reader.card.facts.field_values
+    if reader.card.facts.name_fields and not fields:
+        labels.remarks.add("a name with too few parts for name_fields, so in no capture group")
+    tags = labels.tags | {key: meanings.get(key, {}).get(value, value) for key, value in fields.items()}
+    keys = dict.fromkeys(key for item in labels.objects for key in item.attributes)
+    image = LabelledImage(
+        id=name,
+        file=file,
+        width=width,
+        height=height,
+        xyxy=boxes,
+        labels=[item.label for item in labels.objects],
+        ignored=[item.ignored for item in labels.objects],
+        attributes={key: [item.attributes.get(key, 0) for item in labels.objects] for key in keys} or None,
+        tags=tags or None,
+        group="_".join(fields.values()) or labels.group or roboflow_original(name),
+        source_id=labels.source_id,
+    )
+    empty = tuple(
+        item.place.rpartition(os.sep)[2]
+        for item, (x1, y1, x2, y2) in zip(labels.objects, boxes, strict=True)
+        if x1 == x2 or y1 == y2
+    )
+    source = os.path.abspath(path)  # noqa: PTH100 (folds ..)
+    return Checked(source, image, clipped, cut, tuple(labels.remarks), pixels, empty)
+
+
+def _boxes(labels: Labels, width: int, height: int) -> tuple[list[Box], int, int]:
+    """In pixels and inside the image, with how many were clipped, and how many of those by much."""
+    boxes, clipped, cut = [], 0, 0
+    scales = (width, height) * 2 if labels.in_fractions else (1, 1, 1, 1)
+    for item in labels.objects:
+        x1, y1, x2, y2 = (
+            round(value * scale, DECIMALS) for value, scale in zip(item.xyxy, scales, strict=True)
+        )
+        box = (max(0, x1), max(0, y1), min(x2, width), min(y2, height))
+        if x2 < x1 or y2 < y1:
+            labels.faults.append(f"{item.place}: the far corner comes before the near one")
+        elif x1 > width or y1 > height or x2 < 0 or y2 < 0:
+            labels.faults.append(f"{item.place}: the box lies outside the {width} x {height} image")
+        elif max(-x1, -y1, x2 - width, y2 - height) > ROUNDING:
+            clipped += 1
+            cut += (box[2] - box[0]) * (box[3] - box[1]) < 0.9 * (x2 - x1) * (y2 - y1)
+        boxes.append(box)
+    return boxes, clipped, cut
+
+
+def _name_fields(card: Card, name: str) -> dict[str, str]:
+    fields = card.facts.name_fields
+    parts = name.rpartition("/")[2].split("_")
+    return dict(zip(fields, parts, strict=False)) if len(parts) > len(fields) else {}
+
+
+def _misfit(reader: Reader, images: Sequence[Checked]) -> Iterator[str]:
+    """Labels in another convention than their format's, which no single box gives away."""
+    boxes, cut = sum(len(item.image.xyxy) for item in images), sum(item.cut for item in images)
+    if boxes and all(max(box) <= 2 for item in images for box in item.image.xyxy):
+        yield f"{reader.source}: every box is within 2 pixels of the corner; are they fractions, not pixels?"
+    if cut >= 10 and cut > boxes / 3:
+        yield (
+            f"{reader.source}: {cut:,} of {boxes:,} boxes reach well past their image. "
+            "Were the images resized, or are corners given where sizes belong?"
+        )

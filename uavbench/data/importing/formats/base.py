@@ -1,0 +1,97 @@
+"""What every format's reader gives."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
+from uavbench.data.cards import Card
+from uavbench.data.importing.sources import Source
+from uavbench.data.names import plain
+from uavbench.errors import unknown
+from uavbench.util.files import read_lines
+
+Box = tuple[float, float, float, float]
+TURNED = "outlines or turned boxes, read as the upright boxes around them"
+UNLABELLED = "no label file, so taken to hold no objects"
+
+
+@dataclass(frozen=True)
+class SourceObject:
+    place: str  # file and line, for messages
+    xyxy: Box
+    label: int
+    ignored: bool = False
+    attributes: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Labels:
+    """What a reader found for one image, before the image is opened."""
+
+    objects: list[SourceObject] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    stated_size: tuple[float, float] | None = None  # the width and height that the labels were drawn on
+    in_fractions: bool = False  # of the image's size, not in pixels
+    source_id: int | str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    group: str | None = None
+    remarks: set[str] = field(default_factory=set)  # what was assumed; each follows "N images: "
+
+    def add(self, place: str, parse: Callable[[], SourceObject]) -> None:
+        """A ValueError is a fault of that one object, and the rest are still read."""
+        try:
+            self.objects.append(parse())
+        except ValueError as error:
+            self.faults.append(f"{place}: {error}")
+
+    def add_rows(self, path: Path, parse: Callable[[str, str], SourceObject]) -> "Labels":
+        for number, line in read_lines(path):
+            place = f"{path}:{number}"
+            self.add(place, lambda: parse(place, line))  # noqa: B023 (called at once)
+        return self
+
+
+class Reader(ABC):
+    def __init__(self, source: Source, card: Card) -> None:
+        self.source, self.card = source, card
+        self.splits: dict[Split, list[str]] = {}  # a source without splits lists everything under train
+        self.faults: list[str] = []  # that belong to no one image
+        self.notes: list[str] = []
+        self.class_ids: dict[Split, list[int]] = {}  # where the source numbers the classes in its own way
+        self._labels: dict[str, int] = {}
+        if card.facts.format == "visdrone":
+            self._labels = {
+                "ignoredregions": IGNORED_REGION,
+                "ignored": IGNORED_REGION,
+                "others": UNSCORED_OBJECT,
+            }
+        for spell in (plain, str):
+            self._labels |= {spell(name): label for label, name in enumerate(card.facts.classes)}
+
+    @abstractmethod
+    def image(self, split: Split, name: str) -> Path: ...
+
+    @abstractmethod
+    def labels(self, split: Split, name: str) -> Labels: ...
+
+    def is_class(self, name: str) -> bool:
+        return name in self._labels or plain(name) in self._labels
+
+    def label(self, class_name: str) -> int:
+        """By name, since re-packaged copies number their classes in other orders."""
+        label = self._labels.get(class_name, self._labels.get(plain(class_name)))
+        if label is None:
+            raise ValueError(unknown("class", class_name, self.card.facts.classes))
+        return label
+
+
+def numbers(texts: Sequence[str]) -> list[float]:
+    """Empty unless all are finite numbers."""
+    try:
+        values = list(map(float, texts))
+    except ValueError:
+        return []
+    return values if all(map(math.isfinite, values)) else []

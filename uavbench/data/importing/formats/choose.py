@@ -1,0 +1,40 @@
+"""Which reader a source needs. A well-known dataset is often passed on in another format than its own."""
+
+from uavbench.data.cards import Card, Format
+from uavbench.data.importing.formats.base import Reader
+from uavbench.data.importing.formats.coco import CocoReader
+from uavbench.data.importing.formats.nwpu import NwpuReader
+from uavbench.data.importing.formats.visdrone import VisDroneReader
+from uavbench.data.importing.formats.voc import VocReader
+from uavbench.data.importing.formats.yolo import YoloReader
+from uavbench.data.importing.sources import Source
+from uavbench.data.names import plain
+from uavbench.data.synthetic import SyntheticReader
+
+READERS: dict[Format, type[Reader]] = {
+    "coco": CocoReader,
+    "nwpu": NwpuReader,
+    "synthetic": SyntheticReader,
+    "visdrone": VisDroneReader,
+    "voc": VocReader,
+    "yolo": YoloReader,
+}
+
+
+def open_reader(source: Source, card: Card) -> Reader:
+    if source.named_file:
+        return READERS["coco" if source.named_file.suffix.lower() == ".json" else "yolo"](source, card)
+    # A re-packaged copy of a built-in dataset need not have the folder.
+    if card.facts.folder and (card.is_users_data or source.called(card.facts.folder)):
+        source = source.within(source.folder(card.facts.folder))
+    texts = {plain(part) for folder in source.holding({".txt"}) for part in folder.parts[-2:]}
+    present: dict[Format, bool] = {
+        "nwpu": "groundtruth" in texts,
+        "visdrone": "annotations" in texts,
+        "voc": bool(source.holding({".xml"})),
+        "yolo": "labels" in texts,
+        "coco": any(source.split_of(file) for file in source.find({".json"})),
+    }
+    general: list[Format] = [] if card.is_users_data else ["voc", "yolo", "coco"]
+    found = next((name for name in (card.facts.format, *general) if present.get(name)), card.facts.format)
+    return READERS[found](source, card)

@@ -1,0 +1,179 @@
+"""COCO's format: a JSON file for each split."""
+
+import functools
+import os
+from pathlib import Path
+
+from uavbench.config.schema import SPLITS, Split
+from uavbench.data.cards import Card
+from uavbench.data.coco_file import (
+    COPY_OF_REGION,
+    ROLES,
+    Annotation,
+    CocoFile,
+    CocoImage,
+    id_text,
+    looks_like_coco,
+    read_coco,
+    sibling_folder,
+    with_siblings,
+)
+from uavbench.data.importing.formats.base import TURNED, Labels, Reader, SourceObject
+from uavbench.data.importing.sources import Files, Source, entries
+from uavbench.data.names import IMAGE_SUFFIXES, image_ids, listed, plain, split_named_by, stem_and_suffix
+from uavbench.errors import InputError
+
+_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "data")
+_TRIED_NAMES = 50
+
+
+class CocoReader(Reader):
+    def __init__(self, source: Source, card: Card) -> None:
+        super().__init__(source, card)
+        self._images_in = functools.cache(lambda folder: source.files([folder], IMAGE_SUFFIXES, "image"))
+        self._coco: dict[Split, CocoFile] = {}
+        self._images: dict[Split, dict[str, CocoImage]] = {}
+        self._categories: dict[Split, dict[str, str]] = {}
+        files = self._files()
+        self._note_other_files(list(files.values()))
+        for split, path in sorted(files.items(), key=lambda item: SPLITS.index(item[0])):
+            coco = self._coco[split] = read_coco(source.watch(path))
+            if (
+                split == "test"
+                and len(files) > 1
+                and not coco.faults
+                and not any(i.annotations for i in coco.images.values())
+            ):
+                self.notes.append(f"The test split is left out: {path.name} has no labels.")
+                continue
+            self.faults += coco.faults
+            self._categories[split] = {str(number): name for number, name in coco.categories.items()}
+            ids = image_ids([image.file_name for image in coco.images.values()])
+            self._images[split] = {}
+            for name, image in zip(ids, coco.images.values(), strict=True):
+                if (first := self._images[split].setdefault(name, image)) is not image:
+                    self.faults.append(f"{path}: the images {first.id} and {image.id} are both called {name}")
+            self.splits[split] = sorted(self._images[split])
+            if card.is_users_data:
+                labels = {n: self.label(name) for n, name in coco.categories.items() if self.is_class(name)}
+                self.class_ids[split] = coco.class_ids(labels, len(card.facts.classes))
+        self._folders = {split: self._image_folder(split) for split in self.splits}
+
+    def image(self, split: Split, name: str) -> Path:
+        file_name = self._images[split][name].file_name
+        folder, stem = _place(self._folders[split], file_name)
+        if stem not in self._images_in(folder):
+            raise InputError(f"{self._coco[split].path}: no image '{file_name}' in {folder}")
+        return self._images_in(folder).exactly(file_name.replace("\\", "/").rpartition("/")[2])
+
+    def labels(self, split: Split, name: str) -> Labels:
+        image = self._images[split][name]
+        found = Labels(stated_size=image.size, source_id=image.id, tags=image.tags, group=image.group)
+        for index, annotation in image.annotations:
+            place = self._coco[split].place(index)
+            if annotation.turn:
+                found.remarks.add(TURNED)
+            if annotation.role != COPY_OF_REGION:
+                found.add(place, functools.partial(self._parse, split, place, annotation))
+        return found
+
+    def _parse(self, split: Split, place: str, annotation: Annotation) -> SourceObject:
+        label = ROLES.get(str(annotation.role))
+        if label is None:
+            name = self._categories[split].get(id_text(annotation.category_id))
+            if name is None:
+                raise ValueError(f"no category has the id {annotation.category_id}")
+            label = self.label(name)
+        given = annotation.attributes if isinstance(annotation.attributes, dict) else {}
+        attributes = {key: int(value) for key, value in given.items() if isinstance(value, int)}
+        x, y, width, height = annotation.xywh()
+        return SourceObject(
+            place, (x, y, x + width, y + height), label, annotation.is_ignored() or label < 0, attributes
+        )
+
+    def _files(self) -> dict[Split, Path]:
+        source, stated = self.source, self.card.facts.annotations
+        if stated:
+            return {split: self._located(file) for split, file in stated.items()}
+        if source.named_file:
+            base = source.watch(sibling_folder(source.named_file))
+            for entry in entries(base):
+                if entry.is_dir() and split_named_by(Path(entry.name)):
+                    source.watch(Path(entry.path))  # its JSON file may come later
+            return with_siblings(source.named_file)
+        files = source.find({".json"})
+        for folder in (*source.roots, *(file.parent for file in files)):
+            source.watch(folder)
+        if len(files) == 1 and self.card.splits:
+            return {"train": files[0]}
+        found: dict[Split, Path] = {}
+        for file in files:
+            if (split := source.split_of(file)) and found.setdefault(split, file) != file:
+                raise InputError(
+                    f"both {found[split]} and {file} could be the {split} split; pass one of them"
+                )
+        if not found:
+            raise InputError(
+                f"{source}: holds no JSON file named after a split; list them under `annotations`"
+            )
+        return found
+
+    def _note_other_files(self, read: list[Path]) -> None:
+        if self.card.facts.annotations or not self.card.is_users_data:
+            return  # the card has chosen
+        source = self.source
+        if source.named_file:
+            base = sibling_folder(source.named_file)
+            files = [*base.glob("*.json"), *base.glob("*/*.json")]
+        else:
+            files = source.find({".json"})
+        others = [file for file in sorted(files) if file not in read and looks_like_coco(file)]
+        if names := [f"{file.absolute().parent.name}/{file.name}" for file in others]:
+            self.notes.append(f"These COCO files are left out; a card can name them: {listed(names)}.")
+
+    def _located(self, written: str) -> Path:
+        """A card's path, from the source's top or from the folder that an archive wraps everything in."""
+        folders = self.source.roots if self.source.named_file else self.source.folders
+        found = next((folder / written for folder in folders if (folder / written).exists()), None)
+        if not found:
+            raise InputError(f"{self.source}: holds no '{written}', which {self.card.path} names")
+        return found
+
+    def _image_folder(self, split: Split) -> Path:
+        """Of the places where COCO datasets keep their images, the first that has most of this file's."""
+        if split in self.card.facts.images:
+            return self._located(self.card.facts.images[split])
+        here = self._coco[split].path.absolute().parent
+        candidates: list[Path] = []
+        subset = self._coco[split].path.stem.partition("_")[2]  # CVAT: instances_NAME.json and images/NAME
+        for top in (here, here.parent):
+            inner = _subfolders(top, split, subset)
+            candidates += [
+                *(deeper for folder in inner for deeper in _subfolders(folder, split, subset)),
+                *inner,
+                top,
+            ]
+        # A split's own folder comes first: names such as 0001.jpg may be in every split.
+        candidates.sort(key=lambda folder: split_named_by(folder.relative_to(here.parent)) != split)
+        names = [image.file_name for image in self._images[split].values()][:_TRIED_NAMES]
+        listed = functools.cache(lambda folder: Files([folder], IMAGE_SUFFIXES, "image"))
+
+        def found_in(top: Path) -> int:
+            return sum(stem in listed(folder) for folder, stem in (_place(top, name) for name in names))
+
+        return max(candidates, key=found_in)
+
+
+def _place(top: Path, file_name: str) -> tuple[Path, str]:
+    """Folder and stem. The name's own folders count only if they exist: often they are another machine's."""
+    written, name = os.path.split(file_name.replace("\\", "/"))
+    return top / written if written and (top / written).is_dir() else top, stem_and_suffix(name)[0]
+
+
+def _subfolders(folder: Path, split: Split, subset: str) -> list[Path]:
+    found = [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
+    return [
+        f
+        for f in found
+        if plain(f.name) in (*_IMAGE_FOLDERS, plain(subset)) or split_named_by(Path(f.name)) == split
+    ]

@@ -1,0 +1,61 @@
+"""Whether a user's data is on this machine, and whether it still is what was prepared."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from uavbench.data.cards import Card
+from uavbench.data.data_yaml import DataYaml
+from uavbench.data.dataset import Origin
+from uavbench.data.importing.archives import ARCHIVE_SUFFIXES
+from uavbench.data.importing.formats.choose import open_reader
+from uavbench.data.importing.formats.yolo_layout import YoloLayout
+from uavbench.data.importing.sources import YAML_SUFFIXES, Source, entries, stamp
+from uavbench.data.names import IMAGE_SUFFIXES
+from uavbench.errors import InputError
+from uavbench.util.yamlfile import YamlFile
+
+
+def has_changed(origin: Origin) -> bool:
+    """Whether a source was edited since it was read. One that is gone as a whole was not edited."""
+    gone = [path for path in origin.sources if not path.exists()]
+    if gone == origin.sources:
+        return False
+    return any(
+        stamp(path) != known
+        for path, known in origin.stamps.items()
+        if not any(map(path.is_relative_to, gone))
+    )
+
+
+def has_images(path: Path, card: Card) -> bool:
+    """Whether any of a source's images is here. Its label files may have been copied without them."""
+    if not path.exists():
+        return False
+    if path.is_dir():
+        return _folder_has_images(path, card)
+    source = Source([path.parent], path)
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return YoloLayout(source, [], []).has_images(YamlFile(path).parse(DataYaml), path)
+    if path.suffix.lower() == ".json":
+        return _reader_finds_an_image(source, card)
+    return True  # an archive
+
+
+def _folder_has_images(folder: Path, card: Card) -> bool:
+    source = Source([folder])
+    with suppress(InputError):
+        if _reader_finds_an_image(source, card):
+            return True
+    # The labels may be packed or broken. The figures of a report, which lie beside its text, are no data.
+    pictured = set(source.holding(IMAGE_SUFFIXES)) - set(source.holding({".md", ".tex", ".pdf"}))
+    names = (entry.name.lower() for inner in source.folders for entry in entries(inner))
+    return bool(pictured) or any(name.endswith(ARCHIVE_SUFFIXES) for name in names)
+
+
+def _reader_finds_an_image(source: Source, card: Card) -> bool:
+    reader = open_reader(source, card)
+    for split, names in reader.splits.items():
+        for name in names:
+            with suppress(InputError):
+                return reader.image(split, name).exists()
+    return False

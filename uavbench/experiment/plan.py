@@ -1,0 +1,95 @@
+"""What a suite still needs. Free of torch, which only the processes that do the work import."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import filelock
+
+from uavbench.config.catalog import missing_extra
+from uavbench.data.cards import Card
+from uavbench.data.dataset import not_prepared, open_dataset
+from uavbench.data.importing.prepare import can_prepare, ensure_prepared
+from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.profile_plan import Machine, is_profiled
+from uavbench.experiment.stored_scores import Needs, has_predictions
+from uavbench.scoring.submission import write_submission
+from uavbench.util.progress import say
+
+Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions
+
+
+@dataclass(frozen=True)
+class Work:
+    run: Run
+    state: RunState
+    steps: list[Step]
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has to be trained or scored."""
+        return bool({"score", "rescore"} & set(self.steps))
+
+
+def work_left(grid: Grid, run: Run, machine: Machine | None = None, state: RunState | None = None) -> Work:
+    """Without a machine, a timing from any will do."""
+    state = state or grid.state(run)
+    if state.status == "diverged":
+        return Work(run, state, [])  # a finding, which the same settings would only repeat
+    is_done = state.record is not None and state.record.state == "done"
+    steps: list[Step] = ["train"] if run.settings.recipe and not is_done else []
+    if not state.evaluation:
+        steps.append("score")
+    elif Needs.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
+        steps.append("rescore" if has_predictions(state.evaluation, run.store) else "score")
+    if not run.variant.is_predictions and not (is_done and is_profiled(grid, run, state, machine)):
+        steps.append("profile")
+    return Work(run, state, steps)
+
+
+def current_work(grid: Grid) -> list[Work]:
+    """Every run's work, after restoring the superseded attempts that match again."""
+    # Users' data first, since what is stale depends on it.
+    for card in filter(can_prepare, unprepared(grid, [])):
+        ensure_prepared(card)
+    grid.forget_digests()
+    return [_after_restoring(grid, run) for run in grid.runs()]
+
+
+def _after_restoring(grid: Grid, run: Run) -> Work:
+    work = work_left(grid, run)
+    if not work.state.record and run.store.superseded():
+        with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+            if earlier := grid.valid_again(run):
+                run.store.restore(earlier)
+                say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
+                return work_left(grid, run)
+    return work
+
+
+def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
+    # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
+    needed = {work.run.card.identity for work in pending}
+    cards = [card for card in grid.cards.values() if card.identity in needed or card.is_users_data]
+    return [card for card in cards if not open_dataset(card)]
+
+
+def obstacles(grid: Grid, pending: list[Work]) -> list[str]:
+    """What users must fetch or install before these runs can start. Only some need their models."""
+    found = [not_prepared(card) for card in unprepared(grid, pending) if not can_prepare(card)]
+    for model in (work.run.variant.model for work in pending if "score" in work.steps):
+        if message := missing_extra(model):
+            found.append(message)
+    return list(dict.fromkeys(found))
+
+
+def write_submissions(grid: Grid, out: Path) -> None:
+    for run in grid.runs():
+        evaluation = grid.state(run).evaluation
+        if evaluation and has_predictions(evaluation, run.store):
+            folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
+            write_submission(run.store.predictions_path(evaluation.settings), folder)
+            say(f"Wrote {folder}")

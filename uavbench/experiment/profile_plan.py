@@ -1,0 +1,106 @@
+"""What is left to count and to time. Free of torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from uavbench.config.tables import TableSpec
+from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.stored_weights import has_weights
+from uavbench.store.profile_records import ProfileRecord, Timing
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a device offers for timing, in the suite's precision."""
+
+    identity: dict[str, JsonValue]
+    backends: list[str]
+    candidates: list[str]  # those that `auto` chooses among
+    runtimes: list[str]  # for exported files
+
+
+def wanted_backends(grid: Grid, run: Run, machine: Machine, backend: str | None = None) -> list[str]:
+    """The one given, or else eager and those that the run's tables show, as far as they run here."""
+    if run.variant.is_exported:
+        return machine.runtimes
+    if backend not in (None, "auto"):
+        return [backend]
+    columns = [column for table in grid.tables_of(run) for column in table.measured("timing")]
+    names = {backend or "eager", "eager", *(column.backend for column in columns if not column.exported_as)}
+    return sorted(names.union(machine.candidates if "auto" in names else ()).intersection(machine.backends))
+
+
+def speed_tables(grid: Grid, run: Run) -> list[TableSpec]:
+    """The run's tables that show a speed. Without any, `run` only counts it."""
+    return [table for table in grid.tables_of(run) if table.measured("timing")]
+
+
+def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> list[list[Run]]:
+    """Split the runs into those to time together: the rows of a table on one dataset.
+
+    A run keeps one timing, so tables that share a row share their sitting.
+    """
+    linked = {run.store.key: {run.store.key} for run in runs}
+    for table in tables:
+        for dataset in table.datasets:
+            rows = [run.store.key for variant in table.variants for run in grid.cell(variant, dataset)]
+            joined = set[str]().union(*(linked.get(key, ()) for key in rows))
+            linked |= dict.fromkeys(joined, joined)
+    found: dict[str, list[Run]] = {}
+    for run in runs:
+        found.setdefault(min(linked[run.store.key]), []).append(run)
+    return list(found.values())
+
+
+def is_profiled(grid: Grid, run: Run, state: RunState, machine: Machine | None) -> bool:
+    """Whether the run has all that its tables show. Without a machine, a timing from any will do."""
+    if speed_tables(grid, run):
+        timed = _trained_timings(grid, state, machine)
+        tried = {name for profile, timing in timed for name in (timing.backend, *profile.refused)}
+        if machine is None:
+            is_complete = bool(tried)
+        else:
+            has_backends = tried >= set(wanted_backends(grid, run, machine))
+            is_complete = has_backends and _sat_with_its_tables(grid, run, state, machine)
+        has_any = any(p.timing and p.timing.is_under(grid.suite.evaluation.inference) for p in state.profiles)
+    else:
+        is_complete = has_any = bool(state.profiles)
+    # Records copied without their weights keep the timing that came with them.
+    return is_complete or (not has_weights(run, state.record) and (has_any or not run.settings.recipe))
+
+
+def _trained_timings(
+    grid: Grid, state: RunState, machine: Machine | None
+) -> list[tuple[ProfileRecord, Timing]]:
+    """Newest first."""
+    return [
+        (profile, timing)
+        for profile in state.profiles
+        if profile.weights
+        and (timing := profile.timing)
+        and timing.is_under(grid.suite.evaluation.inference)
+        and (not machine or timing.environment.machine() == machine.identity)
+    ]
+
+
+def _sittings_by_backend(grid: Grid, state: RunState, machine: Machine) -> dict[str, str | None]:
+    return {timing.backend: timing.sitting for _, timing in reversed(_trained_timings(grid, state, machine))}
+
+
+def _sat_with_its_tables(grid: Grid, run: Run, state: RunState, machine: Machine) -> bool:
+    """Whether it was timed beside the first other row of each table that could be timed again here."""
+    own, wanted = _sittings_by_backend(grid, state, machine), wanted_backends(grid, run, machine)
+    for table in speed_tables(grid, run):
+        for other in grid.runs_of(table):
+            if other.card.identity != run.card.identity or other.store.key == run.store.key:
+                continue
+            other_state = grid.state(other)
+            theirs = _sittings_by_backend(grid, other_state, machine)
+            shared = own.keys() & theirs.keys() & set(wanted) & set(wanted_backends(grid, other, machine))
+            if shared and all(own[name] and own[name] == theirs[name] for name in shared):
+                break
+            if shared and has_weights(other, other_state.record):
+                return False
+    return True

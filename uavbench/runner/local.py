@@ -1,0 +1,193 @@
+"""Carry out what a suite still needs on this machine, each run in a process of its own."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from uavbench.errors import InputError, raise_faults
+from uavbench.experiment.dataset_counts import store_counts
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.plan import Work, current_work, obstacles, work_left
+from uavbench.experiment.profile_plan import sittings, speed_tables
+from uavbench.experiment.stored_weights import has_weights
+from uavbench.runner.failures import Failure
+from uavbench.runner.isolation import Isolated, await_news, elsewhere
+from uavbench.runner.options import Options
+from uavbench.runner.profile_apart import hold_sitting, run_key
+from uavbench.util import stopping
+from uavbench.util.progress import say
+
+GRACE_SECONDS = 60  # for a run to finish its batch and write a checkpoint
+
+
+class OutOfTime(Exception):
+    """`--max-minutes` have passed."""
+
+
+@dataclass
+class Summary:
+    """How a command went."""
+
+    problems: dict[str, str] = field(default_factory=dict)  # by key: runs that failed or diverged
+    has_bad_input: bool = False
+    left: list[str] = field(default_factory=list)  # why the command has to be given again
+
+
+class Runner:
+    def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
+        self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
+        self.deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
+        self.summary, self.backend_to_check = Summary(), options.backend
+
+    def run(self) -> Summary:
+        """Raises `Stopped` after a signal."""
+        try:
+            self.carry_out(self.prepare())
+            self.conclude()
+        except OutOfTime:
+            self.summary.left.append("Stopped by --max-minutes. Give the same command again to go on.")
+        return self.summary
+
+    def prepare(self) -> list[Work]:
+        """Fetch and check all that the runs need. Returns those that have work left."""
+        grid = self.grid
+        works = current_work(grid)
+        pending = [work for work in works if work.is_pending]
+        raise_faults(obstacles(grid, pending))
+        if pending:
+            predicting = [work.run for work in pending if "score" in work.steps]
+            runs = [work.run for work in pending]
+            self.ask("runner.preflight:check", grid, self.devices, self.backend_to_check, runs, predicting)
+        for card in grid.cards.values():
+            store_counts(card, grid.results)
+        say(f"{len(works) - len(pending)} of {len(works)} runs are done already")
+        return [work for work in works if work.steps]
+
+    def carry_out(self, works: list[Work]) -> None:
+        grid, pending = self.grid, [work.run for work in works if work.is_pending]
+        numbers = {run.store.key: f"[{number}/{len(pending)}] " for number, run in enumerate(pending, 1)}
+
+        def training(run: Run, device: str) -> Callable[[], bool]:
+            position = numbers[run.store.key]
+            return elsewhere(
+                "runner.job:train_and_score", grid.only(run), run, device, self.options, position
+            )
+
+        self._spread(pending, training, self.devices)
+        self.profile(self.devices[0])
+
+    def profile(self, device: str) -> None:
+        """Count and time, last and on one device: no training competes, and a column has one hardware."""
+        grid = self.grid
+        machine = self.ask("runner.machine:describe", device, grid.suite.evaluation.precision)
+        grid.forget_digests()
+        works = [work_left(grid, r, machine) for r in grid.runs() if r.store.key not in self.summary.problems]
+        due = {work.run.store.key for work in works if work.steps == ["profile"]}
+        self._spread(
+            [work.run for work in works if work.run.store.key in due and not speed_tables(grid, work.run)],
+            lambda run, device: elsewhere("runner.job:profile", grid.only(run), run, device),
+            [device],
+        )
+        finished = [w.run for w in works if not w.is_pending and speed_tables(grid, w.run)]
+        tables = [table for table in grid.suite.tables.values() if table.measured("timing")]
+        call = partial(elsewhere, "runner.job:time_if_due", grid, device)
+        for rows in sittings(grid, [run for run in finished if not run.variant.is_predictions], tables):
+            # One row that is due brings the others with it, since figures of two sittings do not compare.
+            if any(run.store.key in due for run in rows):
+                runs = [r for r in rows if r.store.key in due or has_weights(r, grid.state(r).record)]
+                try:
+                    hold_sitting(call, runs, run_key, self.note, self.check_time)
+                except OutOfTime:
+                    self.summary.left.append(f"{len(runs)} runs are timed together, which needs more time.")
+                    raise
+
+    def conclude(self) -> None:
+        self.grid.forget_digests()
+        for run in self.grid.runs():
+            state = self.grid.state(run)
+            if state.status in ("diverged", "failed"):
+                self.summary.problems.setdefault(run.store.key, f"{run.title} {state.status}: {state.reason}")
+            elif state.status != "done" and run.store.key not in self.summary.problems:
+                why = f" ({state.reason})" if state.reason else ""
+                self.summary.left.append(f"{run.title} is {state.status}{why}. Give the same command again.")
+
+    def ask(self, name: str, *arguments: Any) -> Any:
+        """The result of a call that the whole suite depends on."""
+        process = Isolated(elsewhere(name, *arguments))
+        try:
+            while not process.has_ended():
+                self.check_time()
+                await_news([process])
+        finally:
+            process.kill()
+        if isinstance(process.outcome, Failure):
+            raise process.outcome.as_error("The check before the runs")
+        return process.outcome
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def note(self, run: Run, failure: Failure) -> None:
+        if failure.kind == "disk full":  # every other run would meet the same
+            raise InputError(f"{failure.message}. Make room and give the same command again; nothing is lost")
+        if failure.kind != "stopped":
+            self.summary.problems[run.store.key] = failure.record(run)
+            self.summary.has_bad_input |= failure.kind == "bad input"
+            say(f"{run.title} failed: {failure.message}", "red")
+
+    def _spread(
+        self, runs: Sequence[Run], call: Callable[[Run, str], Callable[[], bool]], devices: Sequence[str]
+    ) -> None:
+        """Each device takes the next run that no other command holds."""
+        queue, put_off = deque(runs), set[str]()
+        busy: dict[int, tuple[Run, Isolated[bool]]] = {}
+        try:
+            while queue or busy:
+                self.check_time()
+                for slot, device in enumerate(devices):
+                    if slot not in busy and (run := _next_free(queue, put_off)):
+                        with stopping.deferred():
+                            busy[slot] = run, Isolated(call(run, device), f"{device} | " * (len(devices) > 1))
+                await_news(process for _, process in busy.values())
+                for slot, (run, process) in list(busy.items()):
+                    with stopping.deferred():
+                        if process.has_ended():
+                            del busy[slot]
+                            if process.outcome is False:
+                                queue.append(run)
+                            elif isinstance(process.outcome, Failure) and not stopping.received:
+                                self.note(run, process.outcome)
+        finally:
+            _stop([process for _, process in busy.values()])
+
+
+def _next_free(queue: deque[Run], put_off: set[str]) -> Run | None:
+    for run in queue:
+        if not run.store.is_in_use():
+            queue.remove(run)
+            return run
+        if run.store.key not in put_off:
+            put_off.add(run.store.key)
+            say(f"{run.title} is in use by another command; coming back to it")
+    return None
+
+
+def _stop(processes: list[Isolated[bool]]) -> None:
+    """Another signal ends the wait."""
+    if not processes:
+        return
+    deadline, signals = time.monotonic() + GRACE_SECONDS, len(stopping.received)
+    with stopping.deferred():
+        say("Stopping after this batch, with a checkpoint. Another Ctrl-C stops at once.", "yellow")
+        for process in processes:
+            process.ask_to_stop()
+        while processes and time.monotonic() < deadline and len(stopping.received) == signals:
+            await_news(processes)
+            processes = [process for process in processes if not process.has_ended()]
+        for process in processes:
+            process.kill()

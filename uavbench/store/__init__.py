@@ -1,0 +1,1 @@
+"""What is kept on disk: its layout, its records and its locks."""

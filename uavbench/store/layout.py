@@ -1,0 +1,193 @@
+"""The on-disk layout. No other module builds these paths.
+
+RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, resamples-*.npz,
+                            profile-*.json, error.log
+RESULTS/datasets/           counts of the datasets that a table of statistics shows
+RESULTS/tables/SUITE/       the report
+RESULTS/slurm/NAME/         a job array's runs, scripts and logs
+HOME/datasets/NAME-DIGEST/  a prepared dataset
+HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
+HOME/locks/HOST/DEVICE/     who is using a device
+WEIGHTS/KEY/ATTEMPT/        best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
+"""
+
+import fnmatch
+import functools
+import os
+import platform
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from filelock import BaseFileLock, FileLock, Timeout
+
+from uavbench.config.schema import Evaluation, RunSettings
+from uavbench.store.profile_records import ProfileRecord
+from uavbench.store.records import EvaluationRecord, EvaluationSummary, RunFacts, RunRecord, RunSummary
+from uavbench.store.weights_folder import weights_folder
+from uavbench.util.files import remove_partial_writes, value_digest
+
+
+def home() -> Path:
+    """The folder of all that can be made again, such as prepared datasets."""
+    return Path(os.environ.get("UAVBENCH_HOME") or platformdirs.user_cache_dir("uavbench")).expanduser()
+
+
+def dataset_folder(name: str, identity: str) -> Path:
+    return home() / "datasets" / f"{name}-{identity}"
+
+
+def download_folder(identity: str) -> Path:
+    return home() / "downloads" / identity
+
+
+def library_folder(name: str) -> Path:
+    """Where an adapted library may keep its settings."""
+    return home() / "libraries" / name
+
+
+def dataset_counts_path(results: Path, name: str, card_digest: str) -> Path:
+    return results / "datasets" / f"{name}-{card_digest}.json"
+
+
+def tables_folder(results: Path, suite: str) -> Path:
+    return results / "tables" / suite
+
+
+def slurm_folder(results: Path) -> Path:
+    return results / "slurm"
+
+
+def device_locks(device: str) -> Path:
+    return home() / "locks" / platform.node() / device
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock).acquire(blocking=False) if lock.is_file() else nullcontext():
+            return False
+    except Timeout:
+        return True
+    except OSError:  # in a folder that is not ours to write to
+        return False
+
+
+def run_key(settings: RunSettings) -> str:
+    return value_digest(settings.changed())
+
+
+def dataset_records(results: Path, dataset: str) -> list[RunSummary]:
+    return [RunSummary.read(path) for path in sorted((results / "runs" / dataset).glob("*/record.json"))]
+
+
+@dataclass(frozen=True)
+class RunStore:
+    """One run's files."""
+
+    key: str
+    folder: Path
+
+    @classmethod
+    def of(cls, results: Path, settings: RunSettings) -> "RunStore":
+        key = run_key(settings)
+        return cls(key, results / "runs" / settings.dataset / key)
+
+    def lock(self) -> BaseFileLock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def is_in_use(self) -> bool:
+        return is_held(self.folder / ".lock")
+
+    def tidy(self) -> None:
+        """Remove what a killed process left behind. Call it with the lock held."""
+        remove_partial_writes(self.folder)
+        if record := self.record():
+            remove_partial_writes(self.checkpoint(record).parent)
+            if record.state in ("done", "diverged"):
+                self.checkpoint(record).unlink(missing_ok=True)
+
+    def record(self) -> RunRecord | None:
+        return RunRecord.read_if_there(self.folder / "record.json")
+
+    def summary(self) -> RunSummary | None:
+        return RunSummary.read_if_there(self.folder / "record.json")
+
+    def save_record(self, record: RunRecord) -> None:
+        record.write(self.folder / "record.json")
+
+    def set_aside(self, record: RunRecord) -> None:
+        """Keep a stale attempt's files, out of the way of the next."""
+        _move_files(self.folder, self.folder / "superseded" / record.attempt)
+
+    def superseded(self) -> list[RunRecord]:
+        """Newest first."""
+        return [
+            RunRecord.read(path)
+            for path in sorted(self.folder.glob("superseded/*/record.json"), reverse=True)
+        ]
+
+    def restore(self, record: RunRecord) -> None:
+        """Undo `set_aside`."""
+        if current := self.record():
+            self.set_aside(current)
+        source = self.folder / "superseded" / record.attempt
+        _move_files(source, self.folder)
+        source.rmdir()
+
+    def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
+        return EvaluationRecord.read_if_there(self._evaluation_path(settings))
+
+    def evaluation_summary(self, settings: Evaluation) -> EvaluationSummary | None:
+        return EvaluationSummary.read_if_there(self._evaluation_path(settings))
+
+    def save_evaluation(self, evaluation: EvaluationRecord) -> None:
+        assert not isinstance(evaluation, EvaluationSummary)
+        evaluation.write(self._evaluation_path(evaluation.settings))
+
+    def predictions_path(self, settings: Evaluation) -> Path:
+        return self.folder / f"predictions-{_evaluation_name(settings)}.npz"
+
+    def resamples_path(self, settings: Evaluation) -> Path:
+        return self.folder / f"resamples-{_evaluation_name(settings)}.npz"
+
+    def profiles(self) -> list[ProfileRecord]:
+        """Newest first."""
+        names = fnmatch.filter(os.listdir(self.folder), "profile-*.json") if self.folder.is_dir() else []  # noqa: PTH208
+        found = filter(None, (ProfileRecord.read_if_there(self.folder / name) for name in names))
+        return sorted(found, key=lambda profile: profile.measured, reverse=True)
+
+    def save_profile(self, profile: ProfileRecord) -> None:
+        name = value_digest(profile.timing.conditions()) if profile.timing else "counts"
+        # Apart, so that timing a run whose weights are elsewhere never replaces the trained timing.
+        profile.write(self.folder / f"profile-{name}{'' if profile.weights else '-untrained'}.json")
+
+    @property
+    def error_log(self) -> Path:
+        return self.folder / "error.log"
+
+    def best_weights(self, record: RunFacts) -> Path:
+        return weights_folder(self.key, record.attempt) / "best.safetensors"
+
+    def last_weights(self, record: RunFacts) -> Path:
+        return self.best_weights(record).with_name("last.safetensors")
+
+    def checkpoint(self, record: RunFacts) -> Path:
+        return self.best_weights(record).with_name("checkpoint.pt")
+
+    def _evaluation_path(self, settings: Evaluation) -> Path:
+        return self.folder / f"evaluation-{_evaluation_name(settings)}.json"
+
+
+def _move_files(source: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    files = [path for path in source.iterdir() if path.is_file() and path.name != ".lock"]
+    # The record goes last, so that a move that is cut short is taken up again.
+    for path in sorted(files, key=lambda path: path.name == "record.json"):
+        path.replace(target / path.name)
+
+
+@functools.cache
+def _evaluation_name(settings: Evaluation) -> str:
+    return f"{settings.split}-{value_digest(settings.changed())}"

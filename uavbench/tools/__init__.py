@@ -1,0 +1,1 @@
+"""The one-shot commands: predict, explain, export and profile."""

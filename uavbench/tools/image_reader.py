@@ -1,0 +1,51 @@
+"""Reading a user's images in the way that a model's training images were read."""
+
+from pathlib import Path
+
+import numpy as np
+
+from uavbench.data.images import Decoding, Image, read_image, read_raster
+from uavbench.data.names import listed
+from uavbench.data.raster import Raster
+from uavbench.data.stretch import suits, summarise
+from uavbench.tools.footage import Item
+
+
+class ImageReader:
+    """Uses the bands and the pixel range that the model's weights name."""
+
+    def __init__(self, decoding: Decoding | None) -> None:
+        self.decoding = decoding or Decoding()
+        self._names_by_remark: dict[str, list[str]] = {}
+
+    def read(self, item: Item) -> Image:
+        """A dataset's own images are read as that dataset says."""
+        return item.sample.read() if item.sample else self.read_file(item.path)
+
+    def read_file(self, path: Path) -> Image:
+        """Decode a loose file, and remember what that did to it."""
+        raster = read_raster(path, self.decoding.bands)
+        remarks = list(raster.remarks)
+        if raster.is_deep:
+            remarks.append(self._how_stretched(raster))
+        for remark in remarks:
+            self._names_by_remark.setdefault(remark, []).append(path.name)
+        if raster.is_plain and not raster.is_deep and raster.values.shape[2] == 3:
+            return np.ascontiguousarray(raster.values)
+        del raster  # a large scene must not be held twice
+        return read_image(path, self.decoding)
+
+    def notes(self) -> list[str]:
+        """What was stretched or left out of the files read so far."""
+        return [
+            f"{len(names):,} of the images: {remark} ({listed(sorted(names))})."
+            for remark, names in sorted(self._names_by_remark.items())
+        ]
+
+    def _how_stretched(self, raster: Raster) -> str:
+        applied, usual = self.decoding.pixel_range, self.decoding.usual_ranges.get(raster.values.dtype.name)
+        if not applied and usual and suits(usual, summarise(raster)):
+            applied = usual
+        if not applied:
+            return "each is stretched over 0 to 255 by its own range, so brightness differs between them"
+        return f"values from {applied[0]:g} to {applied[1]:g} are stretched over 0 to 255, as in training"

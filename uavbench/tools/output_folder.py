@@ -1,0 +1,131 @@
+"""The folder that `predict` or `explain` fills. It replaces only its own earlier files, known by digest."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import filelock
+from pydantic import TypeAdapter
+
+from uavbench.data.names import is_clutter, listed
+from uavbench.errors import InputError
+from uavbench.tools.footage import MARKER, Footage
+from uavbench.util.files import content_digest, file_digest, unused_path, write_text
+from uavbench.util.progress import say
+
+Command = Literal["predict", "explain"]
+_DEFAULT_FOLDERS = {"predict": "predictions", "explain": "explanations"}
+_OUTPUT_NAMES = {
+    "predict": re.compile(
+        r"drawn/.+\.(jpg|mp4)|(predictions|predictions-vs|images)\.json|worst\.jpg", re.DOTALL
+    ),
+    "explain": re.compile(r".+-(cam|whfd)\.png", re.DOTALL),
+}
+_DIGESTS_BY_COMMAND = TypeAdapter(dict[str, dict[str, str]])
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """A command writes into `draft`. The earlier output stays until `publish` is called."""
+
+    path: Path
+    command: Command
+
+    @property
+    def draft(self) -> Path:
+        return self.path / f".unfinished-{self.command}"
+
+    def published(self, drafted: Path) -> Path:
+        """Where a file of the draft ends up."""
+        return self.path / drafted.relative_to(self.draft) if drafted.is_relative_to(self.draft) else drafted
+
+    def publish(self) -> None:
+        """Put the draft in the place of this command's earlier output."""
+        written = self._written_files()
+        earlier = written.get(self.command, {})
+        new = {name: file_digest(self.draft / name) for name in _files_in(self.draft)}
+        write_text(self.path / MARKER, json.dumps(written | {self.command: new}, indent=1))
+        names = {*earlier, *new}
+        kept, moved = unused_path(self.path / "kept"), []
+        for name in sorted(name for name in names if (self.path / name).exists()):
+            if content_digest(self.path / name) == earlier.get(name, ""):
+                (self.path / name).unlink()
+            else:  # it would be overwritten, or be taken for a part of the new output
+                _move(self.path / name, kept / name)
+                moved.append(name)
+        for name in new:
+            _move(self.draft / name, self.path / name)
+        for folder in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
+            with suppress(OSError):  # unless it is empty
+                (self.path / folder).rmdir()
+        if moved:
+            say(f"Moved earlier files that may hold your changes to {kept}: {listed(moved)}", "yellow")
+
+    def _written_files(self) -> dict[str, dict[str, str]]:
+        """The digests of the files here, by the command that wrote them."""
+        present = _files_in(self.path)
+        try:
+            by_command = _DIGESTS_BY_COMMAND.validate_python(json.loads((self.path / MARKER).read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except ValueError:  # release 0.2.0 listed no files, so none is known to be unchanged
+            return {
+                command: {name: "" for name in present if pattern.fullmatch(name) and not is_clutter(name)}
+                for command, pattern in _OUTPUT_NAMES.items()
+            }
+        return {
+            command: {name: digests[name] for name in present if name in digests}
+            for command, digests in by_command.items()
+        }
+
+
+@contextmanager
+def output_folder(out: Path | None, command: Command, footage: Footage) -> Iterator[OutputFolder]:
+    """Open a folder that is new, empty or an earlier output. What is not published is removed at the end."""
+    folder = OutputFolder(out or unused_path(Path(_DEFAULT_FOLDERS[command])), command)
+    _check(folder.path, footage)
+    is_new = not folder.path.exists()
+    folder.path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.path / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"--out {folder.path}: another command is writing there") from None
+    try:
+        shutil.rmtree(folder.draft, ignore_errors=True)  # of a command that was killed
+        yield folder
+    except OSError as error:
+        if error.filename:
+            error.filename = folder.published(Path(error.filename))
+        raise
+    finally:
+        shutil.rmtree(folder.draft, ignore_errors=True)
+        if is_new and _is_empty(folder.path) and not (folder.path / MARKER).exists():
+            shutil.rmtree(folder.path, ignore_errors=True)
+        lock.release()
+
+
+def _check(folder: Path, footage: Footage) -> None:
+    if folder.exists() and not (folder.is_dir() and ((folder / MARKER).is_file() or _is_empty(folder))):
+        raise InputError(f"--out {folder}: holds other files already; name a new or empty folder")
+    inside = folder.resolve()
+    if any(item.path.resolve().is_relative_to(inside) for item in footage.items):
+        raise InputError(f"--out {folder}: holds the input, which would be overwritten; name another folder")
+
+
+def _is_empty(folder: Path) -> bool:
+    return all(is_clutter(entry.name) for entry in folder.iterdir())
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)
