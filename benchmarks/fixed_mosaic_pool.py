@@ -54,7 +54,7 @@ def main(out: Path) -> None:
 
     def scores(model: Detector, split: Split = "val") -> Scores:
         samples = dataset.samples(split)
-        detections = Predictor(model, recipe.image_size, Inference(), device).detect(samples)
+        detections = Predictor(model, recipe.size, Inference(), device).detect(samples)
         return headline_scores(detections, truth_of(samples, classes))
 
     torch.manual_seed(SEED)

@@ -15,8 +15,9 @@ from measure import UAVBENCH, answer, rate
 
 from uavbench.config.catalog import resolve_model
 from uavbench.config.schema import Inference, Recipe
+from uavbench.config.sizes import DEFAULT_SIZE
 from uavbench.data.cards import load_card
-from uavbench.data.images import read_image, to_square
+from uavbench.data.images import read_image, to_input_size
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.engine import runtimes
@@ -34,7 +35,7 @@ from uavbench.tools.named import Request, open_model
 from uavbench.util.memory import reuse_freed_memory
 from uavbench.util.progress import read_ahead
 
-SIZE = 640
+SIZE = DEFAULT_SIZE
 DEPLOYED = Inference(conf=0.25, iou=0.7)  # the peer's defaults
 
 
@@ -80,7 +81,7 @@ def settled(name: str, frames: Frames) -> Loaded:
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
-    squares = np.stack([to_square(image, SIZE)[0] for image in frames.images[::8]])
+    squares = np.stack([to_input_size(image, SIZE)[0] for image in frames.images[::8]])
     with torch.no_grad():
         model(to_input(torch.from_numpy(squares), CPU))
     return Loaded(model.eval(), SIZE, "letterbox")
@@ -147,7 +148,7 @@ def by_operator(model: Exported) -> dict[str, float]:
     options = {"PERF_COUNT": True, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(core.read_model(model.graph), "CPU", options).create_infer_request()
     for _ in range(8):
-        request.infer(np.random.default_rng(0).random((1, 3, SIZE, SIZE), np.float32))
+        request.infer(np.random.default_rng(0).random((1, 3, SIZE.height, SIZE.width), np.float32))
     spent: Counter[str] = Counter()
     for layer in request.profiling_info:
         spent[layer.node_type] += 1000 * layer.real_time.total_seconds()

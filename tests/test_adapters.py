@@ -10,6 +10,7 @@ import torch
 from test_contract import batch, build
 
 from uavbench.config.catalog import resolve_model
+from uavbench.config.sizes import Size
 from uavbench.engine.count import count
 from uavbench.models.factory import build_model
 
@@ -40,7 +41,7 @@ def save_ultralytics(path, classes):
     ],
 )
 def test_ultralytics_counts_are_those_it_prints(name, parameters, fused, gflops):
-    counts = count(build_model(resolve_model(f"ultralytics:{name}", {}), 10), 640)
+    counts = count(build_model(resolve_model(f"ultralytics:{name}", {}), 10), Size.square(640))
     assert (counts.params, counts.params_fused) == (parameters, fused)
     assert counts.gflops == pytest.approx(gflops, rel=0.01)
     assert not counts.uncounted_operators
@@ -131,7 +132,7 @@ def test_a_transformers_checkpoint_gives_the_boxes_of_its_own_pipeline(project, 
         output = original.network(**processor(image, return_tensors="pt"))
         (ours,) = model.decode(model(image[None] / 255), conf=0, iou=0.6, max_det=5)
     (theirs,) = processor.post_process_object_detection(output, threshold=0, target_sizes=[(128, 128)])
-    assert (model.checkpoint.classes, model.checkpoint.image_size) == (CLASSES, 128)
+    assert (model.checkpoint.classes, model.checkpoint.image_size) == (CLASSES, (128, 128))
     torch.testing.assert_close(ours.scores, theirs["scores"][:5], rtol=1e-3, atol=0)
     assert (ours.xyxy[:, None] - theirs["boxes"]).abs().amax(-1).amin(-1).max() < 0.05
     assert build_model(resolve_model("transformers:./saved", {}), 7).network.config.num_labels == 7

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uavbench.config.schema import Augmentation, Recipe
+from uavbench.config.sizes import Size
 from uavbench.data import augment
 from uavbench.data.augment import Example
 from uavbench.data.dataset import Sample
-from uavbench.data.images import read_image, to_square
+from uavbench.data.images import read_image, to_input_size
 from uavbench.data.synthetic import scene
 from uavbench.data.training_set import TrainingSet
 
@@ -40,7 +41,9 @@ def samples(folder, count=6):
 @given(seeds)
 def test_boxes_follow_pixels_through_an_affine_map(seed):
     settings = Augmentation(scale=0.3, degrees=180, shear=10)
-    moved = augment.affine(augment.centred(white_box(), 96), 96, settings, np.random.default_rng(seed))
+    moved = augment.affine(
+        augment.centred(white_box(), Size.square(96)), Size.square(96), settings, np.random.default_rng(seed)
+    )
     assert moved.xyxy[0] == pytest.approx(bright_extent(moved.image), abs=1.6)
 
 
@@ -48,7 +51,12 @@ def test_boxes_follow_pixels_through_an_affine_map(seed):
 def test_scaling_shifts_no_box_by_a_fraction_of_a_pixel(seed):
     example = white_box(256, 256, (110, 116, 134, 136))
     example.image[:] = cv2.GaussianBlur(example.image, (0, 0), 2)  # a hard edge would alias
-    moved = augment.affine(augment.centred(example, 256), 96, Augmentation(), np.random.default_rng(seed))
+    moved = augment.affine(
+        augment.centred(example, Size.square(256)),
+        Size.square(96),
+        Augmentation(),
+        np.random.default_rng(seed),
+    )
     moments = cv2.moments(moved.image[..., 0])
     centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"] + 0.5
     assert moved.xyxy.reshape(2, 2).mean(axis=0) == pytest.approx(centre, abs=0.03)
@@ -57,8 +65,8 @@ def test_scaling_shifts_no_box_by_a_fraction_of_a_pixel(seed):
 @given(seeds)
 def test_mosaic_boxes_cover_exactly_the_objects(seed):
     rng = np.random.default_rng(seed)
-    layout = augment.mosaic([white_box(), white_box(64, 96)] * 2, 96, rng)
-    result = augment.affine(layout, 192, Augmentation(scale=0, translate=0), rng)
+    layout = augment.mosaic([white_box(), white_box(64, 96)] * 2, Size.square(96), rng)
+    result = augment.affine(layout, Size.square(192), Augmentation(scale=0, translate=0), rng)
     covered = np.zeros((192, 192), bool)
     for x1, y1, x2, y2 in result.xyxy.astype(int):
         covered[y1:y2, x1:x2] = True
@@ -71,12 +79,14 @@ def test_mosaic_boxes_cover_exactly_the_objects(seed):
 def test_a_mosaic_drawn_in_one_pass_equals_a_warped_canvas_but_for_its_seams(seed, degrees):
     rng = np.random.default_rng(seed)
     tiles = [replace(white_box(), image=scene(96, 64, rng).image) for _ in range(4)]
-    layout, canvas = augment.mosaic(tiles, 96, rng), np.full((400, 400, 3), 114, np.uint8)
+    layout, canvas = augment.mosaic(tiles, Size.square(96), rng), np.full((400, 400, 3), 114, np.uint8)
     for tile, (left, top) in zip(tiles, layout.origins + 100, strict=True):
         canvas[top : top + 64, left : left + 96] = tile.image
-    whole = augment.centred(replace(white_box(), image=canvas[100:292, 100:292]), 192)
+    whole = augment.centred(replace(white_box(), image=canvas[100:292, 100:292]), Size.square(192))
     drawn, warped = (
-        augment.affine(source, 96, Augmentation(degrees=degrees), np.random.default_rng(seed)).image
+        augment.affine(
+            source, Size.square(96), Augmentation(degrees=degrees), np.random.default_rng(seed)
+        ).image
         for source in (layout, whole)
     )
     assert (cv2.absdiff(drawn, warped).max(axis=2) > 1).mean() < 0.07
@@ -128,7 +138,7 @@ def test_without_augmentation_an_example_is_the_letterboxed_image_less_ignored_a
     )
     data = samples(tmp_path)
     example = TrainingSet(data, Recipe(image_size=96, augment=nothing), 0)[0, 0]
-    square, placement = to_square(data[0].read(), 96)
+    square, placement = to_input_size(data[0].read(), Size.square(96))
     assert (example.image == square).all()
     assert example.xyxy.tolist() == [[30, 36, 54, 56]]
     assert placement.to_original(example.xyxy).tolist() == [[60, 40, 108, 80]]
@@ -154,7 +164,7 @@ def test_mosaic_and_mixup_stop_for_the_last_epochs(tmp_path):
 
 
 def test_boxes_in_the_padding_are_clipped_to_the_image():
-    _, placement = to_square(np.zeros((100, 400, 3), np.uint8), 64)
+    _, placement = to_input_size(np.zeros((100, 400, 3), np.uint8), Size.square(64))
     assert placement.to_original(np.array([[-5.0, 0, 32, 64]])).tolist() == [[0, 0, 200, 100]]
 
 

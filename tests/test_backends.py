@@ -11,12 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from uavbench.config.catalog import resolve_model
 from uavbench.config.schema import Inference
+from uavbench.config.sizes import Size
 from uavbench.contract import _disturb
-from uavbench.data.images import to_square
+from uavbench.data.images import to_input_size
 from uavbench.data.synthetic import scene
 from uavbench.engine.backends import BackendError, Flat
 from uavbench.engine.devices import CPU, to_input
-from uavbench.engine.predict import Predictor, deployed, to_square_on_device
+from uavbench.engine.predict import Predictor, deployed, to_input_size_on_device
 from uavbench.models.factory import build_model
 from uavbench.models.rtdetr.cgwt import WaveletUnit
 
@@ -42,7 +43,8 @@ def settled(name, args):
 def assert_same_detections(model, backend, device=CPU, precision="fp32", pixels=0.05):
     settings = Inference(conf=0, max_det=10, precision=precision)
     eager, tuned = (
-        Predictor(model, 96, settings, device, backend=name)(FRAMES) for name in ("eager", backend)
+        Predictor(model, Size.square(96), settings, device, backend=name)(FRAMES)
+        for name in ("eager", backend)
     )
     for (xyxy, _, scores), (other_xyxy, _, other_scores) in zip(eager, tuned, strict=True):
         assert other_scores == pytest.approx(scores, rel=pixels, abs=1e-5)
@@ -89,8 +91,8 @@ def test_networks_neither_read_from_the_device_nor_copy_to_it(name, args):
 
 @pytest.mark.parametrize("mode", ["letterbox", "stretch"])
 def test_resizing_on_a_device_is_within_a_grey_level(mode):
-    square, placement = to_square(FRAMES[0], 64, mode)
-    batch, same = to_square_on_device(FRAMES[0], 64, mode, CPU, torch.float32)
+    square, placement = to_input_size(FRAMES[0], Size.square(64), mode)
+    batch, same = to_input_size_on_device(FRAMES[0], Size.square(64), mode, CPU, torch.float32)
     assert same == placement
     assert (batch - to_input(torch.from_numpy(square[None]), CPU)).abs().max() < 1.01 / 255
 
@@ -136,7 +138,7 @@ def test_a_back_end_that_disagrees_is_refused_and_auto_does_without_it(project, 
     wrong = "    def accelerate(self, device):\n        self.head.bias.add_(0.1)\n\n    def candidates"
     edit("net.py", "    def candidates", wrong)
     with pytest.raises(BackendError, match="does not give the expected output"):
-        Predictor(settled("net.py:build", {}), 96, Inference(), CPU, backend="onnxruntime")
+        Predictor(settled("net.py:build", {}), Size.square(96), Inference(), CPU, backend="onnxruntime")
     (found,) = cli("profile", "net.py:build", "--image-size", 64, "--json").json
     assert (found["backend"], list(found["fps_by_backend"])) == ("eager", ["eager"])
 

@@ -9,6 +9,7 @@ from conftest import ROOT, edit
 
 from uavbench.config.catalog import FAMILIES, MODELS, resolve_model
 from uavbench.config.schema import Inference
+from uavbench.config.sizes import Size
 from uavbench.contract import ContractError, check_detector
 from uavbench.detector import Target
 from uavbench.engine.predict import Predictor
@@ -91,7 +92,7 @@ def test_mixed_precision_stays_finite(name, args, precision, dtype, device):
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
     image = torch.zeros(50, 70, 3, dtype=torch.uint8).numpy()
     ((xyxy, _, scores),) = Predictor(
-        model, 128, Inference(precision=precision, conf=0), torch.device(device)
+        model, Size.square(128), Inference(precision=precision, conf=0), torch.device(device)
     )([image])
     assert len(scores)
     assert torch.from_numpy(xyxy).isfinite().all()

@@ -6,6 +6,7 @@ import torch
 from conftest import edit, write
 
 from uavbench.config.catalog import MODELS, resolve_model
+from uavbench.config.sizes import Size
 from uavbench.detector import Target
 from uavbench.engine.devices import CPU
 from uavbench.engine.predict import example_batch
@@ -94,7 +95,7 @@ def settled_weights(name):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
-    images = torch.cat([example_batch(160, CPU), torch.rand(3, 3, 160, 160)])
+    images = torch.cat([example_batch(Size.square(160), CPU), torch.rand(3, 3, 160, 160)])
     model.loss(images, [Target(torch.tensor([[10.0, 10, 60, 60]]), torch.tensor([0]))] * 4)
     save_weights(model, TrainedAs(model=spec, classes=["a", "b", "c"], image_size=160), path)
     return path

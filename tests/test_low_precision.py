@@ -5,6 +5,7 @@ import torch
 from test_contract import SMALL_DETR, batch, build
 
 from uavbench.config.schema import Inference
+from uavbench.config.sizes import Size
 from uavbench.engine import runtimes
 from uavbench.engine.backends import Flat
 from uavbench.engine.devices import CPU, DTYPES, place
@@ -32,7 +33,7 @@ def test_positions_are_finer_than_16_bits(name, args):
     for module in model.modules():  # off the starting values, which are round numbers
         if getattr(module, "bias", None) is not None:
             module.bias.data += 0.1 * torch.randn_like(module.bias)
-    predictor = Predictor(model, 128, Inference(precision="bf16"), CPU)
+    predictor = Predictor(model, Size.square(128), Inference(precision="bf16"), CPU)
     boxes, _ = predictor.model.candidates(
         predictor.network(batch(size=(128, 128))[0][:1].to(predictor.dtype))
     )

@@ -14,6 +14,7 @@ from pycocotools.coco import COCO
 
 from uavbench.config.catalog import resolve_model
 from uavbench.config.schema import Inference
+from uavbench.config.sizes import Size
 from uavbench.data.images import read_image, write_image
 from uavbench.detector import Target
 from uavbench.engine import slices
@@ -178,7 +179,7 @@ def test_explain_draws_each_image(trained, cli):
 def test_grad_cam_before_a_linear_head_is_the_class_map(trained):
     sample = samples_of("tiny.yaml")[0]
     with open_model(Request(WIDE, Path("results"))) as named:
-        explainer = Explainer(named.loaded.model, 96, "letterbox", CPU)
+        explainer = Explainer(named.loaded.model, Size.square(96), "letterbox", CPU)
         heat = explainer.explain(sample.read(), Inference(conf=0.01), ["grad-cam"], ["body"], [0]).heat[
             "grad-cam"
         ]
@@ -207,7 +208,7 @@ def test_every_family_has_heat_maps(name, args):
             module.momentum = 1
     nothing = Target(torch.zeros(0, 4), torch.zeros(0, dtype=torch.long))
     model.train().loss(torch.rand(8, 3, 128, 128), [nothing] * 8)
-    found = Explainer(model, 128, "letterbox", CPU).explain(
+    found = Explainer(model, Size.square(128), "letterbox", CPU).explain(
         image, Inference(conf=0, max_det=5), METHODS, model.feature_layers(), [0, 1]
     )
     assert [(heat.shape, 0 < heat.max() <= 1) for heat in found.heat.values()] == [((124, 128), True)] * 3
@@ -238,12 +239,15 @@ def test_whfd_has_three_rows_for_each_block(project, cli, home):
 def test_heat_sits_on_the_objects_with_the_official_weights(shared, cli):
     cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip")
     request = Request(
-        "yolov13n", Path(), weights=shared / "reference/yolov13n-nwpu.safetensors", image_size=320
+        "yolov13n",
+        Path(),
+        weights=shared / "reference/yolov13n-nwpu.safetensors",
+        image_size=Size.square(320),
     )
     peaks = []
     with open_model(request) as named:
         model = named.loaded.model
-        explainer = Explainer(model, 320, "letterbox", CPU)
+        explainer = Explainer(model, Size.square(320), "letterbox", CPU)
         for sample in samples_of("nwpu-vhr10", "test")[::10]:
             found = explainer.explain(
                 sample.read(), Inference(conf=0.5), METHODS, model.feature_layers(), range(10)

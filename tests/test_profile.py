@@ -5,6 +5,7 @@ import torch
 from conftest import edit
 from torch import nn
 
+from uavbench.config.sizes import Size
 from uavbench.detector import Detector
 from uavbench.engine.count import count
 from uavbench.errors import InputError
@@ -31,15 +32,21 @@ def test_attention_is_counted_however_it_is_written():
         lambda layer, x: layer(x, x, x, need_weights=False)[0],
         nn.MultiheadAttention(192, 4, batch_first=True),
     )
-    assert count(fused, 64).gflops == count(spelled_out, 64).gflops == 2 * products / 1e9
-    assert count(stock, 64).gflops == 2 * (products + projections) / 1e9
-    assert count(stock, 64).gflops_conv_linear == 2 * projections / 1e9
+    assert (
+        count(fused, Size.square(64)).gflops
+        == count(spelled_out, Size.square(64)).gflops
+        == 2 * products / 1e9
+    )
+    assert count(stock, Size.square(64)).gflops == 2 * (products + projections) / 1e9
+    assert count(stock, Size.square(64)).gflops_conv_linear == 2 * projections / 1e9
 
 
 def test_what_cannot_be_counted_is_never_a_silent_0():
     with pytest.raises(InputError, match=r"no FLOPs could be counted.*cdist"):
-        count(Wrapped(lambda _, x: torch.cdist(x, x)), 64)
-    partly = count(Wrapped(lambda layer, x: torch.cdist(layer(x), x).sigmoid(), nn.Linear(192, 192)), 64)
+        count(Wrapped(lambda _, x: torch.cdist(x, x)), Size.square(64))
+    partly = count(
+        Wrapped(lambda layer, x: torch.cdist(layer(x), x).sigmoid(), nn.Linear(192, 192)), Size.square(64)
+    )
     assert partly.uncounted_operators == {"cdist": 1}
 
 

@@ -12,6 +12,7 @@ from scenes import random_scene, scored
 
 from uavbench.config.catalog import resolve_model
 from uavbench.config.schema import PROTOCOLS, Inference, Recipe
+from uavbench.config.sizes import Size
 from uavbench.data.training_set import TrainingSet
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import Trainer, seed_everything
@@ -74,6 +75,8 @@ def test_the_scorer_gives_what_its_revision_gave(protocol):
 
 def test_an_image_becomes_the_boxes_that_the_scorers_revision_gave(project):
     image = samples_of("tiny.yaml")[0].read()[:70]
-    ((xyxy, _, scores),) = Predictor(network(), 128, Inference(max_det=1000), torch.device("cpu"))([image])
+    ((xyxy, _, scores),) = Predictor(
+        network(), Size.square(128), Inference(max_det=1000), torch.device("cpu")
+    )([image])
     found = [len(scores), *np.mean(xyxy, axis=0).tolist(), scores.mean().item()]
     assert found == pytest.approx(SCORED[SCORER_REVISION]["boxes"], rel=1e-3)

@@ -12,6 +12,7 @@ from transformers.loss.loss_rt_detr import RTDetrForObjectDetectionLoss
 from transformers.models.rt_detr.modeling_rt_detr import get_contrastive_denoising_training_group
 
 from uavbench.config.catalog import resolve_model
+from uavbench.config.sizes import Size
 from uavbench.config.suite import load_suite
 from uavbench.detector import Target
 from uavbench.engine.count import count
@@ -39,7 +40,7 @@ ROWS = {
 def test_counts(row):
     name, args, classes, parameters, fused, unfolded_gflops = ROWS[row]
     model = build_model(resolve_model(name, args), classes)
-    counts = count(model, 640)
+    counts = count(model, Size.square(640))
     assert sum(p.numel() for p in model.parameters() if p.requires_grad) == counts.params == parameters
     assert counts.params_fused == fused
     assert not counts.uncounted_operators

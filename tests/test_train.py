@@ -7,6 +7,7 @@ from test_contract import batch, build
 
 from uavbench.config.catalog import resolve_model
 from uavbench.config.schema import Inference, Recipe
+from uavbench.config.sizes import Size
 from uavbench.data.cards import load_card
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
@@ -205,7 +206,7 @@ def test_training_finds_the_objects(make_trainer, device):
     )
     train(trainer, 50)
     samples = ensure_prepared(load_card("tiny.yaml")).samples("train")
-    detections = Predictor(trainer.average, 96, Inference(), trainer.device).detect(samples)
+    detections = Predictor(trainer.average, Size.square(96), Inference(), trainer.device).detect(samples)
     assert headline_scores(detections, truth_of(samples, ["car", "bus", "boat"])).ap50 > 0.6
 
 

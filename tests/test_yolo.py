@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from uavbench.config.catalog import resolve_model
+from uavbench.config.sizes import Size
 from uavbench.engine.count import count
 from uavbench.engine.predict import deployed
 from uavbench.engine.weights import Weights
@@ -61,7 +62,7 @@ def test_parameter_counts(row):
 @pytest.mark.parametrize("row", ROWS)
 def test_counts_equal_the_reference(row, shared):
     reference = json.loads((shared / "reference/yolo-counts.json").read_text())[f"{row}@nc10"]
-    counts = count(build_model(resolve_model(*ROWS[row][:2]), 10), 640)
+    counts = count(build_model(resolve_model(*ROWS[row][:2]), 10), Size.square(640))
     assert counts.params == reference["params"]["unfused"] - DFL_CONSTANTS
     assert counts.params_fused == reference["params"]["fused"] - DFL_CONSTANTS
     assert counts.gflops == pytest.approx(reference["gflops"]["torch_flop_counter"]["fused"], rel=0.01)
@@ -71,7 +72,7 @@ def test_counts_equal_the_reference(row, shared):
 @pytest.mark.parametrize(("name", "args"), [("yolov13n", {}), ("waveuav-yolo", {"wavelet": "db4"})])
 def test_gflops_agree_with_torch(name, args):
     model = build_model(resolve_model(name, args), 10)
-    counts = count(model, 640)
+    counts = count(model, Size.square(640))
     assert counts.gflops == pytest.approx(torch_gflops(model, 640), rel=0.01)
     assert sum(counts.gflops_by_operator.values()) == pytest.approx(counts.gflops)
     parts = [counts.gflops_by_module[part] for part in ("backbone", "neck", "head")]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from uavbench.config.schema import Resize
+from uavbench.config.sizes import Size
 from uavbench.util.decoding import Boxes as Boxes
 from uavbench.util.decoding import Selection, select
 
@@ -26,7 +27,7 @@ class Checkpoint:
     """What a model that was built from another program's checkpoint was trained on."""
 
     classes: list[str]
-    image_size: int | None = None
+    image_size: Size | None = None
     resize: Resize = "letterbox"
     unfilled: tuple[str, ...] = ()  # the model's tensors that it did not fill, such as new class layers
 

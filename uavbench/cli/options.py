@@ -60,7 +60,10 @@ Classes = Annotated[
         metavar="N|DATASET", help="Their number, or a dataset for their names. Default: the weights', or 10."
     ),
 ]
-ImageSize = Annotated[int | None, typer.Option(help="Default: the weights', or 640.")]
+ImageSize = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="640, or 640x384 for a rectangle. Default: the weights', or 640."),
+]
 SliceSize = Annotated[
     int | None, typer.Option(metavar="PIXELS", help="Also look at each frame in square tiles of this side.")
 ]
@@ -89,15 +92,17 @@ def model_request(
     args: Sequence[str] | None,
     weights: Path | None,
     classes: str | None,
-    image_size: int | None,
+    image_size: str | None,
     seed: int | None = None,
 ) -> "Request":
-    from uavbench.config.schema import Recipe
+    from pydantic import TypeAdapter
+
+    from uavbench.config.sizes import InputSize
     from uavbench.data.cards import load_card
     from uavbench.util.yamlfile import blaming, parse_assignments
 
-    with blaming("option"):
-        Recipe.model_validate(given(image_size=image_size))
+    with blaming("--image-size"):
+        size = None if image_size is None else TypeAdapter(InputSize).validate_python(image_size)
     is_count = classes is not None and classes.removeprefix("-").isdecimal()
     wanted = None if classes is None else int(classes) if is_count else load_card(classes).facts.classes
     if isinstance(wanted, int) and not 1 <= wanted <= MAX_CLASSES:
@@ -106,7 +111,7 @@ def model_request(
 
     from uavbench.tools.named import Request
 
-    request = Request(name, results, arguments, weights, wanted, image_size, seed=seed)
+    request = Request(name, results, arguments, weights, wanted, size, seed=seed)
     if not request.is_run:
         refuse("unless the model is SUITE:VARIANT", seed=seed)
     return request

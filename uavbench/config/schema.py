@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from uavbench.config.sizes import DEFAULT_SIZE, InputSize, Size, TrainingSize
 from uavbench.errors import InputError, unknown
 
 Split = Literal["train", "val", "test"]
@@ -22,10 +23,8 @@ COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few
 IGNORED_REGION = -1  # a detection of any class inside it costs nothing
 UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a false alarm
 
-DEFAULT_IMAGE_SIZE = 640
 MAX_DETECTIONS = 30_000  # in one pass of a network
 Fraction = Annotated[float, Field(ge=0, le=1)]
-ImageSize = Annotated[int, Field(ge=64, le=8192, multiple_of=32)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -105,7 +104,7 @@ class Augmentation(Settings):
 
 
 class Recipe(Settings):
-    image_size: ImageSize = DEFAULT_IMAGE_SIZE
+    image_size: TrainingSize = DEFAULT_SIZE
     resize: Resize = "letterbox"
     epochs: int = Field(default=300, ge=1, le=100_000)
     batch_size: int = Field(default=16, ge=1, le=65_536)
@@ -135,6 +134,12 @@ class Recipe(Settings):
                 if key in given and getattr(self, key):
                     raise ValueError(f"{key} has no effect without a warm-up; remove it")
         return self
+
+    @property
+    def size(self) -> Size:
+        """The input size, in a recipe whose `auto` has been replaced for its dataset."""
+        assert self.image_size != "auto"
+        return self.image_size
 
     def asked_warmup(self, batches_per_epoch: int) -> int:
         """The batches of warm-up that the settings ask for, however short the run is."""
@@ -213,7 +218,7 @@ class RunSettings(Settings):
     weights: str | None = None  # digest of the initial weights
     recipe: Recipe | None = None  # None: the weights are scored as they are
     seed: Seed | None = None
-    image_size: ImageSize | None = None  # without a recipe; None: the size the weights were trained at
+    image_size: InputSize | None = None  # without a recipe; None: the size the weights were trained at
 
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

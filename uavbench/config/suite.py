@@ -16,8 +16,9 @@ from uavbench.config.catalog import (
     recipe_defaults,
     resolve_model,
 )
-from uavbench.config.schema import Evaluation, ImageSize, ModelSpec, Recipe, Seed, Settings, flatten
+from uavbench.config.schema import Evaluation, ModelSpec, Recipe, Seed, Settings, flatten
 from uavbench.config.short_runs import overruled_by_epochs, with_scaled_defaults
+from uavbench.config.sizes import InputSize, Size
 from uavbench.config.tables import Faults, Items, TableSpec, table_faults
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.util.files import bundled, locate, value_digest
@@ -32,7 +33,7 @@ class Variant(Settings):
     args: dict[str, Any] = {}
     recipe: str | None = None
     weights: str | None = None
-    image_size: ImageSize | None = None
+    image_size: InputSize | None = None
     predictions: str | None = None  # in place of all the above but the label
     first_class_id: int | None = Field(default=None, ge=0, le=1)
 
@@ -66,7 +67,7 @@ class Entry:
     model: ModelSpec
     recipe: Recipe | None
     weights: Path | None  # or the predictions
-    image_size: int | None
+    image_size: Size | None
     stated: frozenset[str] = frozenset()  # the recipe's keys that the user set, as in "augment.mosaic"
     unscaled_recipe: Recipe | None = None  # as 0.2.0 read it, with the defaults of a long run
 

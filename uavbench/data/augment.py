@@ -10,6 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from uavbench.config.schema import Augmentation
+from uavbench.config.sizes import Size
 from uavbench.data.images import GREY, Floats, Image
 
 MIN_SIDE = 2  # in input pixels: a box that is no larger is not learnt
@@ -39,45 +40,45 @@ def mask(image: Image, regions: Floats, objects: Floats) -> Image:
 
 @dataclass(frozen=True)
 class Layout:
-    """Images on a square canvas that is never painted: `affine` draws each straight onto its output."""
+    """Images on a canvas that is never painted: `affine` draws each straight onto its output."""
 
-    side: int
+    size: Size
     tiles: Sequence[Example]
     origins: NDArray[np.int64]  # (N, 2): where each image's top left corner lies
 
 
-def centred(example: Example, size: int) -> Layout:
-    """An image whose long side is `size`, in the middle of a square."""
-    return Layout(size, [example], (size - np.array([example.image.shape[1::-1]])) // 2)
+def centred(example: Example, size: Size) -> Layout:
+    """An image that fits into `size`, in the middle of a canvas of that size."""
+    return Layout(size, [example], np.subtract(size, [example.image.shape[1::-1]]) // 2)
 
 
-def mosaic(tiles: Sequence[Example], size: int, rng: Generator) -> Layout:
+def mosaic(tiles: Sequence[Example], size: Size, rng: Generator) -> Layout:
     """Four images around a random point of a canvas twice `size`, clipped by its edges."""
-    centre = rng.integers(size // 2, 3 * size // 2, size=2, endpoint=True)
+    centre = rng.integers(np.array(size) // 2, 3 * np.array(size) // 2, endpoint=True)
     sizes = np.array([tile.image.shape[1::-1] for tile in tiles])
-    return Layout(2 * size, tiles, centre - sizes * _BEFORE_CENTRE)
+    return Layout(Size(2 * size.width, 2 * size.height), tiles, centre - sizes * _BEFORE_CENTRE)
 
 
-def affine(layout: Layout, size: int, settings: Augmentation, rng: Generator) -> Example:
-    """Scale, turn, shear and shift onto a `size` square, dropping boxes of which too little is left."""
+def affine(layout: Layout, size: Size, settings: Augmentation, rng: Generator) -> Example:
+    """Scale, turn, shear and shift onto an image of `size`, dropping boxes of which too little is left."""
     scale = rng.uniform(1 - settings.scale, 1 + settings.scale)
     angle = math.radians(rng.uniform(-settings.degrees, settings.degrees))
     shear_x, shear_y = np.tan(np.radians(rng.uniform(-settings.shear, settings.shear, 2)))
     turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
     linear = scale * np.array([[1, shear_x], [shear_y, 1]]) @ turn
-    shift = size * rng.uniform(0.5 - settings.translate, 0.5 + settings.translate, 2)
-    shift -= linear.sum(axis=1) * layout.side / 2
+    shift = np.array(size) * rng.uniform(0.5 - settings.translate, 0.5 + settings.translate, 2)
+    shift -= linear @ np.array(layout.size) / 2
 
-    image = np.full((size, size, 3), GREY, np.uint8)
+    image = np.full((size.height, size.width, 3), GREY, np.uint8)
     placed = []
     for tile, origin in zip(layout.tiles, layout.origins, strict=True):
-        near, far = np.maximum(-origin, 0), layout.side - origin
+        near, far = np.maximum(-origin, 0), np.array(layout.size) - origin
         _draw(tile.image[near[1] : far[1], near[0] : far[0]], linear, linear @ (origin + near) + shift, image)
         placed.append(tile.xyxy + np.concatenate([origin, origin]))
 
-    before = np.concatenate(placed).clip(0, layout.side)
+    before = np.concatenate(placed).clip(0, np.tile(layout.size, 2))
     corners = before[:, _CORNERS] @ linear.T + shift
-    xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).clip(0, size)
+    xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).clip(0, np.tile(size, 2))
     short, long = np.sort(xyxy[:, 2:] - xyxy[:, :2], axis=1).T
     areas = _areas(before)
     visible = (
@@ -90,7 +91,7 @@ def _draw(source: Image, linear: Floats, shift: Floats, target: Image) -> None:
     """Paint those pixels of `target` whose centres the mapped `source` covers."""
     height, width = source.shape[:2]
     corners = np.array([[0, 0], [width, 0], [width, height], [0, height]]) @ linear.T + shift
-    near, far = np.ceil([corners.min(axis=0) - 0.5, corners.max(axis=0) - 0.5]).clip(0, len(target))
+    near, far = np.ceil([corners.min(axis=0) - 0.5, corners.max(axis=0) - 0.5]).clip(0, target.shape[1::-1])
     region = target[int(near[1]) : int(far[1]), int(near[0]) : int(far[0])]
     if region.size:
         # Boxes count from pixel edges and OpenCV from pixel centres. Half a pixel matters to tiny objects.

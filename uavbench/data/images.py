@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, JpegImagePlugin
 
 from uavbench.config.schema import Resize, Settings
+from uavbench.config.sizes import Size
 from uavbench.data.raster import Raster
 from uavbench.data.stretch import Range, range_of, stretch, suits, summarise
 from uavbench.errors import InputError
@@ -127,31 +128,38 @@ def _range_for(raster: Raster, decoding: Decoding) -> Range:
     return range_of([summary]) or (0, 1)
 
 
-def resize(image: Image, size: int, mode: Resize) -> Image:
-    """Scale the long side to `size`, or when stretching both sides."""
+def resized_shape(width: int, height: int, size: Size, mode: Resize) -> Size:
+    """The width and height that `resize` gives an image."""
+    if mode == "stretch":
+        return size
+    ratio = min(size.width / width, size.height / height)
+    return Size(max(1, round(width * ratio)), max(1, round(height * ratio)))
+
+
+def resize(image: Image, size: Size, mode: Resize) -> Image:
+    """Scale the image so that it just fits into `size` or, when stretching, fills it."""
     placement = Placement.of(image, size, mode)
     return image if placement.resized == placement.original else cv2.resize(image, placement.resized)
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where an image lies in the network's square input."""
+    """Where an image lies in the network's input."""
 
     original: tuple[int, int]  # width, height
     resized: tuple[int, int]
     offset: tuple[int, int]
 
     @classmethod
-    def of(cls, image: Image, size: int, mode: Resize) -> "Placement":
+    def of(cls, image: Image, size: Size, mode: Resize) -> "Placement":
         original = image.shape[1], image.shape[0]
-        ratio = size / max(original)
-        width, height = (size if mode == "stretch" else max(1, round(side * ratio)) for side in original)
-        return cls(original, (width, height), ((size - width) // 2, (size - height) // 2))
+        width, height = resized_shape(*original, size, mode)
+        return cls(original, (width, height), ((size.width - width) // 2, (size.height - height) // 2))
 
-    def margins(self, size: int) -> tuple[int, int, int, int]:
+    def margins(self, size: Size) -> tuple[int, int, int, int]:
         """Top, bottom, left and right."""
         (width, height), (left, top) = self.resized, self.offset
-        return top, size - height - top, left, size - width - left
+        return top, size.height - height - top, left, size.width - width - left
 
     def to_original(self, xyxy: Floats) -> Floats:
         """Map (N, 4) corners back to the original image, and clip them to it."""
@@ -159,8 +167,8 @@ class Placement:
         return np.clip((xyxy.reshape(-1, 2, 2) - self.offset) * scale, 0, self.original).reshape(-1, 4)
 
 
-def to_square(image: Image, size: int, mode: Resize = "letterbox") -> tuple[Image, Placement]:
-    """Resize, and centre the result on a grey square."""
+def to_input_size(image: Image, size: Size, mode: Resize = "letterbox") -> tuple[Image, Placement]:
+    """Resize, and centre the result on a grey background of exactly that size."""
     resized, placement = resize(image, size, mode), Placement.of(image, size, mode)
-    square = cv2.copyMakeBorder(resized, *placement.margins(size), cv2.BORDER_CONSTANT, value=(GREY,) * 3)
-    return square, placement
+    padded = cv2.copyMakeBorder(resized, *placement.margins(size), cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+    return padded, placement

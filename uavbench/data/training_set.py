@@ -11,7 +11,7 @@ from uavbench.config.schema import UNSCORED_OBJECT, Recipe
 from uavbench.data import augment
 from uavbench.data.augment import Example
 from uavbench.data.dataset import Sample
-from uavbench.data.images import resize
+from uavbench.data.images import resize, resized_shape
 
 DEFAULT_CACHE_BYTES = 6 * 2**30
 
@@ -25,8 +25,8 @@ def too_small_share(samples: Sequence[Sample], recipe: Recipe) -> float:
     """The share of the scored boxes that are too small to be learnt, once their image is resized."""
     small, total = 0, 0
     for sample in samples:
-        sides = np.array([sample.width, sample.height])
-        scale = recipe.image_size / (sides if recipe.resize == "stretch" else sides.max())
+        shape = sample.width, sample.height
+        scale = np.divide(resized_shape(*shape, recipe.size, recipe.resize), shape)
         xyxy = sample.xyxy[~sample.ignored]
         small += int((((xyxy[:, 2:] - xyxy[:, :2]) * scale).min(axis=1) <= augment.MIN_SIDE).sum())
         total += len(xyxy)
@@ -38,11 +38,9 @@ class TrainingSet:
         self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None
     ) -> None:
         self.samples, self.recipe, self.seed = samples, recipe, seed
-        shares = [
-            1 if recipe.resize == "stretch" else min(s.width, s.height) / max(s.width, s.height)
-            for s in samples
-        ]
-        needed = np.cumsum(shares) * 3 * recipe.image_size**2
+        needed = 3 * np.cumsum(
+            [resized_shape(s.width, s.height, recipe.size, recipe.resize).area for s in samples]
+        )
         limit = default_cache_bytes() if cache_bytes is None else cache_bytes
         cached = samples[: int((needed <= limit).sum())]
         # Filled now, so that forked loader workers share one copy.
@@ -83,7 +81,7 @@ class TrainingSet:
         return rng.integers(len(self), size=3).tolist()
 
     def _placed(self, index: int, mixing: bool, rng: Generator) -> Example:
-        size, settings = self.recipe.image_size, self.recipe.augment
+        size, settings = self.recipe.size, self.recipe.augment
         if mixing and rng.random() < settings.mosaic:
             layout = augment.mosaic([self._load(i) for i in (index, *self.mosaic_partners(rng))], size, rng)
         else:
@@ -94,7 +92,7 @@ class TrainingSet:
         return self._cache[index] if index < len(self._cache) else self._read(self.samples[index])
 
     def _read(self, sample: Sample) -> Example:
-        image = resize(sample.read(), self.recipe.image_size, self.recipe.resize)
+        image = resize(sample.read(), self.recipe.size, self.recipe.resize)
         scale = np.tile((image.shape[1] / sample.width, image.shape[0] / sample.height), 2)
         if self.recipe.ignored_regions == "mask":
             regions = sample.ignored & (sample.labels != UNSCORED_OBJECT)

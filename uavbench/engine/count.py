@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from uavbench.config.sizes import Size
 from uavbench.detector import Detector
 from uavbench.engine.exported import Exported
 from uavbench.engine.predict import deployed
@@ -32,12 +33,12 @@ _FREE_OPERATORS = """
 """
 
 
-def count(model: Detector, image_size: int) -> Counts:
+def count(model: Detector, image_size: Size) -> Counts:
     """Counts of an unfolded model. The FLOPs are those of its folded form, on one image."""
     if isinstance(model, Exported):
         return model.header.counts
     folded = deployed(model).to("cpu", torch.float32)
-    analysis = FlopCountAnalysis(folded, torch.zeros(1, 3, image_size, image_size))
+    analysis = FlopCountAnalysis(folded, torch.zeros(1, 3, image_size.height, image_size.width))
     analysis.set_op_handle("aten::scaled_dot_product_attention", _attention, "aten::baddbmm", _baddbmm)
     analysis.set_op_handle("aten::matmul", _matmul)
     analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False).tracer_warnings("none")

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from uavbench.config.schema import Inference, Resize
-from uavbench.data.images import Floats, Image, Placement, to_square
+from uavbench.config.sizes import Size
+from uavbench.data.images import Floats, Image, Placement, to_input_size
 from uavbench.detector import Detector
 from uavbench.engine.devices import place, to_input
 from uavbench.engine.predict import deployed
@@ -50,7 +51,7 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, model: Detector, image_size: int, resize: Resize, device: torch.device) -> None:
+    def __init__(self, model: Detector, image_size: Size, resize: Resize, device: torch.device) -> None:
         self.model, self.image_size = place(deployed(model), device), image_size
         self.resize, self.device = resize, device
 
@@ -91,11 +92,11 @@ class Explainer:
 
     def over_image(self, values: Tensor, placement: Placement) -> Floats:
         """An (H, W) map of the input, with each cell as a square."""
-        return self._unpadded(F.interpolate(values[None, None], (self.image_size,) * 2)[0, 0], placement)
+        return self._unpadded(F.interpolate(values[None, None], self.image_size[::-1])[0, 0], placement)
 
     def _input(self, image: Image) -> tuple[Tensor, Placement]:
-        square, placement = to_square(image, self.image_size, self.resize)
-        return to_input(torch.from_numpy(square[None]), self.device), placement
+        padded, placement = to_input_size(image, self.image_size, self.resize)
+        return to_input(torch.from_numpy(padded[None]), self.device), placement
 
     def _unpadded(self, values: Tensor, placement: Placement) -> Floats:
         (left, top), (width, height) = placement.offset, placement.resized
@@ -108,7 +109,7 @@ class Explainer:
         levels = []
         for features, gradient in pairs:
             level = (weigh(features, gradient) * features).sum(dim=0).relu()
-            levels.append(F.interpolate(level[None, None], (self.image_size,) * 2, mode="bilinear")[0, 0])
+            levels.append(F.interpolate(level[None, None], self.image_size[::-1], mode="bilinear")[0, 0])
         total = torch.stack(levels).sum(dim=0)
         return (total - total.min()) / (total.max() - total.min()).clamp(min=1e-12)
 

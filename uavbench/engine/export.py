@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uavbench.data.images import Image, to_square
+from uavbench.data.images import Image, to_input_size
 from uavbench.detector import Detector
 from uavbench.engine import runtimes
 from uavbench.engine.backends import BackendError, Flat, require_agreement
@@ -23,7 +23,7 @@ from uavbench.util.files import atomic_write
 
 
 def export(model: Detector, header: ExportHeader, path: Path, calibration: Iterable[Image] = ()) -> None:
-    """The graph takes `images`, (1, 3, S, S) RGB in [0, 1], and gives `boxes` and `scores` before NMS."""
+    """The graph takes `images`, (1, 3, H, W) RGB in [0, 1], and gives `boxes` and `scores` before NMS."""
     if model.has_own_decoding:
         raise InputError(
             "the model has a decode() of its own, which a file cannot hold; give it candidates() in its place"
@@ -41,7 +41,7 @@ def export(model: Detector, header: ExportHeader, path: Path, calibration: Itera
         graph = _to_float16(graph)
     elif header.precision == "int8":
         graph = _to_int8(
-            graph, (to_square(image, header.image_size, header.resize)[0] for image in calibration)
+            graph, (to_input_size(image, header.image_size, header.resize)[0] for image in calibration)
         )
     if not all(output.isfinite().all() for output in _run(graph, example)):
         raise BackendError(f"in {header.precision}, the graph's output is not finite")
@@ -88,10 +88,10 @@ def _to_float16(graph: Any) -> Any:
     return ir.to_proto(halved)
 
 
-def _to_int8(graph: Any, squares: Iterator[Image]) -> Any:
+def _to_int8(graph: Any, images: Iterator[Image]) -> Any:
     """Quantise each convolution's input and weights. All else stays float32, so runtimes agree on it."""
     quantization = runtimes.library("onnxruntime.quantization")
-    batches = (to_input(torch.from_numpy(square[np.newaxis]), CPU).contiguous().numpy() for square in squares)
+    batches = (to_input(torch.from_numpy(image[np.newaxis]), CPU).contiguous().numpy() for image in images)
     inputs = ({"images": batch} for batch in batches)
     shapes = {tensor.name: tensor.dims for tensor in graph.graph.initializer}
     convolutions = [node for node in _convolutions(graph) if node.input[1] in shapes]

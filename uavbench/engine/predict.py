@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from uavbench.config.schema import RUNTIMES, ExportPrecision, Inference, Resize
+from uavbench.config.sizes import Size
 from uavbench.data.dataset import Sample
-from uavbench.data.images import GREY, Image, Placement, to_square
+from uavbench.data.images import GREY, Image, Placement, to_input_size
 from uavbench.data.synthetic import scene
 from uavbench.detector import Boxes, Detector
 from uavbench.engine import backends, runtimes, slices
@@ -37,30 +38,30 @@ def deployed(model: Detector) -> Detector:
 
 
 def example_batch(
-    size: int, device: torch.device, dtype: torch.dtype = torch.float32, count: int = 1
+    size: Size, device: torch.device, dtype: torch.dtype = torch.float32, count: int = 1
 ) -> Tensor:
     """A scene without padding, whose equal pixels would give a DETR ties to break as it likes."""
-    image = to_square(scene(512, 512, np.random.default_rng(0)).image, size)[0]
+    image = to_input_size(scene(512, 512, np.random.default_rng(0)).image, size, "stretch")[0]
     return to_input(torch.from_numpy(np.stack([image] * count)), device, dtype)
 
 
-def to_square_on_device(
-    image: Image, size: int, mode: Resize, device: torch.device, dtype: torch.dtype
+def to_input_size_on_device(
+    image: Image, size: Size, mode: Resize, device: torch.device, dtype: torch.dtype
 ) -> tuple[Tensor, Placement]:
-    """As `to_square` and `to_input`, to within one grey level."""
+    """As `to_input_size` and `to_input`, to within one grey level."""
     placement = Placement.of(image, size, mode)
     pixels = torch.from_numpy(image).to(device).permute(2, 0, 1)[None].float()
     resized = F.interpolate(pixels, placement.resized[::-1], mode="bilinear").round()
     top, bottom, left, right = placement.margins(size)
-    square = F.pad(resized, (left, right, top, bottom), value=GREY) / 255
-    return square.to(dtype, memory_format=memory_format(device)), placement
+    padded = F.pad(resized, (left, right, top, bottom), value=GREY) / 255
+    return padded.to(dtype, memory_format=memory_format(device)), placement
 
 
 class Predictor:
     def __init__(
         self,
         model: Detector,
-        image_size: int,
+        image_size: Size,
         settings: Inference,
         device: torch.device,
         resize: Resize = "letterbox",
@@ -101,14 +102,14 @@ class Predictor:
         size = self.image_size
         if self._tuned and self.device.type == "cuda":
             parts = [
-                to_square_on_device(image, size, self.resize, self.device, self.dtype) for image in images
+                to_input_size_on_device(image, size, self.resize, self.device, self.dtype) for image in images
             ]
             return torch.cat([batch for batch, _ in parts]), [placement for _, placement in parts]
-        squares, placements = zip(*(to_square(image, size, self.resize) for image in images), strict=True)
+        padded, placements = zip(*(to_input_size(image, size, self.resize) for image in images), strict=True)
         if self.backend in RUNTIMES:  # in NumPy: PyTorch's threads would spin on while the runtime's work
-            planes = np.stack(squares).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            planes = np.stack(padded).transpose(0, 3, 1, 2).astype(np.float32, order="C")
             return torch.from_numpy(np.divide(planes, 255, out=planes)), placements
-        return to_input(torch.from_numpy(np.stack(squares)), self.device, self.dtype), placements
+        return to_input(torch.from_numpy(np.stack(padded)), self.device, self.dtype), placements
 
     @torch.no_grad()
     def network(self, batch: Tensor) -> Any:
@@ -189,10 +190,10 @@ class Predictor:
         return placement.to_original(rows[:, :4]).astype(np.float32), rows[:, 4].astype(np.int64), rows[:, 5]
 
 
-def _batch_size(model: Detector, image_size: int, device: torch.device, backend: str) -> int:
+def _batch_size(model: Detector, image_size: Size, device: torch.device, backend: str) -> int:
     if backend in RUNTIMES:  # whose outputs are joined by their first axis, as only `candidates` promises
         return 1 if model.has_own_decoding else runtimes.images_at_once(backend)
-    return min(max(1, BATCH_PIXELS[device.type] // image_size**2), MAX_BATCH)
+    return min(max(1, BATCH_PIXELS[device.type] // image_size.area), MAX_BATCH)
 
 
 def as_detections(found: Sequence[ImageBoxes]) -> Detections:

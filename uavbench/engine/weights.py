@@ -10,6 +10,7 @@ from torch import Tensor
 
 from uavbench.config.catalog import architecture
 from uavbench.config.schema import ModelSpec, Resize
+from uavbench.config.sizes import StoredSize
 from uavbench.data.images import Decoding
 from uavbench.detector import Detector
 from uavbench.engine.classes import require_same_classes
@@ -25,7 +26,7 @@ MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model 
 class TrainedAs(StoredResult):
     model: ModelSpec
     classes: list[str]
-    image_size: int
+    image_size: StoredSize
     resize: Resize = "letterbox"
     decoding: Decoding | None = None  # the bands and the pixel range of the training images
 

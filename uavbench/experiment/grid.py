@@ -11,10 +11,12 @@ from typing import Literal
 
 from uavbench.config.catalog import adapter_args, revision_marks
 from uavbench.config.columns import measured_column
-from uavbench.config.schema import RunSettings, Split
+from uavbench.config.schema import Recipe, RunSettings, Split
+from uavbench.config.sizes import suited_size
 from uavbench.config.suite import Entry, Suite
 from uavbench.config.tables import TableSpec
 from uavbench.data.cards import Card, load_card
+from uavbench.data.dataset import Dataset
 from uavbench.data.importing.prepare import current_dataset
 from uavbench.data.names import image_ids
 from uavbench.errors import InputError, raise_faults, unknown
@@ -46,6 +48,15 @@ class Run:
     def title(self) -> str:
         seed = "" if self.settings.seed is None else f", seed {self.settings.seed}"
         return f"{self.variant.name} on {self.card.name}{seed}"
+
+    def recipe_for(self, dataset: Dataset) -> Recipe:
+        """The run's recipe, with the size that suits the training images in place of `auto`."""
+        recipe = self.settings.recipe
+        assert recipe is not None
+        if recipe.image_size != "auto":
+            return recipe
+        shapes = [(sample.width, sample.height) for sample in dataset.samples("train")]
+        return recipe.model_copy(update={"image_size": suited_size(shapes)})
 
     def lost_checkpoint(self, record: RunSummary | None) -> str | None:
         """What to tell the user if the run was stopped, and cannot go on from where it was."""
@@ -187,7 +198,9 @@ class Grid:
         profiles = [
             profile
             for profile in run.store.profiles()
-            if profile.weights in {None, *trained} and not self._changed_source(run, profile.sources)
+            if profile.weights in {None, *trained}
+            and (not record or profile.image_size == record.image_size)
+            and not self._changed_source(run, profile.sources)
         ]
         if record is None and not stale and (crash := _last_crash(run)):
             return RunState("failed", crash, None, None, profiles)

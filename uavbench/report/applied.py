@@ -14,7 +14,7 @@ WARMUP_LENGTH = ("warmup_epochs", "warmup_min_batches", "warmup_batches")
 
 def one_of(values: Iterable[Any]) -> Any:
     """The value that all share, or text such as "0 or 1". None if there is no value."""
-    distinct = sorted({value for value in values if value is not None})
+    distinct = sorted({value for value in values if value is not None}, key=lambda v: (isinstance(v, str), v))
     return " or ".join(map(str, distinct)) if len(distinct) > 1 else next(iter(distinct), None)
 
 
@@ -29,7 +29,7 @@ def recipe_settings(measured: Measurements, keys: Sequence[Key], *, recorded: bo
         for run, state in [(run, state) for run, state in runs if state.evaluation] or runs
         if run.settings.recipe
     ]
-    return _merged(recipes)
+    return _merged(recipes) | {"image_size": image_size(measured, keys)} if recipes else {}
 
 
 def evaluation_settings(measured: Measurements, keys: Sequence[Key]) -> dict[str, Any]:
@@ -54,12 +54,12 @@ def uses_nms(variant: Entry, settings: Evaluation) -> bool | None:
     return False if family and family.is_detr else None
 
 
-def image_size(measured: Measurements, variant: str) -> int | None:
-    """The size of a variant's input, if it is known."""
-    entry = measured.grid.suite.variants[variant]
-    records = (state.record for key in measured.keys_of(variant) for state in measured.states(key))
-    known = next((record.image_size for record in records if record), entry.image_size)
-    return entry.recipe.image_size if entry.recipe else known or None
+def image_size(measured: Measurements, keys: Sequence[Key]) -> int | str | None:
+    """The size of the rows' input as users write it. None if it is not known."""
+    runs = [pair for key in keys for pair in measured.runs[key] if not pair[0].variant.is_predictions]
+    recorded = [state.record.image_size for _, state in runs if state.record]
+    asked = [(run.settings.recipe or run.settings).image_size for run, _ in runs]
+    return one_of(size if size == "auto" else size.written() for size in recorded or asked if size)
 
 
 def _merged(settings: Sequence[dict[str, Any]]) -> dict[str, Any]:

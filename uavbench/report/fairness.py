@@ -60,7 +60,7 @@ def _conditions(measured: Measurements, key: Key) -> dict[str, Any]:
     entry = measured.grid.suite.variants[key[0]]
     if entry.is_predictions:
         return {}
-    conditions = {"image_size": image_size(measured, key[0])}
+    conditions = {"image_size": image_size(measured, [key])}
     conditions |= recipe_settings(measured, [key], recorded=False)
     if not entry.recipe:
         return conditions | _environment(measured, key)

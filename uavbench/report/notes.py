@@ -44,7 +44,7 @@ def caption(measured: Measurements) -> str:
     columns = spec.measured("timing")
     timings = [timing_of(found[0]) for column in columns for found in measured.timings.of(column).values()]
     facts: dict[str, Sequence[object]] = {
-        "{} px": sorted({size for name in spec.variants if (size := image_size(measured, name))}),
+        "{} px": [size] if (size := image_size(measured, list(measured.runs))) else [],
         "{} epochs": sorted({recipe.epochs for recipe in recipes if recipe}),
         "trained on {}": sorted({r.environment.hardware for r in records if r and r.settings.recipe}),
         "timed on {}": sorted({timing.environment.hardware for timing in timings}),
@@ -181,13 +181,13 @@ def _origin(measured: Measurements, entry: Entry) -> str:
     start = f"from {origin or 'scratch'}"
     if not origin and entry.model.family not in FAMILIES:
         start += " (unless its own code loads weights)"
+    size = image_size(measured, measured.keys_of(entry.name))
     if recipe := entry.recipe:
         return (
-            f"trained {start} at {recipe.image_size} px for {plural(recipe.epochs, 'epoch')}, "
+            f"trained {start} at {size} px for {plural(recipe.epochs, 'epoch')}, "
             f"batch {recipe.batch_size}, {recipe.optimizer.kind} at {recipe.optimizer.lr:g}, "
             f"{recipe.precision}"
         )
-    size = image_size(measured, entry.name)
     return f"not trained here; weights {start}" + (f", at {size} px" if size else "")
 
 

@@ -20,7 +20,7 @@ def profile_document(item: Profiled) -> dict[str, Any]:
         "model": item.model,
         **({"dataset": item.dataset, "seed": item.seed} if item.dataset else {}),
         "classes": item.classes,
-        "image_size": record.image_size,
+        "image_size": record.image_size.written(),
         "trained": record.weights is not None,
         **record.counts.model_dump(),
         **dict.fromkeys(("fps", "latency_ms", "spread", "backend", "precision")),
@@ -59,11 +59,13 @@ def _counts(items: list[Profiled]) -> Table:
     rows, notes = [], [FLOP_RULE]
     for item in items:
         counts = item.record.counts
-        whole = (item.classes, item.record.image_size, counts.params, counts.params_fused)
+        whole = (counts.params, counts.params_fused)
         rows.append(
             Row(
                 [
                     _name(item),
+                    f"{item.classes:,}",
+                    str(item.record.image_size),
                     *(f"{n:,}" for n in whole),
                     f"{counts.gflops:.2f}",
                     f"{counts.gflops_conv_linear:.2f}",

@@ -64,7 +64,7 @@ def _settings(measured: Measurements, keys: list[Key]) -> dict[str, Any]:
     return {
         "weights": entry.weights.name if entry.weights else checkpoint_of(entry.model),
         "seeds": ", ".join(map(str, suite.seeds)) if entry.recipe else None,
-        "image_size": image_size(measured, entry.name),
+        "image_size": image_size(measured, keys),
         **recipe_settings(measured, keys),
         **flatten(evaluation, "evaluation."),
     }

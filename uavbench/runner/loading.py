@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from uavbench.config.schema import DEFAULT_IMAGE_SIZE, Inference, Resize
+from uavbench.config.schema import Inference, Resize
+from uavbench.config.sizes import DEFAULT_SIZE, Size
 from uavbench.data.images import Decoding
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.detector import Detector
 from uavbench.engine import backends
 from uavbench.engine.backends import BackendError
@@ -31,7 +33,7 @@ class Loaded:
     """A model, and how images are to be resized for it."""
 
     model: Detector
-    image_size: int
+    image_size: Size
     resize: Resize
     share: float | None = None  # of the parameters, that a weights file filled
     random_modules: tuple[str, ...] = ()  # those that the file did not fill
@@ -75,10 +77,10 @@ class Loaded:
         return self.under(surest, settings, device, one_at_a_time=passes == 1)
 
 
-def as_trained(model: Detector, weights: Weights | None, image_size: int | None) -> Loaded:
+def as_trained(model: Detector, weights: Weights | None, image_size: Size | None) -> Loaded:
     """Resize as the weights were trained, as far as that is known, unless a size is given."""
     known = weights.trained_as if weights and weights.trained_as else model.checkpoint
-    size = image_size or (known and known.image_size) or DEFAULT_IMAGE_SIZE
+    size = image_size or (known and known.image_size) or DEFAULT_SIZE
     header = model.header if isinstance(model, Exported) else known
     decoding = header.decoding if isinstance(header, TrainedAs) else None
     resize = known.resize if known else "letterbox"
@@ -95,7 +97,9 @@ def initial_model(run: Run, factory: Factory) -> Loaded:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
     if recipe:
         share, random_modules = _start_from(weights, model, classes, factory)
-        return Loaded(model, recipe.image_size, recipe.resize, share, random_modules)
+        if recipe.image_size == "auto":
+            recipe = run.recipe_for(ensure_prepared(run.card))
+        return Loaded(model, recipe.size, recipe.resize, share, random_modules)
     loaded = as_trained(model, weights, run.settings.image_size)
     if weights:
         weights.load_exactly(model, run.settings.model, classes)

@@ -65,13 +65,14 @@ def check(
 def _is_worth_a_trial(run: Run) -> bool:
     """Whether the user's own code or files take part. A built-in network can wait for its data."""
     is_own = run.settings.model.family not in FAMILIES or run.variant.weights is not None
-    return is_own and not missing_extra(run.settings.model)
+    needs_data = run.settings.recipe is not None and run.settings.recipe.image_size == "auto"
+    return is_own and not needs_data and not missing_extra(run.settings.model)
 
 
 def _warn_of_small_objects(runs: list[Run], dataset: Dataset) -> None:
     if "train" not in dataset.manifest.splits:
         return
-    recipes = [run.settings.recipe for run in runs if run.settings.recipe]
+    recipes = [run.recipe_for(dataset) for run in runs if run.settings.recipe]
     for recipe in {(recipe.image_size, recipe.resize): recipe for recipe in recipes}.values():
         share = too_small_share(dataset.samples("train"), recipe)
         if share >= 0.001:

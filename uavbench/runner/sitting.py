@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import torch
 
 from uavbench.config.schema import Inference
+from uavbench.config.sizes import Size
 from uavbench.engine.backends import BackendError
 from uavbench.engine.count import count
 from uavbench.engine.latency import Entrant, Round, summarise, time_in_rounds
@@ -35,7 +36,7 @@ class Subject:
     weights: str | None
     backends: Sequence[str]  # none if it is only counted
     counts: Counts
-    image_size: int
+    image_size: Size
     rounds: dict[str, list[Round]] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)

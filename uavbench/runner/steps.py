@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from uavbench.config.sizes import Size
 from uavbench.data.dataset import Dataset
 from uavbench.engine.devices import environment
 from uavbench.engine.weights import save_weights
@@ -27,7 +28,7 @@ def new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.dev
         state="training",
         started=now,
         attempt=f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
-        image_size=0,
+        image_size=Size(0, 0),
         data={split: dataset.digest(split) for split in TRAINING_SPLITS if run.settings.recipe},
         partial_data=dataset.manifest.partial if run.settings.recipe else None,
         initial_weights=relative_name(run.variant.weights, suite_folder) if run.variant.weights else None,

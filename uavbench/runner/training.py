@@ -54,9 +54,8 @@ class Training:
         device: torch.device,
         options: Options,
     ) -> None:
-        assert run.settings.recipe is not None
         assert run.settings.seed is not None
-        self.run, self.record, self.factory, self.recipe = run, record, factory, run.settings.recipe
+        self.run, self.record, self.factory, self.recipe = run, record, factory, run.recipe_for(dataset)
         for split in TRAINING_SPLITS:
             dataset.verify(split)
         self.validation = dataset.samples("val")
@@ -121,7 +120,7 @@ class Training:
 
     def _validate(self, average: Detector) -> Scores:
         recipe = self.recipe
-        predictor = Predictor(average, recipe.image_size, self.inference, self.trainer.device, recipe.resize)
+        predictor = Predictor(average, recipe.size, self.inference, self.trainer.device, recipe.resize)
         found = predictor.detect(self.validation, lambda _: self._pause() if stopping.received else None)
         return headline_scores(found, self.truth)
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from uavbench.config.schema import ExportPrecision, Inference
+from uavbench.config.sizes import StoredSize
 from uavbench.store.records import Environment, StoredPart, StoredResult
 
 ROUNDS = 6  # with fewer, the rounds of two equal networks would too often lie apart by chance
@@ -77,7 +78,7 @@ class Timing(StoredPart):
 
 class ProfileRecord(StoredResult):
     measured: datetime
-    image_size: int
+    image_size: StoredSize
     weights: str | None  # None: untrained
     sources: dict[str, str] = {}
     counts: Counts

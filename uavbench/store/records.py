@@ -11,6 +11,7 @@ import msgspec
 from pydantic import BaseModel, JsonValue
 
 from uavbench.config.schema import Evaluation, ExportPrecision, Resize, RunSettings, Split
+from uavbench.config.sizes import StoredSize
 from uavbench.errors import InputError
 from uavbench.util.files import write_text
 
@@ -107,7 +108,7 @@ class RunFacts(StoredResult):
     message: str | None = None  # why it diverged or failed
     started: datetime
     attempt: str  # names the folder of its weights
-    image_size: int  # 0 for a file of predictions
+    image_size: StoredSize  # 0 for a file of predictions
     resize: Resize = "letterbox"
     data: dict[Split, str]  # digests of the splits that it trained and validated on
     partial_data: str | None = None

@@ -10,6 +10,7 @@ import torch
 
 from uavbench.config.catalog import FAMILIES, adapter_args, checkpoint_of, resolve_model
 from uavbench.config.schema import ModelSpec
+from uavbench.config.sizes import Size
 from uavbench.config.suite import load_suite, names_a_suite
 from uavbench.data.cards import Card
 from uavbench.data.dataset import open_dataset
@@ -38,7 +39,7 @@ class Request:
     args: dict[str, Any] = field(default_factory=dict)
     weights: Path | None = None
     classes: int | list[str] | None = None  # their number or their names
-    image_size: int | None = None
+    image_size: Size | None = None
     usual_classes: list[str] | None = None  # for weights that do not say what theirs are
     seed: int | None = None
 

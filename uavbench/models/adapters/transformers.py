@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from uavbench.config.sizes import Size
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError, unknown
 from uavbench.models.boxes import extent, to_centred, to_corners
@@ -204,7 +205,10 @@ def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None
     is_stretched = settings.model_type == "d_fine"
     unfilled = tuple(f"network.{name}" for name, *_ in report["mismatched_keys"])
     model.checkpoint = Checkpoint(
-        classes, height if height == width else None, "stretch" if is_stretched else "letterbox", unfilled
+        classes,
+        Size(width, height) if width and height else None,
+        "stretch" if is_stretched else "letterbox",
+        unfilled,
     )
     return model
 

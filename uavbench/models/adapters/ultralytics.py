@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from uavbench.config.sizes import Size
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError
 from uavbench.models.boxes import extent, to_centred, to_corners
@@ -176,5 +177,7 @@ def _from_checkpoint(path: Path, num_classes: int | None) -> Detector:
     size = (content.get("train_args") or {}).get("imgsz")
     unfilled = tuple(f"network.{name}" for name in wanted if name not in fitting)
     # Given a height and a width, Ultralytics trains on squares of the larger.
-    model.checkpoint = Checkpoint(classes, int(np.max(size)) if size else None, unfilled=unfilled)
+    model.checkpoint = Checkpoint(
+        classes, Size.square(int(np.max(size))) if size else None, unfilled=unfilled
+    )
     return model
