@@ -52,7 +52,7 @@ def test_a_perfect_detector_scores_100_on_a_crowded_image(crowded, cli):
     shown = cli("run", "suite.yaml")
     assert shown.row("all")[1:] == ["100.0", "100.0"]
     (note,) = (line for line in shown.out.splitlines() if "recall cannot pass" in line)
-    assert all(part in note for part in ("few", "450 queries", "50.0%"))
+    assert all(part in note for part in ("few", "450 queries", "cannot pass 50"))
 
 
 def test_a_stated_cap_holds_and_its_ceiling_is_under_the_table(crowded, cli):

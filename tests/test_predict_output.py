@@ -280,4 +280,4 @@ def test_trained_weights_keep_the_pixel_range_of_their_data(project, cli):
     cli("run", "suite.yaml")
     weights = cli("status", "suite.yaml", "--json").json[0]["weights"]
     model = ["net.py:build", "--arg", "width=8", "--weights", weights]
-    assert "values from 1000 to 2020 are stretched" in cli("predict", *model, "deep/images/test").err
+    assert "values from 1000 to 2020 are stretched" in cli("predict", *model, "deep/images/test").out

@@ -11,6 +11,7 @@ from conftest import edit, rewrite, write
 from uavbench.config.schema import Recipe
 from uavbench.config.suite import load_suite
 from uavbench.experiment.grid import Grid
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.report.applied import recipe_settings
 from uavbench.report.measurements import Measurements
 from uavbench.report.timings import Timings
@@ -135,7 +136,7 @@ def test_settings_without_effect_get_no_dagger(project, cli):
 
 def test_a_recipe_is_that_of_the_runs_and_mosaic_that_never_applied_is_zero(project):
     grid = Grid(load_suite("suite.yaml"), Path("results"))
-    measured = Measurements(grid, grid.suite.tables["main"], grid.state)
+    measured = Measurements(Snapshot(grid), grid.suite.tables["main"])
     key = ("narrow", "tiny.yaml")
     assert recipe_settings(measured, [key])["augment.mosaic"] == 1
     ((run, state),) = measured.runs[key]

@@ -18,6 +18,7 @@ from uavbench.config.suite import load_suite
 from uavbench.engine import latency
 from uavbench.experiment.grid import Grid
 from uavbench.experiment.plan import work_left
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.models.factory import Factory
 from uavbench.report.timings import Timings
 from uavbench.runner import job, sitting
@@ -185,7 +186,7 @@ def stored_sittings():
 
 def steps_left():
     grid, machine = Grid(load_suite("suite.yaml"), Path("results")), describe("auto", "fp32")
-    return [step for run in grid.runs() for step in work_left(grid, run, machine).steps]
+    return [step for run in grid.runs() for step in work_left(Snapshot(grid), run, machine).steps]
 
 
 def test_a_table_says_how_noisy_its_speeds_are(trained, cli):
@@ -235,9 +236,9 @@ def test_slurms_jobs_each_time_their_own_run_and_the_table_says_so(trained, cli)
         path.unlink()
     grid = Grid(load_suite("suite.yaml"), Path("results"))
     for run in grid.runs():
-        assert job.profile(grid.only(run), run, "cpu")
+        assert job.profile(grid.only([run]), run, "cpu")
     assert len(set(stored_sittings()) - {None}) == 2
-    assert not any(work_left(grid, run).steps for run in grid.runs())
+    assert not any(work_left(Snapshot(grid), run).steps for run in grid.runs())
     assert "not timed side by side" in cli("report", "suite.yaml").out
 
 

@@ -1,1 +1,27 @@
-"""Train, score, profile and compare small-object detectors for drone and satellite images."""
+"""Train, score, profile and compare small-object detectors for drone and satellite images.
+
+docs/python.md describes these functions. Each is imported when it is first used, so `import uavbench`
+is quick and imports no torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from uavbench.errors import InputError
+
+if TYPE_CHECKING:
+    from uavbench.tools.suites import history, run, table
+
+__all__ = ["InputError", "history", "run", "table"]
+
+_MODULES = {"history": "suites", "run": "suites", "table": "suites"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'uavbench' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"uavbench.tools.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

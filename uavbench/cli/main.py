@@ -9,7 +9,7 @@ import typer
 
 from uavbench.cli import data, export, predict, profile, report, run, score
 from uavbench.errors import InputError
-from uavbench.util.progress import say
+from uavbench.util.progress import printing, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run.run)
@@ -37,12 +37,11 @@ def _top_level(
     ] = False,
 ) -> None:
     """Train, score, profile and compare small-object detectors. Start with `uavbench run smoke`."""
-    from uavbench.store.weights_folder import move_out_of_cache
-
-    move_out_of_cache()
 
 
+@printing()
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ticks and users' text, whatever the locale
     try:

@@ -9,7 +9,6 @@ import typer
 from uavbench.errors import InputError
 
 if TYPE_CHECKING:
-    from uavbench.experiment.grid import Grid
     from uavbench.tools.named import Request
 
 MAX_CLASSES = 10_000
@@ -71,19 +70,6 @@ SliceOverlap = Annotated[
     float | None, typer.Option(metavar="SHARE", help="Of neighbouring tiles. Default: 0.2.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-
-
-def open_grid(
-    suite: str,
-    results: Path,
-    tables: Sequence[str] | None,
-    seeds: Sequence[int] | None,
-    overrides: Sequence[str] | None,
-) -> "Grid":
-    from uavbench.config.suite import load_suite
-    from uavbench.experiment.grid import Grid
-
-    return Grid(load_suite(suite, tables=tables or (), seeds=seeds or (), overrides=overrides or ()), results)
 
 
 def model_request(

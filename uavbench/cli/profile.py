@@ -52,6 +52,7 @@ def profile(
     from uavbench.config.catalog import resolve_model
     from uavbench.config.schema import Inference
     from uavbench.config.suite import names_a_suite
+    from uavbench.experiment.opening import open_grid
     from uavbench.util.yamlfile import blaming
 
     is_suite = any(map(names_a_suite, names))
@@ -63,7 +64,7 @@ def profile(
     if is_suite:
         of_a_model = {"classes": classes, "image_size": image_size, "arg": args, "weights": weights}
         refuse("on a suite, which has its own settings (see --set)", **of_a_model, **settings)
-        grid = options.open_grid(names[0], results, tables, seeds, overrides)
+        grid = open_grid(names[0], results, tables, seeds, overrides)
     else:
         refuse("without a suite", table=tables, seed=seeds, set=overrides)
         with blaming("option"):
@@ -79,9 +80,9 @@ def profile(
     from uavbench.report.formats.terminal import show
     from uavbench.report.profiles import profile_document, profile_tables
     from uavbench.runner.frames import images_in
-    from uavbench.runner.isolation import elsewhere
     from uavbench.runner.profile_apart import hold_sitting, profile_suite
     from uavbench.store.profile_records import under_one_backend
+    from uavbench.tools.profile import profile_models
     from uavbench.util.memory import reuse_freed_memory
 
     if images:
@@ -91,15 +92,16 @@ def profile(
         found, failures = profile_suite(grid, device, backend, images, timed=not counts_only)
     else:
         how = inference, device, backend or "auto", images, not counts_only
-        call = partial(elsewhere, "tools.profile:profile_models", *how)
+        call = partial(profile_models, *how)
         if len(requests) == 1 or counts_only:  # no other timing is at stake, so no process is started
             reuse_freed_memory()
-            found = call(requests)()
+            found = call(requests)
         else:
-            found = hold_sitting(
-                call, requests, lambda r: r.name, lambda r, why: failures.append((r.name, why))
+            found = (
+                hold_sitting(call, requests, lambda r: r.name, lambda r, why: failures.append((r.name, why)))
+                or []
             )
-    items = under_one_backend(found or [])
+    items = under_one_backend(found)
     if as_json:
         print(json.dumps([profile_document(item) for item in items], indent=2))
     elif items:

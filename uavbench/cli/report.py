@@ -36,7 +36,9 @@ def report(
     no_figures: Annotated[bool, typer.Option("--no-figures", help="Write the tables alone.")] = False,
 ) -> None:
     """Write a suite's tables and figures from stored records alone, and print the tables."""
-    grid = options.open_grid(suite, results, tables, seeds, overrides)
+    from uavbench.experiment.opening import open_grid
+
+    grid = open_grid(suite, results, tables, seeds, overrides)
     formats = formats or [Format.markdown]
     write_and_show(grid, formats, out, figures=not no_figures and set(formats) != {Format.csv})
 

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from uavbench.cli import options
-from uavbench.cli.options import DEFAULT_RESULTS, given, open_grid, refuse
+from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
 from uavbench.util import stopping
 from uavbench.util.memory import without_collection
 from uavbench.util.progress import say
 
 if TYPE_CHECKING:
-    from uavbench.experiment.grid import Grid
-    from uavbench.experiment.plan import Work
+    from uavbench.runner.local import Runner
 
 FAILED, BAD_INPUT, WORK_LEFT = 1, 2, 3
 _SLURM = "Slurm"
@@ -25,6 +24,9 @@ _SLURM = "Slurm"
 def run(
     suite: options.SuiteName,
     tables: options.Tables = None,
+    variants: Annotated[
+        list[str] | None, typer.Option("--variant", metavar="NAME", help="Only this variant. Repeatable.")
+    ] = None,
     seeds: options.Seeds = None,
     overrides: options.Overrides = None,
     device: Annotated[
@@ -53,6 +55,10 @@ def run(
     redo_old: Annotated[
         bool, typer.Option("--redo-old", help="Do again what an earlier revision trained or scored.")
     ] = False,
+    in_process: Annotated[
+        bool,
+        typer.Option("--in-process", help="Do the work in this process, so that a debugger can stop in it."),
+    ] = False,
     submission: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Also write each run's detections as VisDrone text files."),
@@ -74,43 +80,27 @@ def run(
 ) -> None:
     """Train, score and profile whatever is not done yet, then write and print the tables."""
     from uavbench.cli.report import write_and_show
-    from uavbench.config.schema import known_device
     from uavbench.experiment.cluster import Slurm
-    from uavbench.experiment.grid import Grid
+    from uavbench.experiment.opening import open_grid
     from uavbench.experiment.plan import write_submissions
-    from uavbench.runner.local import Runner
     from uavbench.runner.options import Options
+    from uavbench.tools.suites import new_runner
 
-    devices = [known_device(name.strip()) for name in (device or "auto").split(",")]
     for_jobs, cluster = given(partition=partition, gpus=gpus, time=time), None
     if executor == "slurm":
         refuse("with --executor slurm, where --gpus decides", device=device)
+        refuse("with --executor slurm", in_process=in_process or None)
         if no_wait:
             refuse("with --no-wait", submission=submission, max_minutes=max_minutes)
         cluster = Slurm.of(slurm, for_jobs)
     else:
         refuse("without --executor slurm", slurm=slurm, no_wait=no_wait or None, **for_jobs)
-    grid = open_grid(suite, results, tables, seeds, overrides)
-    if redo_old:
-        grid = Grid(grid.suite, results, redo_old=True)
-    how = Options(workers, cache_gib, compiled, backend)
+    grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
+    how = Options(workers, cache_gib, compiled, backend, in_process)
+    runner = new_runner(grid, variants or (), device or "auto", how, max_minutes, cluster, waits=not no_wait)
     if dry_run:
-        pending = _show_plan(grid, None if cluster else devices[0])
-        if pending:
-            # Under Slurm the jobs' device is not here to be checked.
-            where = (["cpu"], "auto") if cluster else (devices, backend)
-            runs, predicting = [w.run for w in pending], [w.run for w in pending if "score" in w.steps]
-            Runner(grid, devices, how, None).ask(
-                "runner.preflight:check", grid, *where, runs, predicting, False
-            )
+        _dry_run(runner)
         return
-
-    if cluster:
-        from uavbench.runner.slurm import SlurmRunner
-
-        runner: Runner = SlurmRunner(grid, cluster, how, max_minutes, waits=not no_wait)
-    else:
-        runner = Runner(grid, devices, how, max_minutes)
     try:
         with stopping.on(signal.SIGINT, signal.SIGTERM):
             summary = runner.run()
@@ -126,7 +116,7 @@ def run(
         say("\n".join(summary.left), "yellow")
     if summary.problems:
         say("\n".join(summary.problems.values()), "red")
-    if summary.problems or summary.left:
+    if not summary.is_done:
         raise typer.Exit(BAD_INPUT if summary.has_bad_input else FAILED if summary.problems else WORK_LEFT)
 
 
@@ -140,6 +130,7 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Each run's state, epoch, best score and time left."""
+    from uavbench.experiment.opening import open_grid
     from uavbench.report.formats.terminal import show
     from uavbench.report.status import standings, status_table
 
@@ -152,26 +143,10 @@ def status(
 
 
 @without_collection()
-def _show_plan(grid: "Grid", device: str | None) -> list["Work"]:
-    """Print the plan, and return the work that needs training or scoring."""
-    from uavbench.data.importing.download import can_download
-    from uavbench.experiment.plan import obstacles, unprepared
+def _dry_run(runner: "Runner") -> None:
     from uavbench.report.formats.terminal import show
-    from uavbench.report.table import Row, Table
-    from uavbench.runner.survey import survey
+    from uavbench.report.status import plan_table
 
-    works, rows = survey(grid, device), []
-    for work in works:
-        item, state = work.run, work.state
-        seed = "" if item.settings.seed is None else str(item.settings.seed)
-        reason = state.reason or (None if item.store.is_in_use() else item.lost_checkpoint(state.record))
-        standing = f"{state.status}: {reason}" if reason else state.status
-        to_do = ", ".join(work.steps) or "nothing"
-        rows.append(Row([item.variant.name, item.card.name, seed, item.store.key, standing, to_do]))
-    pending = [work for work in works if work.is_pending]
-    notes = [f"{sum(bool(work.steps) for work in works)} of {len(rows)} runs have work left."]
-    notes += obstacles(grid, pending)
-    notes += [f"{card.title} will be downloaded." for card in unprepared(grid, pending) if can_download(card)]
-    headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
-    show(Table(f"Plan for {grid.suite.name}", headers, rows, len(headers), notes))
-    return pending
+    works = runner.survey()
+    show(plan_table(runner.grid, works))
+    runner.check([work for work in works if work.is_pending], downloads=False)

@@ -162,7 +162,6 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-PREDICTIONS = "predictions"  # the family of a variant that is only a file of predictions
 USER_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+")  # ./net.py:build or my_pkg.nets:build
 
 

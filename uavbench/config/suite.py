@@ -11,7 +11,6 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 from uavbench.config.catalog import (
     EXPORTED,
     FAMILIES,
-    PREDICTIONS,
     checkpoint_of,
     recipe_defaults,
     resolve_model,
@@ -22,12 +21,14 @@ from uavbench.config.sizes import InputSize, Size
 from uavbench.config.tables import Faults, Items, TableSpec, table_faults
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.util.files import bundled, locate, value_digest
-from uavbench.util.yamlfile import YamlFile, blaming, explain, parse_assignments
+from uavbench.util.yamlfile import Place, YamlFile, blaming, explain, parse_assignments
 
 MAX_RUNS = 100_000
 
 
-class Variant(Settings):
+class VariantSpec(Settings):
+    """A variant as the suite's file has it."""
+
     model: str | None = None
     label: str | None = None
     args: dict[str, Any] = {}
@@ -51,42 +52,56 @@ class Variant(Settings):
 
 
 class SuiteFile(Settings):
+    """A suite as its file has it."""
+
     seeds: Items[Seed] = [0]
     evaluation: Evaluation = Evaluation()
     recipes: dict[str, Recipe] = {}
-    variants: dict[str, Variant] = Field(min_length=1)
+    variants: dict[str, VariantSpec] = Field(min_length=1)
     tables: dict[str, TableSpec] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A variant with its names resolved."""
+class Variant:
+    """A table's row with its names resolved. It is either a model or a file of predictions."""
 
     name: str
     label: str
-    model: ModelSpec
-    recipe: Recipe | None
-    weights: Path | None  # or the predictions
-    image_size: Size | None
+    model: ModelSpec | None = None
+    recipe: Recipe | None = None
+    weights: Path | None = None
+    image_size: Size | None = None
     stated: frozenset[str] = frozenset()  # the recipe's keys that the user set, as in "augment.mosaic"
     unscaled_recipe: Recipe | None = None  # as 0.2.0 read it, with the defaults of a long run
-
-    @property
-    def is_predictions(self) -> bool:
-        return self.model.family == PREDICTIONS
+    predictions: Path | None = None
+    first_class_id: int | None = None
 
     @property
     def is_exported(self) -> bool:
-        return self.model.family == EXPORTED
+        return self.model is not None and self.model.family == EXPORTED
+
+    @property
+    def given_file(self) -> Path | None:
+        """The user's file of weights or of predictions, whose content is part of a run's key."""
+        return self.weights or self.predictions
+
+    @property
+    def origin(self) -> str | None:
+        """The name of the file or the checkpoint that the row starts from."""
+        if self.given_file:
+            return self.given_file.name
+        return checkpoint_of(self.model) if self.model else None
 
 
 @dataclass(frozen=True)
 class Suite:
+    """A suite that has been checked, with the command line's changes applied."""
+
     name: str  # tells apart what --set and --seed made, so that their tables replace no others
     file: YamlFile
     seeds: list[int]
     evaluation: Evaluation
-    variants: dict[str, Entry]
+    variants: dict[str, Variant]
     tables: dict[str, TableSpec]
 
     @property
@@ -95,6 +110,7 @@ class Suite:
 
 
 def names_a_suite(name: str) -> bool:
+    """Tell a suite from a model, where the command line takes either."""
     is_yaml = name.lower().endswith((".yaml", ".yml")) and name.split(":")[0] not in FAMILIES
     return is_yaml or name in bundled("suite")
 
@@ -102,10 +118,10 @@ def names_a_suite(name: str) -> bool:
 def load_suite(
     name: str, *, overrides: Sequence[str] = (), seeds: Sequence[int] = (), tables: Sequence[str] = ()
 ) -> Suite:
+    """Read and check a suite. The other arguments are those of `--set`, `--seed` and `--table`."""
     file = YamlFile(locate("suite", name))
     written = file.parse(SuiteFile)
-    models: dict[str, ModelSpec] = {}
-    faults = list(_resolve_models(written, models))
+    models, faults = _resolved_models(written)
     specs = {key: table.completed(list(written.variants), models) for key, table in written.tables.items()}
     faults += _variant_faults(written, specs, models)
     predicted = {key: bool(variant.predictions) for key, variant in written.variants.items()}
@@ -127,11 +143,11 @@ def load_suite(
     with blaming("--set evaluation:"):
         stated = written.evaluation.model_dump(exclude_unset=True)
         evaluation = Evaluation.from_user(_merged(stated, changes.pop("evaluation", {})))
-    variants = {key: _entry(key, written, models[key], changes, file) for key in written.variants}
+    variants = {key: _variant(key, written, models.get(key), changes, file) for key in written.variants}
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
     idle = evaluation.inference.changed().keys() - {"max_det_grows"}
-    if idle and all(entry.is_predictions for entry in variants.values()):
+    if idle and all(entry.predictions for entry in variants.values()):
         raise InputError(f"evaluation.{min(idle)} has no effect: predictions are scored as they are")
 
     tags = sorted(overrides) + ([f"seed={seed}" for seed in seeds] if chosen_seeds != written.seeds else [])
@@ -146,11 +162,19 @@ def load_suite(
     )
 
 
-def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, Any], file: YamlFile) -> Entry:
+def _variant(
+    name: str, written: SuiteFile, model: ModelSpec | None, changes: dict[str, Any], file: YamlFile
+) -> Variant:
+    def located(path: str | None) -> Path | None:
+        return file.path.parent.resolve() / Path(path).expanduser() if path else None
+
     variant = written.variants[name]
-    given_file = variant.weights or variant.predictions
-    weights = file.path.parent.resolve() / Path(given_file).expanduser() if given_file else None
-    entry = Entry(name, variant.label or name, model, None, weights, variant.image_size)
+    label = variant.label or name
+    if not model:
+        return Variant(
+            name, label, predictions=located(variant.predictions), first_class_id=variant.first_class_id
+        )
+    entry = Variant(name, label, model, weights=located(variant.weights), image_size=variant.image_size)
     if not _is_trained(variant, model):
         return entry
     # From the text, since only that tells what the user set from what a default filled in.
@@ -167,8 +191,8 @@ def _entry(name: str, written: SuiteFile, model: ModelSpec, changes: dict[str, A
     )
 
 
-def _is_trained(variant: Variant, model: ModelSpec) -> bool:
-    return bool(variant.recipe) or not (variant.weights or variant.predictions or checkpoint_of(model))
+def _is_trained(variant: VariantSpec, model: ModelSpec) -> bool:
+    return bool(variant.recipe) or not (variant.weights or checkpoint_of(model))
 
 
 def _merged(base: Any, change: Any) -> Any:
@@ -177,19 +201,18 @@ def _merged(base: Any, change: Any) -> Any:
     return change
 
 
-def _resolve_models(written: SuiteFile, models: dict[str, ModelSpec]) -> Faults:
-    """Fill `models` with the variants that are sound, and yield what is wrong with the rest."""
+def _resolved_models(written: SuiteFile) -> tuple[dict[str, ModelSpec], list[tuple[Place, str]]]:
+    """The models that are sound, by variant, and what is wrong with the rest."""
+    models, faults = {}, list[tuple[Place, str]]()
     for name, variant in written.variants.items():
-        if not variant.model:
-            args = variant.model_dump(include={"first_class_id"}, exclude_none=True)
-            models[name] = ModelSpec(family=PREDICTIONS, revision=1, args=args)
-            continue
         try:
-            models[name] = resolve_model(variant.model, variant.args)
+            if variant.model:
+                models[name] = resolve_model(variant.model, variant.args)
         except InputError as error:
-            yield ("variants", name, "model"), str(error)
+            faults.append((("variants", name, "model"), str(error)))
         except ValidationError as error:
-            yield from ((("variants", name, "args", *place), message) for place, message in explain(error))
+            faults += [(("variants", name, "args", *place), message) for place, message in explain(error)]
+    return models, faults
 
 
 def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: dict[str, ModelSpec]) -> Faults:

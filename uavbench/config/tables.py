@@ -154,7 +154,7 @@ def table_faults(
     settings += (f"ticks.{header}" for header in table.ticks)
     settings += flatten(Recipe().model_dump(), "recipe.")
     settings += (key for quote in table.reported for key in quote.values if key.startswith("quoted."))
-    all_resolved = all(key in models for key in table.variants)
+    all_resolved = all(key in models or variants.get(key) for key in table.variants)
     for index, column in enumerate(table.columns):
         if not measured_column(column) and column not in settings and (all_resolved or "args." not in column):
             yield ("columns", index), unknown("column", column, dict.fromkeys([*COLUMNS, *settings]))

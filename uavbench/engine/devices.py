@@ -37,6 +37,14 @@ def choose_device(name: str) -> torch.device:
     return torch.device(kind)
 
 
+def use_device(name: str) -> torch.device:
+    """Choose a device, and make it this process's current one."""
+    device = choose_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # or pinned memory would take a context on the first GPU too
+    return device
+
+
 def device_name(device: torch.device) -> str:
     """The same in every process, whatever CUDA_VISIBLE_DEVICES says."""
     return f"cuda-{torch.cuda.get_device_properties(device).uuid}" if device.type == "cuda" else device.type

@@ -12,9 +12,10 @@ import filelock
 from uavbench.config.catalog import missing_extra
 from uavbench.data.cards import Card
 from uavbench.data.dataset import not_prepared, open_dataset
-from uavbench.data.importing.prepare import can_prepare, ensure_prepared
-from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.data.importing.prepare import can_prepare
+from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.profile_plan import Machine, is_profiled
+from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_scores import Needs, has_predictions
 from uavbench.scoring.submission import write_submission
 from uavbench.util.progress import say
@@ -24,6 +25,8 @@ Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use t
 
 @dataclass(frozen=True)
 class Work:
+    """A run, its state, and the steps that it has left."""
+
     run: Run
     state: RunState
     steps: list[Step]
@@ -34,9 +37,9 @@ class Work:
         return bool({"score", "rescore"} & set(self.steps))
 
 
-def work_left(grid: Grid, run: Run, machine: Machine | None = None, state: RunState | None = None) -> Work:
-    """Without a machine, a timing from any will do."""
-    state = state or grid.state(run)
+def work_left(snapshot: Snapshot, run: Run, machine: Machine | None = None) -> Work:
+    """Say what the run still needs. Without a machine, a timing from any will do."""
+    grid, state = snapshot.grid, snapshot.state(run)
     if state.status == "diverged":
         return Work(run, state, [])  # a finding, which the same settings would only repeat
     is_done = state.record is not None and state.record.state == "done"
@@ -45,32 +48,24 @@ def work_left(grid: Grid, run: Run, machine: Machine | None = None, state: RunSt
         steps.append("score")
     elif Needs.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
         steps.append("rescore" if has_predictions(state.evaluation, run.store) else "score")
-    if not run.variant.is_predictions and not (is_done and is_profiled(grid, run, state, machine)):
+    if run.variant.model and not (is_done and is_profiled(snapshot, run, machine)):
         steps.append("profile")
     return Work(run, state, steps)
 
 
-def current_work(grid: Grid) -> list[Work]:
-    """Every run's work, after restoring the superseded attempts that match again."""
-    # Users' data first, since what is stale depends on it.
-    for card in filter(can_prepare, unprepared(grid, [])):
-        ensure_prepared(card)
-    grid.forget_digests()
-    return [_after_restoring(grid, run) for run in grid.runs()]
-
-
-def _after_restoring(grid: Grid, run: Run) -> Work:
-    work = work_left(grid, run)
-    if not work.state.record and run.store.superseded():
+def restore_superseded(grid: Grid) -> None:
+    """Bring back the superseded attempts that match again, as after undoing an edit."""
+    runs = [run for run in grid.runs() if run.store.superseded()]
+    snapshot = Snapshot(grid.only(runs))
+    for run in runs:
         with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
-            if earlier := grid.valid_again(run):
+            if earlier := snapshot.valid_again(run):
                 run.store.restore(earlier)
                 say(f"{run.title}: the attempt {earlier.attempt} matches again, and is restored")
-                return work_left(grid, run)
-    return work
 
 
 def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
+    """The datasets that are needed and have no prepared copy."""
     # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
     needed = {work.run.card.identity for work in pending}
     cards = [card for card in grid.cards.values() if card.identity in needed or card.is_users_data]
@@ -81,14 +76,16 @@ def obstacles(grid: Grid, pending: list[Work]) -> list[str]:
     """What users must fetch or install before these runs can start. Only some need their models."""
     found = [not_prepared(card) for card in unprepared(grid, pending) if not can_prepare(card)]
     for model in (work.run.variant.model for work in pending if "score" in work.steps):
-        if message := missing_extra(model):
+        if model and (message := missing_extra(model)):
             found.append(message)
     return list(dict.fromkeys(found))
 
 
 def write_submissions(grid: Grid, out: Path) -> None:
+    """Write each scored run's detections as a folder that VisDrone's toolkit reads."""
+    snapshot = Snapshot(grid)
     for run in grid.runs():
-        evaluation = grid.state(run).evaluation
+        evaluation = snapshot.state(run).evaluation
         if evaluation and has_predictions(evaluation, run.store):
             folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
             write_submission(run.store.predictions_path(evaluation.settings), folder)

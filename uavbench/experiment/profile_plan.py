@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from uavbench.config.tables import TableSpec
-from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_weights import has_weights
 from uavbench.store.profile_records import ProfileRecord, Timing
 
@@ -45,7 +46,7 @@ def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> li
     linked = {run.store.key: {run.store.key} for run in runs}
     for table in tables:
         for dataset in table.datasets:
-            rows = [run.store.key for variant in table.variants for run in grid.cell(variant, dataset)]
+            rows = [run.store.key for run in grid.runs_of(table) if run.card is grid.cards[dataset]]
             joined = set[str]().union(*(linked.get(key, ()) for key in rows))
             linked |= dict.fromkeys(joined, joined)
     found: dict[str, list[Run]] = {}
@@ -54,8 +55,9 @@ def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> li
     return list(found.values())
 
 
-def is_profiled(grid: Grid, run: Run, state: RunState, machine: Machine | None) -> bool:
+def is_profiled(snapshot: Snapshot, run: Run, machine: Machine | None) -> bool:
     """Whether the run has all that its tables show. Without a machine, a timing from any will do."""
+    grid, state = snapshot.grid, snapshot.state(run)
     if speed_tables(grid, run):
         timed = _trained_timings(grid, state, machine)
         tried = {name for profile, timing in timed for name in (timing.backend, *profile.refused)}
@@ -63,7 +65,7 @@ def is_profiled(grid: Grid, run: Run, state: RunState, machine: Machine | None) 
             is_complete = bool(tried)
         else:
             has_backends = tried >= set(wanted_backends(grid, run, machine))
-            is_complete = has_backends and _sat_with_its_tables(grid, run, state, machine)
+            is_complete = has_backends and _sat_with_its_tables(snapshot, run, machine)
         has_any = any(p.timing and p.timing.is_under(grid.suite.evaluation.inference) for p in state.profiles)
     else:
         is_complete = has_any = bool(state.profiles)
@@ -89,14 +91,15 @@ def _sittings_by_backend(grid: Grid, state: RunState, machine: Machine) -> dict[
     return {timing.backend: timing.sitting for _, timing in reversed(_trained_timings(grid, state, machine))}
 
 
-def _sat_with_its_tables(grid: Grid, run: Run, state: RunState, machine: Machine) -> bool:
+def _sat_with_its_tables(snapshot: Snapshot, run: Run, machine: Machine) -> bool:
     """Whether it was timed beside the first other row of each table that could be timed again here."""
+    grid, state = snapshot.grid, snapshot.state(run)
     own, wanted = _sittings_by_backend(grid, state, machine), wanted_backends(grid, run, machine)
     for table in speed_tables(grid, run):
         for other in grid.runs_of(table):
             if other.card.identity != run.card.identity or other.store.key == run.store.key:
                 continue
-            other_state = grid.state(other)
+            other_state = snapshot.state(other)
             theirs = _sittings_by_backend(grid, other_state, machine)
             shared = own.keys() & theirs.keys() & set(wanted) & set(wanted_backends(grid, other, machine))
             if shared and all(own[name] and own[name] == theirs[name] for name in shared):

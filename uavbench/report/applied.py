@@ -5,7 +5,7 @@ from typing import Any
 
 from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import Evaluation, Recipe, flatten
-from uavbench.config.suite import Entry
+from uavbench.config.suite import Variant
 from uavbench.report.measurements import Key, Measurements
 from uavbench.store.records import EvaluationRecord
 
@@ -46,8 +46,10 @@ def evaluation_settings(measured: Measurements, keys: Sequence[Key]) -> dict[str
     )
 
 
-def uses_nms(variant: Entry, settings: Evaluation) -> bool | None:
+def uses_nms(variant: Variant, settings: Evaluation) -> bool | None:
     """None where that depends on the user's code or file. The tiles of an image are always joined by NMS."""
+    if not variant.model:
+        return None
     if settings.slice_size or variant.model.family == "yolov13":
         return True
     family = FAMILIES.get(variant.model.family)
@@ -56,8 +58,8 @@ def uses_nms(variant: Entry, settings: Evaluation) -> bool | None:
 
 def image_size(measured: Measurements, keys: Sequence[Key]) -> int | str | None:
     """The size of the rows' input as users write it. None if it is not known."""
-    runs = [pair for key in keys for pair in measured.runs[key] if not pair[0].variant.is_predictions]
-    recorded = [state.record.image_size for _, state in runs if state.record]
+    runs = [pair for key in keys for pair in measured.runs[key]]
+    recorded = [state.record.image_size for run, state in runs if state.record and run.variant.model]
     asked = [(run.settings.recipe or run.settings).image_size for run, _ in runs]
     return one_of(size if size == "auto" else size.written() for size in recorded or asked if size)
 
@@ -88,10 +90,10 @@ def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:
     return settings
 
 
-def _scored_with(asked: Evaluation, variant: Entry, evaluation: EvaluationRecord | None) -> dict[str, Any]:
+def _scored_with(asked: Evaluation, variant: Variant, evaluation: EvaluationRecord | None) -> dict[str, Any]:
     used = evaluation.settings if evaluation else asked
     settings = used.model_dump()
-    if variant.is_predictions:
+    if not variant.model:
         return dict.fromkeys(settings) | {"split": used.split}
     if evaluation:
         settings["max_det"] = evaluation.max_det or used.max_det

@@ -106,7 +106,11 @@ def _settings(measured: Measurements, dataset: str, name: str) -> dict[str, Entr
         return {variant: variant in measured.spec.ticks[key] for variant in variants}
     if kind == "recipe":
         return {variant: _recipe_entry(measured, (variant, dataset), key) for variant in variants}
-    own = {variant: all_args(entry.model) for variant, entry in variants.items() if kind == "args"}
+    own = {
+        variant: all_args(entry.model)
+        for variant, entry in variants.items()
+        if kind == "args" and entry.model
+    }
     # In an ablation, a model that has no such switch goes without the block.
     is_switch = measured.spec.kind == "ablation" and any(isinstance(v.get(key), bool) for v in own.values())
     return {variant: own.get(variant, {}).get(key, False if is_switch else None) for variant in variants}

@@ -39,7 +39,7 @@ def differences(measured: Measurements, reference: str) -> dict[str, list[str]]:
 def _differences(measured: Measurements, key: Key, reference: Key) -> Iterator[str]:
     variants = measured.grid.suite.variants
     entry, other = variants[key[0]], variants[reference[0]]
-    if entry.is_predictions != other.is_predictions:
+    if bool(entry.model) != bool(other.model):
         yield "how it was made, which is not known"
         return
     if bool(entry.recipe) != bool(other.recipe):
@@ -58,7 +58,7 @@ def _differences(measured: Measurements, key: Key, reference: Key) -> Iterator[s
 
 def _conditions(measured: Measurements, key: Key) -> dict[str, Any]:
     entry = measured.grid.suite.variants[key[0]]
-    if entry.is_predictions:
+    if not entry.model:
         return {}
     conditions = {"image_size": image_size(measured, [key])}
     conditions |= recipe_settings(measured, [key], recorded=False)

@@ -47,7 +47,6 @@ class _Charts:
     def __init__(self, measured: Measurements, dataset: str) -> None:
         self.measured, self.dataset, self.card = measured, dataset, measured.grid.cards[dataset]
         self.where = f"{self.card.title}, {measured.grid.suite.evaluation.split} split"
-        self._read: dict[str, list[Analysis]] = {}
         self.scored = [name for name in measured.spec.variants if self._scores(name, "ap", "coco")]
         if reason := measured.why_incomparable([(name, dataset) for name in self.scored]):
             self.where += f"; the runs used {reason}, so they are not comparable"
@@ -70,14 +69,8 @@ class _Charts:
         return [value for value in found if value is not None]
 
     def _analyses(self, variant: str) -> list[Analysis]:
-        if variant not in self._read:
-            runs = self.measured.runs[variant, self.dataset]
-            whole = (
-                run.store.evaluation(state.evaluation.settings) for run, state in runs if state.evaluation
-            )
-            scores = (own.scores.get("coco") for own in whole if own)
-            self._read[variant] = [own.analysis for own in scores if own and own.analysis]
-        return self._read[variant]
+        scores = (own.scores.get("coco") for own in self.measured.evaluations((variant, self.dataset)))
+        return [own.analysis for own in scores if own and own.analysis]
 
     def _choose(self, variants: Sequence[str], most: int, first: Sequence[str] = ()) -> tuple[list[str], str]:
         """The baseline, `first` and then the best, in the table's order, with a remark for the caption."""

@@ -1,7 +1,7 @@
 """The stored figures behind one table, gathered over seeds."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ import pandas as pd
 from uavbench.config.columns import Column, measured_column
 from uavbench.config.schema import RUNTIMES
 from uavbench.config.tables import TableSpec
-from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.grid import Run
+from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_scores import stored_resamples
 from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Interval, Observed, interval
@@ -27,10 +28,11 @@ class Figure:
 
 
 class Measurements:
-    def __init__(self, grid: Grid, spec: TableSpec, state_of: Callable[[Run], RunState]) -> None:
+    def __init__(self, snapshot: Snapshot, spec: TableSpec) -> None:
+        grid = snapshot.grid
         self.grid, self.spec = grid, spec
         self.runs: dict[Key, list[tuple[Run, RunState]]] = {
-            (variant, dataset): [(run, state_of(run)) for run in grid.cell(variant, dataset)]
+            (variant, dataset): [(run, snapshot.state(run)) for run in grid.cells[variant, dataset]]
             for dataset in spec.datasets
             for variant in spec.variants
         }
@@ -86,8 +88,8 @@ class Measurements:
     def applies(self, key: Key, column: Column) -> bool:
         """Whether the row can ever have a count or a timing in this column."""
         variant = self.grid.suite.variants[key[0]]
-        if variant.is_predictions or column.source == "counts":
-            return not variant.is_predictions
+        if not variant.model or column.source == "counts":
+            return variant.model is not None
         if not variant.is_exported:
             return not column.exported_as
         precisions = {evaluation.exported_as for evaluation in self.evaluations(key)}

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from uavbench.config.catalog import FAMILIES, checkpoint_of
+from uavbench.config.catalog import FAMILIES
 from uavbench.config.columns import measured_column
 from uavbench.config.schema import COCO_CAP
-from uavbench.config.suite import Entry
+from uavbench.config.suite import Variant
 from uavbench.metrics.protocols import rules_of
 from uavbench.report.applied import evaluation_settings, image_size, one_of, recipe_settings, uses_nms
 from uavbench.report.caveats import caveats
@@ -74,7 +74,7 @@ def _protocol(measured: Measurements) -> str:
 
 def _scoring(measured: Measurements) -> Iterator[str]:
     suite, spec = measured.grid.suite, measured.spec
-    if models := [key for key in measured.runs if not suite.variants[key[0]].is_predictions]:
+    if models := [key for key in measured.runs if suite.variants[key[0]].model]:
         settings = suite.evaluation
         lead = "Confidence" if len(models) == len(measured.runs) else "For models: confidence"
         parts = [f"{lead} {settings.conf:g}"]
@@ -170,9 +170,9 @@ def _training(measured: Measurements, reference: str) -> Iterator[str]:
         yield f"{'Measured rows' if len(groups) == 1 else ', '.join(labels)}: {text}."
 
 
-def _origin(measured: Measurements, entry: Entry) -> str:
-    origin = entry.weights.name if entry.weights else checkpoint_of(entry.model)
-    if entry.is_predictions:
+def _origin(measured: Measurements, entry: Variant) -> str:
+    origin = entry.origin
+    if not entry.model:
         return f"predictions from {origin}, made elsewhere and scored as they are"
     if entry.is_exported:
         scored = [own for key in measured.keys_of(entry.name) for own in measured.evaluations(key)]

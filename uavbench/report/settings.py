@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from uavbench.config.catalog import checkpoint_of
 from uavbench.config.schema import flatten
 from uavbench.report.applied import evaluation_settings, image_size, recipe_settings, uses_nms
 from uavbench.report.cells import text_of
@@ -62,7 +61,7 @@ def _settings(measured: Measurements, keys: list[Key]) -> dict[str, Any]:
     if not suite.evaluation.slice_size:
         evaluation = {key: value for key, value in evaluation.items() if key not in _SLICING}
     return {
-        "weights": entry.weights.name if entry.weights else checkpoint_of(entry.model),
+        "weights": entry.origin,
         "seeds": ", ".join(map(str, suite.seeds)) if entry.recipe else None,
         "image_size": image_size(measured, keys),
         **recipe_settings(measured, keys),
@@ -76,7 +75,7 @@ def _doubts(measured: Measurements) -> Iterator[str]:
     if any(recipe_settings(measured, [key]).get("warmup_epochs") for key in measured.runs):
         yield "warmup_epochs is the length that was asked for. The warm-up of a short run may be shorter."
     variants = [suite.variants[name] for name in measured.spec.variants]
-    if any(uses_nms(entry, suite.evaluation) is None and not entry.is_predictions for entry in variants):
+    if any(uses_nms(entry, suite.evaluation) is None and entry.model for entry in variants):
         yield "evaluation.iou applies only to models that use NMS."
 
 

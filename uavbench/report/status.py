@@ -3,8 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from uavbench.data.importing.download import can_download
 from uavbench.experiment.cluster import queued
-from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.plan import Work, obstacles, unprepared
+from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.report.table import Row, Table
 from uavbench.store.records import Epoch, seconds_left
 from uavbench.util.progress import duration
@@ -28,7 +31,8 @@ class Standing:
 
 
 def standings(grid: Grid) -> list[Standing]:
-    states, in_queue = [(run, grid.state(run)) for run in grid.runs()], queued(grid.results)
+    snapshot = Snapshot(grid)
+    states, in_queue = [(run, snapshot.state(run)) for run in grid.runs()], queued(grid.results)
     # Another seed tells the pace of a run that has not started.
     paces = {
         (run.variant.name, run.card.name): state.record.recent
@@ -100,3 +104,32 @@ def status_table(grid: Grid, items: list[Standing]) -> Table:
     split = grid.suite.evaluation.split.capitalize()
     headers = ["Variant", "Dataset", "Seed", "State", "Epoch", "Best val AP", f"{split} AP", "Time left"]
     return Table(f"Status of {grid.suite.name}", headers, rows, 4, notes)
+
+
+def plan_table(grid: Grid, works: list[Work]) -> Table:
+    """The table that `run --dry-run` prints."""
+    rows = []
+    for work in works:
+        run, state = work.run, work.state
+        seed = "" if run.settings.seed is None else str(run.settings.seed)
+        lost = run.lost_checkpoint(state.record)
+        reason = state.reason or (lost if lost and not run.store.is_in_use() else None)
+        standing = f"{state.status}: {reason}" if reason else state.status
+        rows.append(
+            Row(
+                [
+                    run.variant.name,
+                    run.card.name,
+                    seed,
+                    run.store.key,
+                    standing,
+                    ", ".join(work.steps) or "nothing",
+                ]
+            )
+        )
+    pending = [work for work in works if work.is_pending]
+    notes = [f"{sum(bool(work.steps) for work in works)} of {len(rows)} runs have work left."]
+    notes += obstacles(grid, pending)
+    notes += [f"{card.title} will be downloaded." for card in unprepared(grid, pending) if can_download(card)]
+    headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
+    return Table(f"Plan for {grid.suite.name}", headers, rows, len(headers), notes)

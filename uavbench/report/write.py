@@ -11,7 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 from PIL.PngImagePlugin import PngImageFile
 
-from uavbench.experiment.grid import Grid, Run, RunState
+from uavbench.experiment.grid import Grid
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.report.charts import STAMP, Chart
 from uavbench.report.comparison import Comparison
 from uavbench.report.datasets import statistics_table
@@ -66,22 +67,17 @@ def write_report(
 
 
 def _sections(grid: Grid, *, figures: bool) -> list[Section]:
-    states: dict[str, RunState] = {}
-
-    def state_of(run: Run) -> RunState:
-        """Read once, so that all tables show one moment of a suite that is still running."""
-        if run.store.key not in states:
-            states[run.store.key] = grid.state(run)
-        return states[run.store.key]
-
+    # One snapshot, so that all tables show one moment of a suite that is still running.
+    snapshot = Snapshot(grid)
     sections = []
     for name, spec in grid.suite.tables.items():
-        measured = Measurements(grid, spec, state_of)
-        table = _table(measured, name)
+        measured = Measurements(snapshot, spec)
+        table = build_table(measured, name)
         charts = charts_of(measured) if figures else ()
         paths = {f"{_figure_folder(name)}/{_slug(chart.name)}": chart for chart in charts}
         sections.append(Section(name, table, paths, measured.scored_rows() or table.filled))
-    if states and all(state.status == "missing" and not state.profiles for state in states.values()):
+    states = [snapshot.state(run) for run in grid.runs()]
+    if states and all(state.status == "missing" and not state.profiles for state in states):
         say(f"{grid.results} holds no record of these runs; check --results, --set and --seed", "yellow")
     undrawable = {
         name: None for own in sections for chart in own.charts.values() for name in chart.undrawable
@@ -95,7 +91,8 @@ def _sections(grid: Grid, *, figures: bool) -> list[Section]:
     return sections
 
 
-def _table(measured: Measurements, name: str) -> Table:
+def build_table(measured: Measurements, name: str) -> Table:
+    """Make the table that the suite asks for under this name."""
     if measured.spec.kind == "settings":
         return settings_table(measured, name)
     if measured.spec.kind != "dataset":

@@ -1,5 +1,7 @@
 """A run's predictions on the scored split: made by its model, or read from a file, and then scored."""
 
+from pathlib import Path
+
 import torch
 
 from uavbench.config.schema import RUNTIMES, Evaluation, Inference
@@ -32,6 +34,7 @@ def predict(
     device: torch.device,
     backend: str,
 ) -> tuple[Detections, Predictor]:
+    """Run the finished model on the scored split."""
     dataset.verify(settings.split)
     samples = dataset.samples(settings.split)
     passes = sum(len(windows(sample.width, sample.height, settings)) for sample in samples)
@@ -58,11 +61,10 @@ def recall_limit(model: Detector, settings: Inference, truth: Truth) -> tuple[fl
     return (ceiling, cause) if cause and ceiling is not None else None
 
 
-def given_predictions(run: Run, settings: Evaluation, dataset: Dataset) -> Detections:
-    path, first = run.variant.weights, run.settings.model.args.get("first_class_id")
-    assert path is not None
+def given_predictions(run: Run, path: Path, settings: Evaluation, dataset: Dataset) -> Detections:
+    """Read the file of predictions that stands in place of the run's model."""
     found = read_predictions(
-        path, truth_of_split(dataset, settings.split), run.card, first if isinstance(first, int) else None
+        path, truth_of_split(dataset, settings.split), run.card, run.variant.first_class_id
     )
     if content_digest(path) != run.settings.weights:
         raise InputError(f"{path}: has changed since the command started; give the command again")
@@ -79,6 +81,7 @@ def score_anew(
     device: torch.device,
     predictor: Predictor | None,
 ) -> None:
+    """Store the detections and their scores."""
     assert record.weights is not None
     truth = truth_of_split(dataset, settings.split)
     if record.class_order_assumed:
@@ -103,7 +106,3 @@ def score_anew(
         if limit := recall_limit(predictor.model, settings, truth):
             evaluation.recall_ceiling, evaluation.ceiling_cause = limit
     complete(evaluation, needs, truth, run.store)
-
-
-def rescore(run: Run, evaluation: EvaluationRecord, dataset: Dataset, needs: Needs) -> None:
-    complete(evaluation, needs, truth_of_split(dataset, evaluation.settings.split), run.store)

@@ -4,17 +4,17 @@ import codecs
 import faulthandler
 import multiprocessing
 import os
-import pkgutil
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from uavbench.runner.failures import Failure, attempt
@@ -24,6 +24,7 @@ from uavbench.util import progress, stopping
 # So each process is forked from a server that has imported these and done nothing else.
 PRELOAD = ["uavbench.runner.preload"]
 POLL_SECONDS = 0.2
+HANG_MINUTES = 20  # for loading one model, which may include compiling it, or for one of its turns
 MAX_SOCKET_FOLDER = 64  # bytes: the server's socket lies in the temporary folder, and its path may have 104
 KEPT_OUTPUT = 2**16  # characters, for the log of a crash
 
@@ -31,6 +32,8 @@ Result = TypeVar("Result")
 
 
 class Isolated(Generic[Result]):
+    """A call that is under way in another process. Its output is passed on to this one."""
+
     def __init__(self, call: Callable[[], Result], prefix: str = "") -> None:
         """`prefix` goes before each line that the process prints."""
         self.outcome: Result | Failure = Failure("ended without a result")
@@ -42,12 +45,12 @@ class Isolated(Generic[Result]):
         self._output = os.fdopen(descriptor, "rb")
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(PRELOAD)
         self.events, sender = context.Pipe(duplex=False)
         self._process = context.Process(
             target=_main, args=(call, dict(os.environ), sender, self._output_path)
         )
-        with sender, clean_start():
+        start_server()
+        with sender, _without_main_module():
             self._process.start()
 
     def has_ended(self) -> bool:
@@ -112,31 +115,54 @@ def working_on(subject: str) -> Iterator[None]:
     send(("subject", None))  # not after an error, which is the subject's
 
 
-def elsewhere(name: str, *arguments: Any) -> Callable[[], Any]:
-    """A call by name, so that only the process that makes it imports torch."""
-    return partial(_call, f"uavbench.{name}", arguments)
-
-
-def _call(name: str, arguments: Sequence[Any]) -> Any:
-    return pkgutil.resolve_name(name)(*arguments)
-
-
-@contextmanager
-def clean_start() -> Iterator[None]:
-    """For starting an interpreter, which would otherwise import a user's ./random.py in place of Python's."""
+def start_server() -> None:
+    """Start the server if it is not running yet, without waiting for it to import torch."""
     was_set, folder = "PYTHONSAFEPATH" in os.environ, tempfile.gettempdir()
-    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    os.environ.setdefault(
+        "PYTHONSAFEPATH", "1"
+    )  # or it would import a user's ./random.py in place of Python's
     if len(os.fsencode(folder)) > MAX_SOCKET_FOLDER:
         tempfile.tempdir = "/tmp"
     try:
-        yield
+        forkserver.set_forkserver_preload(PRELOAD)
+        with _without_main_module():
+            forkserver.ensure_running()
     finally:
         tempfile.tempdir = folder
         if not was_set:
             del os.environ["PYTHONSAFEPATH"]
 
 
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """Keep multiprocessing from running the user's script again in the new process."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def outcome_of(
+    call: Callable[[], Result], check_time: Callable[[], None]
+) -> tuple[Result | Failure, str | None]:
+    """Wait for a call in another process. Returns its outcome, and what it was last `working_on`."""
+    process = Isolated(call)
+    try:
+        while True:
+            with stopping.deferred():
+                if process.has_ended():
+                    return process.outcome, process.subject
+            if process.seconds_on_subject() > 60 * HANG_MINUTES:
+                return Failure(f"gave no answer for {HANG_MINUTES} minutes while profiled"), process.subject
+            check_time()
+            await_news([process])
+    finally:
+        process.kill()
+
+
 def await_news(processes: Iterable[Isolated[Any]]) -> None:
+    """Wait a moment, or until one of the processes has something to say."""
     wait([process.events for process in processes], POLL_SECONDS)
 
 

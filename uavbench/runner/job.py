@@ -1,108 +1,103 @@
-"""One run's work, as its own process does it. Each part returns False if another command has the run."""
+"""What the process of a run does.
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+The command passes these functions to that process, so they import torch only when they are called.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import filelock
-import torch
 
-from uavbench.data.importing.prepare import ensure_prepared
-from uavbench.engine.devices import choose_device, device_name
 from uavbench.experiment.grid import Grid, Run
-from uavbench.experiment.plan import work_left
+from uavbench.experiment.plan import Work, work_left
 from uavbench.experiment.profile_plan import speed_tables, wanted_backends
-from uavbench.experiment.stored_scores import Needs
-from uavbench.models.factory import Factory
-from uavbench.runner import evaluate, steps
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
-from uavbench.runner.profile import profile_runs
-from uavbench.scoring.class_names import class_list_beside
 from uavbench.store.locks import CPU, alone_on, using
-from uavbench.util.files import file_digest
-from uavbench.util.progress import say
+from uavbench.store.profile_records import Profiled
+
+
+def check(grid: Grid, devices: Sequence[str], backend: str, pending: list[Work], *, downloads: bool) -> None:
+    """Raise `InputError` for a device, a dataset or a model that would fail later."""
+    from uavbench.runner import preflight
+
+    preflight.check_devices(devices, backend, grid.suite.evaluation.precision)
+    preflight.check_inputs(grid, pending, downloads=downloads)
 
 
 def train_and_score(grid: Grid, run: Run, device: str, options: Options, position: str = "") -> bool:
-    def work(where: torch.device) -> None:
-        with using(device_name(where)):
-            _train_and_score(grid, run, where, options, position)
+    """Train and score the run, as far as that is left to do. Returns False if another command has it."""
+    from uavbench.engine.devices import device_name, use_device
+    from uavbench.runner import steps
 
-    return _holding(run, device, work)
+    with _holding(run) as is_ours:
+        if is_ours:
+            where = use_device(device)
+            with using(device_name(where)):
+                steps.train_and_score(grid, run, where, options, position)
+    return is_ours
 
 
 def profile(grid: Grid, run: Run, device: str) -> bool:
-    """Count one run, and time it by itself if a table shows its speed."""
-
-    def measure(where: torch.device) -> None:
-        if speed_tables(grid, run):
+    """Count the run, and time it alone if a table shows its speed. Returns as `train_and_score` does."""
+    with _holding(run) as is_ours:
+        if is_ours and speed_tables(grid, run):
             time_if_due(grid, device, [run])
-        elif work_left(grid, run).steps == ["profile"]:
+        elif is_ours and work_left(Snapshot(grid), run).steps == ["profile"]:
             with using(CPU):
-                profile_runs(grid, [run], where, [[]])
+                count(grid, [run])
+    return is_ours
 
-    return _holding(run, device, measure)
+
+def count(grid: Grid, runs: Sequence[Run]) -> list[list[Profiled]]:
+    """Count the runs' parameters and GFLOPs, and store them."""
+    from uavbench.engine.devices import use_device
+    from uavbench.runner.profile import profile_runs
+
+    return profile_runs(Snapshot(grid, runs), runs, use_device(CPU), [[] for _ in runs])
 
 
 def time_if_due(grid: Grid, device: str, runs: Sequence[Run]) -> None:
     """Time the runs in one sitting, unless none needs it: another command may just have done so."""
-    where, machine = choose_device(device), describe(device, grid.suite.evaluation.precision)
+    time_together(grid, device, None, None, runs, only_if_due=True)
+
+
+def time_together(
+    grid: Grid,
+    device: str,
+    backend: str | None,
+    images: Path | None,
+    runs: Sequence[Run],
+    *,
+    only_if_due: bool = False,
+) -> list[list[Profiled]]:
+    """Count runs of one dataset, time them in one sitting, and store the results."""
+    from uavbench.engine.devices import device_name, use_device
+    from uavbench.runner.profile import profile_runs
+
+    where, machine = use_device(device), describe(device, grid.suite.evaluation.precision)
     with alone_on(device_name(where)):
-        if any(work_left(grid, run, machine).steps == ["profile"] for run in runs):
+        snapshot = Snapshot(grid, runs)
+        if only_if_due:
+            if not any(work_left(snapshot, run, machine).steps == ["profile"] for run in runs):
+                return []
             for run in runs:
                 with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
-                    _clear_last_attempt(run)
-            profile_runs(grid, runs, where, [wanted_backends(grid, run, machine) for run in runs])
+                    run.store.tidy()
+        backends = [wanted_backends(grid, run, machine, backend) for run in runs]
+        return profile_runs(snapshot, runs, where, backends, images)
 
 
-def _clear_last_attempt(run: Run) -> None:
-    run.store.tidy()
-    run.store.error_log.unlink(missing_ok=True)
-
-
-def _holding(run: Run, device: str, work: Callable[[torch.device], None]) -> bool:
-    where, lock = choose_device(device), run.store.lock()
-    if where.type == "cuda":
-        torch.cuda.set_device(where)  # or pinned memory would take a context on the first GPU too
-    try:
-        lock.acquire(timeout=0.5)  # `status` takes it for an instant
-    except filelock.Timeout:
-        return False
-    try:
-        _clear_last_attempt(run)
-        work(where)
-    finally:
-        lock.release()
-    return True
-
-
-def _train_and_score(grid: Grid, run: Run, device: torch.device, options: Options, position: str) -> None:
-    if not work_left(grid, run).is_pending:
-        return
-    dataset = ensure_prepared(run.card)
-    grid.forget_digests()
-    work, settings, needs = work_left(grid, run), grid.suite.evaluation, Needs.of(grid.tables_of(run))
-    state = work.state
-    say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
-    evaluation = run.store.evaluation(state.evaluation.settings) if state.evaluation else None
-    if evaluation and "rescore" in work.steps:
-        evaluate.rescore(run, evaluation, dataset, needs)
-        return
-    record, predictor = run.store.record() if state.record else None, None
-    if run.variant.is_predictions and run.variant.weights:
-        detections = evaluate.given_predictions(run, settings, dataset)
-        record = record or steps.new_record(run, dataset, grid.suite.folder, device)
-        if names := class_list_beside(run.variant.weights):
-            record.sources = {grid.relative(names): file_digest(names)}
-        record.state, record.weights = "done", run.settings.weights
-        run.store.save_record(record)
-    else:
-        with Factory(run.settings.model, grid.suite.folder) as factory:
-            if not record or record.state != "done":
-                record = steps.obtain_weights(run, record, dataset, factory, device, options)
-            if record.state != "done":
-                return
-            detections, predictor = evaluate.predict(
-                run, record, settings, dataset, factory, device, options.backend
-            )
-    evaluate.score_anew(run, record, detections, settings, dataset, needs, device, predictor)
+@contextmanager
+def _holding(run: Run) -> Iterator[bool]:
+    """Hold the run's lock in the block, if it can be had."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(run.store.lock().acquire(timeout=0.5))  # `status` takes it for an instant
+        except filelock.Timeout:
+            yield False
+        else:
+            run.store.tidy()
+            yield True

@@ -6,22 +6,28 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
+from uavbench.data.importing.prepare import can_prepare, ensure_prepared
 from uavbench.errors import InputError, raise_faults
 from uavbench.experiment.dataset_counts import store_counts
 from uavbench.experiment.grid import Grid, Run
-from uavbench.experiment.plan import Work, current_work, obstacles, work_left
-from uavbench.experiment.profile_plan import sittings, speed_tables
+from uavbench.experiment.plan import Work, obstacles, restore_superseded, unprepared, work_left
+from uavbench.experiment.profile_plan import Machine, sittings, speed_tables
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_weights import has_weights
+from uavbench.runner import job
 from uavbench.runner.failures import Failure
-from uavbench.runner.isolation import Isolated, await_news, elsewhere
+from uavbench.runner.isolation import Isolated, await_news, outcome_of, start_server
+from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
 from uavbench.runner.profile_apart import hold_sitting, run_key
 from uavbench.util import stopping
 from uavbench.util.progress import say
 
 GRACE_SECONDS = 60  # for a run to finish its batch and write a checkpoint
+
+Result = TypeVar("Result")
 
 
 class OutOfTime(Exception):
@@ -36,15 +42,22 @@ class Summary:
     has_bad_input: bool = False
     left: list[str] = field(default_factory=list)  # why the command has to be given again
 
+    @property
+    def is_done(self) -> bool:
+        """Whether every run has finished."""
+        return not self.problems and not self.left
+
 
 class Runner:
+    """Does the work that a grid has left, and keeps a summary of how that went."""
+
     def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
         self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
         self.deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
         self.summary, self.backend_to_check = Summary(), options.backend
 
     def run(self) -> Summary:
-        """Raises `Stopped` after a signal."""
+        """Check, train, score and profile. Raises `Stopped` after a signal."""
         try:
             self.carry_out(self.prepare())
             self.conclude()
@@ -55,26 +68,49 @@ class Runner:
     def prepare(self) -> list[Work]:
         """Fetch and check all that the runs need. Returns those that have work left."""
         grid = self.grid
-        works = current_work(grid)
+        for card in filter(can_prepare, unprepared(grid, [])):  # what is stale depends on the user's data
+            ensure_prepared(card)
+        restore_superseded(grid)
+        snapshot = Snapshot(grid)
+        works = [work_left(snapshot, run) for run in grid.runs()]
         pending = [work for work in works if work.is_pending]
         raise_faults(obstacles(grid, pending))
-        if pending:
-            predicting = [work.run for work in pending if "score" in work.steps]
-            runs = [work.run for work in pending]
-            self.ask("runner.preflight:check", grid, self.devices, self.backend_to_check, runs, predicting)
+        self.check(pending, downloads=True)
         for card in grid.cards.values():
             store_counts(card, grid.results)
         say(f"{len(works) - len(pending)} of {len(works)} runs are done already")
         return [work for work in works if work.steps]
 
+    def survey(self) -> list[Work]:
+        """Say what work each run has left, and do none of it."""
+        runs = self.grid.runs()
+        start_server()  # which imports torch while the records are read
+        snapshot = Snapshot(self.grid)
+        states = [snapshot.state(run) for run in runs]
+        machine = self.machine() if any(state.record for state in states) else None
+        return [work_left(snapshot, run, machine) for run in runs]
+
+    def check(self, pending: list[Work], *, downloads: bool) -> None:
+        """Raise `InputError` for what would make the pending runs fail."""
+        if pending:
+            self._ask(
+                partial(
+                    job.check, self.grid, self.devices, self.backend_to_check, pending, downloads=downloads
+                )
+            )
+
+    def machine(self) -> Machine | None:
+        """Ask what the device offers for timing. None where the runs are timed elsewhere."""
+        return self._ask(partial(describe, self.devices[0], self.grid.suite.evaluation.precision))
+
     def carry_out(self, works: list[Work]) -> None:
+        """Train and score the runs, and then profile them."""
         grid, pending = self.grid, [work.run for work in works if work.is_pending]
         numbers = {run.store.key: f"[{number}/{len(pending)}] " for number, run in enumerate(pending, 1)}
 
         def training(run: Run, device: str) -> Callable[[], bool]:
-            position = numbers[run.store.key]
-            return elsewhere(
-                "runner.job:train_and_score", grid.only(run), run, device, self.options, position
+            return partial(
+                job.train_and_score, grid.only([run]), run, device, self.options, numbers[run.store.key]
             )
 
         self._spread(pending, training, self.devices)
@@ -82,57 +118,52 @@ class Runner:
 
     def profile(self, device: str) -> None:
         """Count and time, last and on one device: no training competes, and a column has one hardware."""
-        grid = self.grid
-        machine = self.ask("runner.machine:describe", device, grid.suite.evaluation.precision)
-        grid.forget_digests()
-        works = [work_left(grid, r, machine) for r in grid.runs() if r.store.key not in self.summary.problems]
+        grid, machine, snapshot = self.grid, self.machine(), Snapshot(self.grid)
+        works = [
+            work_left(snapshot, run, machine)
+            for run in grid.runs()
+            if run.store.key not in self.summary.problems
+        ]
         due = {work.run.store.key for work in works if work.steps == ["profile"]}
         self._spread(
             [work.run for work in works if work.run.store.key in due and not speed_tables(grid, work.run)],
-            lambda run, device: elsewhere("runner.job:profile", grid.only(run), run, device),
+            lambda run, device: partial(job.profile, grid.only([run]), run, device),
             [device],
         )
-        finished = [w.run for w in works if not w.is_pending and speed_tables(grid, w.run)]
+        finished = [work.run for work in works if not work.is_pending and speed_tables(grid, work.run)]
         tables = [table for table in grid.suite.tables.values() if table.measured("timing")]
-        call = partial(elsewhere, "runner.job:time_if_due", grid, device)
-        for rows in sittings(grid, [run for run in finished if not run.variant.is_predictions], tables):
+        call = partial(job.time_if_due, grid, device)
+        for rows in sittings(grid, finished, tables):
             # One row that is due brings the others with it, since figures of two sittings do not compare.
             if any(run.store.key in due for run in rows):
-                runs = [r for r in rows if r.store.key in due or has_weights(r, grid.state(r).record)]
+                runs = [r for r in rows if r.store.key in due or has_weights(r, snapshot.state(r).record)]
                 try:
-                    hold_sitting(call, runs, run_key, self.note, self.check_time)
+                    if self.options.in_process:
+                        call(runs)
+                    else:
+                        hold_sitting(call, runs, run_key, self.note, self.check_time)
                 except OutOfTime:
                     self.summary.left.append(f"{len(runs)} runs are timed together, which needs more time.")
                     raise
 
     def conclude(self) -> None:
-        self.grid.forget_digests()
+        """Put into the summary each run that did not end as done."""
+        snapshot = Snapshot(self.grid)
         for run in self.grid.runs():
-            state = self.grid.state(run)
+            state = snapshot.state(run)
             if state.status in ("diverged", "failed"):
                 self.summary.problems.setdefault(run.store.key, f"{run.title} {state.status}: {state.reason}")
             elif state.status != "done" and run.store.key not in self.summary.problems:
                 why = f" ({state.reason})" if state.reason else ""
                 self.summary.left.append(f"{run.title} is {state.status}{why}. Give the same command again.")
 
-    def ask(self, name: str, *arguments: Any) -> Any:
-        """The result of a call that the whole suite depends on."""
-        process = Isolated(elsewhere(name, *arguments))
-        try:
-            while not process.has_ended():
-                self.check_time()
-                await_news([process])
-        finally:
-            process.kill()
-        if isinstance(process.outcome, Failure):
-            raise process.outcome.as_error("The check before the runs")
-        return process.outcome
-
     def check_time(self) -> None:
+        """Raise `OutOfTime` once `--max-minutes` have passed."""
         if time.monotonic() > self.deadline:
             raise OutOfTime
 
     def note(self, run: Run, failure: Failure) -> None:
+        """Record that a run has failed."""
         if failure.kind == "disk full":  # every other run would meet the same
             raise InputError(f"{failure.message}. Make room and give the same command again; nothing is lost")
         if failure.kind != "stopped":
@@ -140,10 +171,29 @@ class Runner:
             self.summary.has_bad_input |= failure.kind == "bad input"
             say(f"{run.title} failed: {failure.message}", "red")
 
+    def _ask(self, call: Callable[[], Result]) -> Result:
+        """The result of a call that the whole suite depends on."""
+        outcome = call() if self.options.in_process else outcome_of(call, self.check_time)[0]
+        if isinstance(outcome, Failure):
+            raise outcome.as_error("The check before the runs")
+        return outcome
+
+    def _do_here(
+        self, runs: Sequence[Run], call: Callable[[Run, str], Callable[[], bool]], device: str
+    ) -> None:
+        """An exception goes straight to the caller, for its debugger."""
+        for run in runs:
+            self.check_time()
+            if not call(run, device)():
+                say(f"{run.title} is in use by another command", "yellow")
+
     def _spread(
         self, runs: Sequence[Run], call: Callable[[Run, str], Callable[[], bool]], devices: Sequence[str]
     ) -> None:
         """Each device takes the next run that no other command holds."""
+        if self.options.in_process:
+            self._do_here(runs, call, devices[0])
+            return
         queue, put_off = deque(runs), set[str]()
         busy: dict[int, tuple[Run, Isolated[bool]]] = {}
         try:
@@ -151,8 +201,9 @@ class Runner:
                 self.check_time()
                 for slot, device in enumerate(devices):
                     if slot not in busy and (run := _next_free(queue, put_off)):
+                        prefix = f"{device} | " if len(devices) > 1 else ""
                         with stopping.deferred():
-                            busy[slot] = run, Isolated(call(run, device), f"{device} | " * (len(devices) > 1))
+                            busy[slot] = run, Isolated(call(run, device), prefix)
                 await_news(process for _, process in busy.values())
                 for slot, (run, process) in list(busy.items()):
                     with stopping.deferred():

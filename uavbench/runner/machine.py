@@ -1,12 +1,14 @@
 """Asks a device what a plan needs to know of it."""
 
 from uavbench.config.schema import BACKENDS, Precision
-from uavbench.engine import backends
-from uavbench.engine.devices import choose_device, environment
 from uavbench.experiment.profile_plan import Machine
 
 
 def describe(name: str, precision: Precision) -> Machine:
+    """Say what the device offers. The command names this function, so torch is imported only inside it."""
+    from uavbench.engine import backends
+    from uavbench.engine.devices import choose_device, environment
+
     device = choose_device(name)
     return Machine(
         identity=environment(device).machine(),

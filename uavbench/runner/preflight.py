@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from uavbench.config.catalog import FAMILIES, missing_extra
-from uavbench.config.schema import Inference, Split
+from uavbench.config.schema import Inference, Precision, Split
 from uavbench.config.short_runs import unusable_settings
 from uavbench.data.augment import MIN_SIDE
 from uavbench.data.cards import Card
@@ -19,6 +19,7 @@ from uavbench.engine import backends
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.plan import Work
 from uavbench.experiment.stored_weights import has_weights, weights_file
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate, loading
@@ -28,45 +29,48 @@ from uavbench.store.locks import CPU, using
 from uavbench.util.progress import say
 
 
-def check(
-    grid: Grid,
-    devices: Sequence[str],
-    backend: str,
-    pending: list[Run],
-    predicting: list[Run],
-    downloads: bool = True,
-) -> None:
-    """Raise for bad input, and warn of objects that cannot be learnt or found.
+def check_devices(devices: Sequence[str], backend: str, precision: Precision) -> None:
+    """Raise `InputError` unless every device exists and offers the back end."""
+    for device in map(choose_device, devices):
+        backends.require(backend, device, precision)
+
+
+def check_inputs(grid: Grid, pending: Sequence[Work], *, downloads: bool) -> None:
+    """Raise `InputError` for bad input, and warn of objects that cannot be learnt or found.
 
     Without `downloads`, a dataset that would have to be fetched is judged by the counts in its card.
     """
-    for device in map(choose_device, devices):
-        backends.require(backend, device, grid.suite.evaluation.precision)
-    for run in predicting:  # before any download
-        _require_given_file(run)
-    for card in {run.card.identity: run.card for run in pending}.values():
+    predicting = [work for work in pending if "score" in work.steps]
+    for variant in (work.run.variant for work in predicting):  # before any download
+        if variant.weights and not variant.weights.is_file():
+            raise InputError(f"{variant.weights}: no such weights file")
+        if variant.predictions and not variant.predictions.exists():
+            raise InputError(f"{variant.predictions}: no such predictions")
+    for card in {work.run.card.identity: work.run.card for work in pending}.values():
         is_local = bool(card.facts.scenes or card.data_path)
         dataset = ensure_prepared(card) if downloads or is_local else current_dataset(card)
-        runs = [run for run in predicting if run.card.identity == card.identity]
-        for run in runs:
-            _check_inputs(grid, run, dataset)
+        works = [work for work in predicting if work.run.card.identity == card.identity]
+        for work in works:
+            _check_run(grid, work, dataset)
         # Seeds share their model and their recipe.
-        variants = list({run.variant.name: run for run in runs if not run.variant.is_predictions}.values())
-        if dataset:
-            _warn_of_small_objects(variants, dataset)
-            _warn_of_recall_limits(
-                grid, [run for run in variants if not missing_extra(run.settings.model)], dataset
-            )
-        else:
-            for run in filter(_is_worth_a_trial, variants):
-                _try_model(grid, run)
+        models = [
+            work for work in works if work.run.variant.model and not missing_extra(work.run.variant.model)
+        ]
+        models = list({work.run.variant.name: work for work in models}.values())
+        if dataset and models:
+            _warn_of_small_objects([work.run for work in models], dataset)
+            _warn_of_recall_limits(grid, models, dataset)
+        elif not dataset:
+            for work in models:
+                if _is_worth_a_trial(work.run):
+                    _try_model(grid, work)
 
 
 def _is_worth_a_trial(run: Run) -> bool:
     """Whether the user's own code or files take part. A built-in network can wait for its data."""
     is_own = run.settings.model.family not in FAMILIES or run.variant.weights is not None
     needs_data = run.settings.recipe is not None and run.settings.recipe.image_size == "auto"
-    return is_own and not needs_data and not missing_extra(run.settings.model)
+    return is_own and not needs_data
 
 
 def _warn_of_small_objects(runs: list[Run], dataset: Dataset) -> None:
@@ -84,15 +88,13 @@ def _warn_of_small_objects(runs: list[Run], dataset: Dataset) -> None:
             )
 
 
-def _warn_of_recall_limits(grid: Grid, runs: list[Run], dataset: Dataset) -> None:
-    if not runs:
-        return
+def _warn_of_recall_limits(grid: Grid, works: list[Work], dataset: Dataset) -> None:
     settings = grid.suite.evaluation
     truth = truth_of_split(dataset, settings.split)
     names: dict[tuple[float, str], list[str]] = {}
-    for run in runs:
-        if limit := evaluate.recall_limit(_try_model(grid, run), settings, truth):
-            names.setdefault(limit, []).append(run.variant.name)
+    for work in works:
+        if limit := evaluate.recall_limit(_try_model(grid, work), settings, truth):
+            names.setdefault(limit, []).append(work.run.variant.name)
     for (ceiling, cause), limited in names.items():
         percent, most = np.floor(1000 * ceiling) / 10, truth.objects_per_image().max()
         say(
@@ -102,16 +104,10 @@ def _warn_of_recall_limits(grid: Grid, runs: list[Run], dataset: Dataset) -> Non
         )
 
 
-def _require_given_file(run: Run) -> None:
-    path, is_predictions = run.variant.weights, run.variant.is_predictions
-    if path and not (path.exists() if is_predictions else path.is_file()):
-        raise InputError(f"{path}: no such {'predictions' if is_predictions else 'weights file'}")
-
-
-def _check_inputs(grid: Grid, run: Run, dataset: Dataset | None) -> None:
-    record, recipe = grid.state(run).record, run.settings.recipe
+def _check_run(grid: Grid, work: Work, dataset: Dataset | None) -> None:
+    run, record, recipe = work.run, work.state.record, work.run.settings.recipe
     is_trained = record is not None and record.state == "done"
-    if record and is_trained and not run.variant.is_predictions and not has_weights(run, record):
+    if record and is_trained and run.variant.model and not has_weights(run, record):
         raise InputError(
             f"{run.title} has to be scored, but its weights are not at {weights_file(run, record)}. "
             f"Put them there, or delete {run.store.folder} to do the run again"
@@ -129,8 +125,8 @@ def _check_inputs(grid: Grid, run: Run, dataset: Dataset | None) -> None:
         faults = unusable_settings(recipe, run.variant.stated, images["train"])
         place = ("variants", run.variant.name)
         raise_faults([grid.suite.file.fault(place, f"on {run.card.name}, {fault}") for fault in faults])
-    if dataset and run.variant.is_predictions:
-        evaluate.given_predictions(run, grid.suite.evaluation, dataset)
+    if dataset and run.variant.predictions:
+        evaluate.given_predictions(run, run.variant.predictions, grid.suite.evaluation, dataset)
 
 
 def _labelled_images(card: Card, dataset: Dataset | None) -> dict[Split, int]:
@@ -140,9 +136,9 @@ def _labelled_images(card: Card, dataset: Dataset | None) -> dict[Split, int]:
     return {split: counts.images for split, counts in card.facts.counts.items()}
 
 
-def _try_model(grid: Grid, run: Run) -> Detector:
+def _try_model(grid: Grid, work: Work) -> Detector:
     """Build the run's model and pass one image through it."""
-    record = grid.state(run).record
+    run, record = work.run, work.state.record
     try:
         with using(CPU), Factory(run.settings.model, grid.suite.folder) as factory:
             if record and record.state == "done":

@@ -5,7 +5,7 @@ import signal
 import torchvision  # noqa: F401
 
 from uavbench.engine.devices import processor
-from uavbench.runner import job, preflight  # noqa: F401
+from uavbench.runner import job, preflight, profile, steps  # noqa: F401
 from uavbench.util.memory import reuse_freed_memory
 
 # The server ends when the command does. Until then it must live, to tell how each run ended.

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from uavbench.config.catalog import missing_extra
 from uavbench.errors import raise_faults
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.profile_plan import sittings
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_weights import has_weights
+from uavbench.runner import job
 from uavbench.runner.failures import Failure
-from uavbench.runner.isolation import Isolated, await_news, elsewhere
+from uavbench.runner.isolation import outcome_of
 from uavbench.store.profile_records import Profiled
-from uavbench.util import stopping
-
-HANG_MINUTES = 20  # for loading one model, which may include compiling it, or for one of its turns
 
 Model = TypeVar("Model")
+Result = TypeVar("Result")
 
 
 def profile_suite(
@@ -28,13 +28,14 @@ def profile_suite(
     Returns each run's profiles, and the titles of the runs that failed.
     """
     cells: dict[tuple[str, Path], list[Run]] = {}
-    for run in (run for run in grid.runs() if not run.variant.is_predictions):
-        cells.setdefault((run.variant.name, run.card.folder), []).append(run)
+    for run in grid.runs():
+        if run.variant.model:
+            cells.setdefault((run.variant.name, run.card.folder), []).append(run)
     raise_faults(list({missing_extra(runs[0].settings.model) or "" for runs in cells.values()} - {""}))
-    chosen: list[Run] = []
+    snapshot, chosen = Snapshot(grid), list[Run]()
     for runs in cells.values():
-        chosen += [run for run in runs if has_weights(run, grid.state(run).record)] or runs[:1]
-    call = partial(elsewhere, "runner.profile:profile_on_request", grid, device, backend, images, timed)
+        chosen += [run for run in runs if has_weights(run, snapshot.state(run).record)] or runs[:1]
+    call = partial(job.time_together, grid, device, backend, images) if timed else partial(job.count, grid)
     found: list[list[Profiled]] = []
     failures: list[tuple[str, Failure]] = []
     for runs in sittings(grid, chosen, list(grid.suite.tables.values())):
@@ -48,35 +49,19 @@ def run_key(run: Run) -> str:
 
 
 def hold_sitting(
-    call: Callable[[list[Model]], Callable[[], Any]],
+    call: Callable[[list[Model]], Result],
     models: Sequence[Model],
     key_of: Callable[[Model], str],
     on_failure: Callable[[Model, Failure], None],
     check_time: Callable[[], None] = lambda: None,
-) -> Any:
-    """The result of `call(models)()` in one process. When a model ends it, the rest start again alone."""
+) -> Result | None:
+    """The result of `call(models)` in one process. When a model ends it, the rest start again alone."""
     left = list(models)
     while left:
-        outcome, key = _outcome(call(left), check_time)
+        outcome, key = outcome_of(partial(call, left), check_time)
         if not isinstance(outcome, Failure):
             return outcome
         if key is None:
             raise outcome.as_error("Profiling")
         on_failure(left.pop([key_of(model) for model in left].index(key)), outcome)
     return None
-
-
-def _outcome(call: Callable[[], Any], check_time: Callable[[], None]) -> tuple[Any, str | None]:
-    """The result or the failure, and the key of the model whose turn it was."""
-    process = Isolated(call)
-    try:
-        while True:
-            with stopping.deferred():
-                if process.has_ended():
-                    return process.outcome, process.subject
-            if process.seconds_on_subject() > 60 * HANG_MINUTES:
-                return Failure(f"gave no answer for {HANG_MINUTES} minutes while profiled"), process.subject
-            check_time()
-            await_news([process])
-    finally:
-        process.kill()

@@ -19,8 +19,10 @@ from uavbench.errors import InputError
 from uavbench.experiment.cluster import RUNS_FILE, Slurm, queued
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work, work_left
+from uavbench.experiment.snapshot import Snapshot
+from uavbench.runner import job
 from uavbench.runner.failures import Failure, attempt
-from uavbench.runner.isolation import KEPT_OUTPUT, elsewhere
+from uavbench.runner.isolation import KEPT_OUTPUT
 from uavbench.runner.local import Runner
 from uavbench.runner.options import Options
 from uavbench.store.layout import slurm_folder
@@ -61,23 +63,18 @@ class Task:
         return DelayedSubmission(self)
 
     def _work(self) -> None:
-        place = self.grid, self.run, self.device
-        for step in (
-            elsewhere("runner.job:train_and_score", *place, self.options),
-            elsewhere("runner.job:profile", *place),
-        ):
-            while not step():
-                time.sleep(1)
+        while not job.train_and_score(self.grid, self.run, self.device, self.options):
+            time.sleep(1)
+        while not job.profile(self.grid, self.run, self.device):
+            time.sleep(1)
 
 
 class SlurmRunner(Runner):
+    """Makes the checks here, and hands the runs to Slurm."""
+
     def __init__(
         self, grid: Grid, slurm: Slurm, options: Options, minutes: float | None, *, waits: bool
     ) -> None:
-        if message := missing_library("submitit"):
-            raise InputError(message)
-        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise InputError("--executor slurm: Slurm's sbatch, srun and squeue are not on the PATH")
         if options.cache_gib is None:  # the node's memory is not the job's
             cache_bytes = default_cache_bytes(memory=round(slurm.memory_gb * 2**30))
             options = replace(options, cache_gib=cache_bytes / 2**30)
@@ -85,15 +82,25 @@ class SlurmRunner(Runner):
         self.slurm, self.waits, self.backend_to_check = slurm, waits, "auto"
         self._logs: dict[str, tuple[Path, str]] = {}  # by key: the array's folder, and the job's number
 
+    def prepare(self) -> list[Work]:
+        if message := missing_library("submitit"):
+            raise InputError(message)
+        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+            raise InputError("--executor slurm: Slurm's sbatch, srun and squeue are not on the PATH")
+        return super().prepare()
+
+    def machine(self) -> None:
+        return None
+
     def carry_out(self, works: list[Work]) -> None:
         folder = slurm_folder(self.grid.results)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"), stopping.deferred():
             in_queue = queued(self.grid.results)
-            self.grid.forget_digests()
+            snapshot = Snapshot(self.grid)
             # Looked at again, since a job may have ended during the checks.
             runs = [
-                w.run for w in works if w.run.store.key not in in_queue and work_left(self.grid, w.run).steps
+                w.run for w in works if w.run.store.key not in in_queue and work_left(snapshot, w.run).steps
             ]
             if held := sum(work.run.store.key in in_queue for work in works):
                 say(f"{held} runs are in Slurm's queue already")
@@ -130,13 +137,13 @@ class SlurmRunner(Runner):
         device = "cpu" if slurm.gpus == "0" else "cuda"
         try:
             jobs = executor.submit_array(
-                [Task(self.grid.only(run), run, device, self.options) for run in runs]
+                [Task(self.grid.only([run]), run, device, self.options) for run in runs]
             )
         except submitit.core.utils.FailedJobError as error:
             shutil.rmtree(parent / name)
             raise InputError(f"Slurm refused the jobs: {error}") from error
         self._logs |= {
-            run.store.key: (parent / name, job.job_id) for run, job in zip(runs, jobs, strict=True)
+            run.store.key: (parent / name, task.job_id) for run, task in zip(runs, jobs, strict=True)
         }
         number = jobs[0].job_id.partition("_")[0]
         say(f"Submitted {len(runs)} runs as job {number}, with logs in {parent / name}")
@@ -151,19 +158,19 @@ class SlurmRunner(Runner):
             except InputError as error:  # controllers restart, and the jobs go on meanwhile
                 say(str(error), "yellow")
                 continue
-            self.grid.forget_digests()
+            snapshot = Snapshot(self.grid)
             for run in [runs.pop(key) for key in list(runs) if key not in in_queue]:
-                self._ended(run)
+                self._ended(work_left(snapshot, run))
 
-    def _ended(self, run: Run) -> None:
-        work = work_left(self.grid, run)
+    def _ended(self, work: Work) -> None:
+        run = work.run
         say(f"{run.title}: {work.state.status}")
         if work.steps and run.store.key in self._logs:
-            folder, job = self._logs[run.store.key]
-            log = folder / f"{job}_0_log.out"
+            folder, number = self._logs[run.store.key]
+            log = folder / f"{number}_0_log.out"
             # A task that ends by itself, or is cancelled, leaves a result. One that was killed does not.
-            if log.is_file() and not (folder / f"{job}_0_result.pkl").is_file():
+            if log.is_file() and not (folder / f"{number}_0_result.pkl").is_file():
                 text = log.read_bytes()[-KEPT_OUTPUT:].decode(errors="replace")
-                self.note(run, Failure(f"Slurm's job {job} died, as when memory runs out", log=text))
+                self.note(run, Failure(f"Slurm's job {number} died, as when memory runs out", log=text))
             elif work.state.status == "done":
                 self.summary.problems[run.store.key] = f"{run.title} was not profiled (see {log})"

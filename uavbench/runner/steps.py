@@ -1,4 +1,4 @@
-"""A run's weights: trained here, or taken as given."""
+"""The steps of one run: getting its weights or its predictions, and scoring them."""
 
 import uuid
 from datetime import UTC, datetime
@@ -6,38 +6,74 @@ from pathlib import Path
 
 import torch
 
-from uavbench.config.sizes import Size
 from uavbench.data.dataset import Dataset
+from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.engine.devices import environment
 from uavbench.engine.weights import save_weights
-from uavbench.experiment.grid import Run
+from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.plan import work_left
+from uavbench.experiment.snapshot import Snapshot
+from uavbench.experiment.stored_scores import Needs, complete
 from uavbench.experiment.stored_weights import weights_file
 from uavbench.models.factory import Factory
+from uavbench.runner import evaluate
 from uavbench.runner.loading import initial_model
 from uavbench.runner.options import Options
 from uavbench.runner.training import TRAINING_SPLITS, Training, trained_as
+from uavbench.scoring.class_names import class_list_beside
+from uavbench.scoring.truth import truth_of_split
 from uavbench.store.records import TRAINER_REVISION, RunRecord
 from uavbench.util.files import file_digest, relative_name
 from uavbench.util.progress import say
 
 
-def new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.device) -> RunRecord:
+def train_and_score(grid: Grid, run: Run, device: torch.device, options: Options, position: str) -> None:
+    """Do what is left of the run, short of profiling it. The caller holds its lock."""
+    work = work_left(Snapshot(grid), run)
+    if not work.is_pending:
+        return
+    dataset, state = ensure_prepared(run.card), work.state
+    settings, needs = grid.suite.evaluation, Needs.of(grid.tables_of(run))
+    say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
+    if state.evaluation and "rescore" in work.steps:
+        complete(state.evaluation, needs, truth_of_split(dataset, settings.split), run.store)
+        return
+    record, predictor = run.store.record() if state.record else None, None
+    if path := run.variant.predictions:
+        detections = evaluate.given_predictions(run, path, settings, dataset)
+        record = record or _new_record(run, dataset, grid.suite.folder, device)
+        if names := class_list_beside(path):
+            record.sources = {grid.relative(names): file_digest(names)}
+        record.state, record.weights = "done", run.settings.weights
+        run.store.save_record(record)
+    else:
+        with Factory(run.settings.model, grid.suite.folder) as factory:
+            if not record or record.state != "done":
+                record = _obtain_weights(run, record, dataset, factory, device, options)
+            if record.state != "done":
+                return
+            detections, predictor = evaluate.predict(
+                run, record, settings, dataset, factory, device, options.backend
+            )
+    evaluate.score_anew(run, record, detections, settings, dataset, needs, device, predictor)
+
+
+def _new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.device) -> RunRecord:
     now = datetime.now(UTC).replace(microsecond=0)
     return RunRecord(
         settings=run.settings,
         state="training",
         started=now,
         attempt=f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
-        image_size=Size(0, 0),
         data={split: dataset.digest(split) for split in TRAINING_SPLITS if run.settings.recipe},
         partial_data=dataset.manifest.partial if run.settings.recipe else None,
-        initial_weights=relative_name(run.variant.weights, suite_folder) if run.variant.weights else None,
+        initial_weights=relative_name(given, suite_folder) if (given := run.variant.given_file) else None,
         environment=environment(device),
         trainer=TRAINER_REVISION if run.settings.recipe else None,
     )
 
 
-def obtain_weights(
+def _obtain_weights(
     run: Run,
     earlier: RunRecord | None,
     dataset: Dataset,
@@ -47,7 +83,7 @@ def obtain_weights(
 ) -> RunRecord:
     """Train, going on from `earlier` where its checkpoint is here. Returns the finished record."""
     start = initial_model(run, factory)
-    record = new_record(run, dataset, factory.folder, device)
+    record = _new_record(run, dataset, factory.folder, device)
     record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
     record.random_modules, record.class_order_assumed = list(start.random_modules), start.class_order_assumed
     record.sources = factory.sources()
@@ -68,10 +104,10 @@ def obtain_weights(
             say(f"  {record.initial_weights} gives {start.share:.1%} of the parameters")
         if record.random_modules:
             say(f"  these start at random: {', '.join(record.random_modules)}")
-        Training(run, record, start.model, dataset, factory, device, options).finish()
+        Training(run, record, start, dataset, factory, device, options).finish()
     else:
         if not run.variant.weights:  # an adapter's checkpoint
-            save_weights(start.model, trained_as(run, record, dataset), run.store.best_weights(record))
+            save_weights(start.model, trained_as(run, start, dataset), run.store.best_weights(record))
         record.state, record.weights = "done", file_digest(weights_file(run, record))
     run.store.save_record(record)
     run.store.checkpoint(record).unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
 from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import Factory
-from uavbench.runner.loading import note_new_sources
+from uavbench.runner.loading import Loaded, note_new_sources
 from uavbench.runner.options import Options
 from uavbench.scoring.truth import truth_of
 from uavbench.store.records import Epoch, RunRecord, Scores, seconds_left
@@ -32,23 +32,25 @@ CHECKPOINT_SECONDS = 60
 CHECKPOINT_SHARE = 0.02  # of the time: on a slow disk they come less often
 
 
-def trained_as(run: Run, record: RunRecord, dataset: Dataset) -> TrainedAs:
+def trained_as(run: Run, start: Loaded, dataset: Dataset) -> TrainedAs:
     """The header of the run's weights files."""
     return TrainedAs(
         model=run.settings.model,
         classes=run.card.facts.classes,
-        image_size=record.image_size,
-        resize=record.resize,
+        image_size=start.image_size,
+        resize=start.resize,
         decoding=dataset.manifest.decoding,
     )
 
 
 class Training:
+    """The training of one run, with its checkpoints, its best weights and its record."""
+
     def __init__(
         self,
         run: Run,
         record: RunRecord,
-        model: Detector,
+        start: Loaded,
         dataset: Dataset,
         factory: Factory,
         device: torch.device,
@@ -73,10 +75,10 @@ class Training:
             self.inference = VALIDATION.fitted_to(self.truth.objects_per_image().max().item())
         examples = TrainingSet(samples, self.recipe, run.settings.seed, cache_bytes)
         workers = default_workers(device, options.at_once) if options.workers is None else options.workers
-        self.trainer = Trainer(model, examples, device, workers, compiled=options.compiled)
+        self.trainer = Trainer(start.model, examples, device, workers, compiled=options.compiled)
         self.trainer.optimisation.schedule.warmup_batches = record.warmup_batches
         self.checkpoint, self.best = run.store.checkpoint(record), run.store.best_weights(record)
-        self.header = trained_as(run, record, dataset)
+        self.header = trained_as(run, start, dataset)
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
     def finish(self) -> None:

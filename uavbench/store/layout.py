@@ -24,7 +24,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from uavbench.config.schema import Evaluation, RunSettings
 from uavbench.store.profile_records import ProfileRecord
-from uavbench.store.records import EvaluationRecord, EvaluationSummary, RunFacts, RunRecord, RunSummary
+from uavbench.store.records import EvaluationRecord, RunFacts, RunRecord, RunSummary
 from uavbench.store.weights_folder import weights_folder
 from uavbench.util.files import remove_partial_writes, value_digest
 
@@ -101,7 +101,8 @@ class RunStore:
         return is_held(self.folder / ".lock")
 
     def tidy(self) -> None:
-        """Remove what a killed process left behind. Call it with the lock held."""
+        """Remove what a failed or killed process left behind. Call it with the lock held."""
+        self.error_log.unlink(missing_ok=True)
         remove_partial_writes(self.folder)
         if record := self.record():
             remove_partial_writes(self.checkpoint(record).parent)
@@ -139,11 +140,7 @@ class RunStore:
     def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
         return EvaluationRecord.read_if_there(self._evaluation_path(settings))
 
-    def evaluation_summary(self, settings: Evaluation) -> EvaluationSummary | None:
-        return EvaluationSummary.read_if_there(self._evaluation_path(settings))
-
     def save_evaluation(self, evaluation: EvaluationRecord) -> None:
-        assert not isinstance(evaluation, EvaluationSummary)
         evaluation.write(self._evaluation_path(evaluation.settings))
 
     def predictions_path(self, settings: Evaluation) -> Path:

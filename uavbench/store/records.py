@@ -108,7 +108,7 @@ class RunFacts(StoredResult):
     message: str | None = None  # why it diverged or failed
     started: datetime
     attempt: str  # names the folder of its weights
-    image_size: StoredSize  # 0 for a file of predictions
+    image_size: StoredSize | None = None  # a file of predictions has none; format 1 wrote 0
     resize: Resize = "letterbox"
     data: dict[Split, str]  # digests of the splits that it trained and validated on
     partial_data: str | None = None
@@ -137,7 +137,10 @@ class RunRecord(RunFacts):
 
 
 class RunSummary(RunFacts):
-    """A record with only a few of its epochs parsed, which are nearly all of its size. Never stored."""
+    """A record with only a few of its epochs parsed, which are nearly all of its size. Never stored.
+
+    Parsing them all makes `status` on 5,000 runs take half as long again.
+    """
 
     recent: list[Epoch]
     best: Epoch | None
@@ -229,14 +232,3 @@ class EvaluationRecord(StoredResult):
     max_det: int | None = None  # as it was applied, where that followed the data
     recall_ceiling: float | None = None  # where max_det or the model's queries keep recall below 1
     ceiling_cause: str | None = None  # such as "max_det 300" or "300 queries"
-
-
-class EvaluationSummary(EvaluationRecord):
-    """Without the analyses, which are most of the file and which only figures need. Never stored."""
-
-    @classmethod
-    def _validate(cls, text: str | bytes) -> Self:
-        parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        scores = msgspec.json.decode(parts.get("scores", b"null"), type=dict[str, dict[str, msgspec.Raw]])
-        kept = {protocol: own | {"analysis": None} for protocol, own in scores.items()}
-        return cls.model_validate_json(msgspec.json.encode(parts | {"scores": kept}))

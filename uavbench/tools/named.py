@@ -11,14 +11,16 @@ import torch
 from uavbench.config.catalog import FAMILIES, adapter_args, checkpoint_of, resolve_model
 from uavbench.config.schema import ModelSpec
 from uavbench.config.sizes import Size
-from uavbench.config.suite import load_suite, names_a_suite
+from uavbench.config.suite import names_a_suite
 from uavbench.data.cards import Card
 from uavbench.data.dataset import open_dataset
 from uavbench.engine.classes import other_order
 from uavbench.engine.exported import Exported
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError, unknown
-from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.grid import Run
+from uavbench.experiment.opening import open_grid
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_weights import has_weights, weights_file
 from uavbench.models.factory import Factory
 from uavbench.runner.loading import Loaded, as_trained, final_model
@@ -91,13 +93,15 @@ def open_model(request: Request) -> Iterator[Named]:
 
 def _of_run(request: Request) -> Named:
     suite, _, variant = request.name.rpartition(":")
-    grid = Grid(load_suite(suite, seeds=[] if request.seed is None else [request.seed]), request.results)
+    grid = open_grid(suite, request.results, seeds=[] if request.seed is None else [request.seed])
     if variant not in grid.suite.variants:
         raise InputError(f"{suite}: {unknown('variant', variant, grid.suite.variants)}")
     finished: dict[str, tuple[Run, RunSummary]] = {}
-    for run in (run for dataset in grid.cards for run in grid.cell(variant, dataset)):
-        record = grid.state(run).record
-        if record and not run.variant.is_predictions and has_weights(run, record):
+    runs = [run for dataset in grid.cards for run in grid.cells.get((variant, dataset), [])]
+    snapshot = Snapshot(grid, runs)
+    for run in runs:
+        record = snapshot.state(run).record
+        if record and has_weights(run, record):
             finished.setdefault(run.card.name, (run, record))  # the first seed
     if not finished:
         raise InputError(

@@ -18,7 +18,7 @@ _RELAY_SECONDS = 0.2
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=True)
 
 
 # Set in a run's own process, which hands its lines and bars to the command that owns the terminal.
@@ -41,7 +41,18 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char in _JOINERS else " " for char in text)
 
 
+@contextmanager
+def printing(is_wanted: bool = True) -> Iterator[None]:
+    """Print progress and warnings in this block. Outside of one, the library prints nothing."""
+    before, console.quiet = console.quiet, not is_wanted
+    try:
+        yield
+    finally:
+        console.quiet = before
+
+
 def say(text: str, style: str | None = None) -> None:
+    """Print a line of progress or a warning."""
     if relay:
         relay(("say", text, style))
     else:
@@ -56,13 +67,13 @@ def bar(description: str, done: int = 0) -> AbstractContextManager[Callable[[int
 @contextmanager
 def _drawn_bar(description: str, done: int) -> Iterator[Callable[[int, int], None]]:
     task = _bars.add_task(printable(description), total=None, completed=done)
-    if console.is_terminal:
+    if console.is_terminal and not console.quiet:
         _bars.start()
     try:
         yield lambda completed, total: _bars.update(task, completed=completed, total=total)
     finally:
         _bars.remove_task(task)
-        if console.is_terminal and not _bars.tasks:
+        if _bars.live.is_started and not _bars.tasks:
             _bars.stop()
 
 
