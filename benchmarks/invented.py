@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from uavbench.experiment.grid import Grid
-from uavbench.experiment.stored_scores import Needs
+from uavbench.experiment.stored_scores import WantedScores
 from uavbench.store.profile_records import ProfileRecord
 from uavbench.store.records import EvaluationRecord, RunRecord
 
@@ -33,7 +33,7 @@ def fill(grid: Grid) -> None:
             zip(classes, list(original.analysis.pr_curves.values()) * 2, strict=False)
         )
         scores.analysis.confusion = rng.poisson(1 + 60 * np.eye(len(classes) + 1)).tolist()
-        needs = Needs.of(grid.tables_of(run)).protocols
+        needs = WantedScores.of(grid.tables_of(run)).protocols
         keys = [key for figures in needs.values() for key in figures]
         changes = {
             "settings": grid.suite.evaluation,

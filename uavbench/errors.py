@@ -1,4 +1,4 @@
-"""The error that users can mend themselves."""
+"""The error that users can fix themselves."""
 
 import difflib
 import sysconfig
@@ -12,19 +12,19 @@ MAX_LISTED_FAULTS = 50
 
 
 class InputError(Exception):
-    """Bad input. The message names the file, the place and the mend; the command exits with status 2."""
+    """Bad input. The message names the file, the place and the remedy. A command exits with status 2."""
 
     def __init__(self, *faults: str) -> None:
         super().__init__(*faults)
         self.faults = faults
 
     def __str__(self) -> str:
-        more = len(self.faults) - MAX_LISTED_FAULTS
-        return "\n".join([*self.faults[:MAX_LISTED_FAULTS], *[f"... and {more:,} more"] * (more > 0)])
+        listed, more = "\n".join(self.faults[:MAX_LISTED_FAULTS]), len(self.faults) - MAX_LISTED_FAULTS
+        return f"{listed}\n... and {more:,} more" if more > 0 else listed
 
 
 def raise_faults(faults: Sequence[str]) -> None:
-    """Report all faults at once, so that users mend them in one pass."""
+    """Report all faults at once, so that users fix them in one pass."""
     if faults:
         raise InputError(*faults)
 

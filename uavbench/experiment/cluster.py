@@ -51,6 +51,8 @@ def _sbatch_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 class Slurm(Settings):
+    """The settings of a suite's Slurm jobs."""
+
     partition: Word | None = None
     account: Word | None = None
     qos: Word | None = None
@@ -65,13 +67,14 @@ class Slurm(Settings):
 
     @classmethod
     def of(cls, file: Path | None, options: dict[str, object]) -> "Slurm":
+        """Read the `--slurm` file, and apply the command line's options to it."""
         written = YamlFile(file).parse(cls).changed() if file else {}
         with blaming("option"):
             return cls.model_validate(written | options)
 
 
 def queued(results: Path) -> dict[str, str]:
-    """By key, Slurm's state of each run that it has a job for."""
+    """Ask Slurm for the state of each run that it has a job for. The result is by the runs' keys."""
     arrays = {path.parent.name: path for path in slurm_folder(results).glob(f"*/{RUNS_FILE}")}
     if not arrays:
         return {}

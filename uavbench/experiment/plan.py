@@ -16,7 +16,7 @@ from uavbench.data.importing.prepare import can_prepare
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.profile_plan import Machine, is_profiled
 from uavbench.experiment.snapshot import RunState, Snapshot
-from uavbench.experiment.stored_scores import Needs, has_predictions
+from uavbench.experiment.stored_scores import WantedScores, has_predictions
 from uavbench.scoring.submission import write_submission
 from uavbench.util.progress import say
 
@@ -46,7 +46,7 @@ def work_left(snapshot: Snapshot, run: Run, machine: Machine | None = None) -> W
     steps: list[Step] = ["train"] if run.settings.recipe and not is_done else []
     if not state.evaluation:
         steps.append("score")
-    elif Needs.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
+    elif WantedScores.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
         steps.append("rescore" if has_predictions(state.evaluation, run.store) else "score")
     if run.variant.model and not (is_done and is_profiled(snapshot, run, machine)):
         steps.append("profile")

@@ -17,11 +17,14 @@ from uavbench.util.files import atomic_write, file_digest
 
 
 @dataclass(frozen=True)
-class Needs:
+class WantedScores:
+    """The scores that a run's tables show."""
+
     protocols: dict[str, dict[str, FigurePath]]  # under each, the figures that need resamples, by their keys
 
     @classmethod
     def of(cls, tables: list[TableSpec]) -> "Needs":
+        """Collect the protocols and the intervals that the tables ask for."""
         protocols: dict[str, dict[str, FigurePath]] = {"coco": {}}
         for table in tables:
             for column in table.measured("scores"):
@@ -31,6 +34,7 @@ class Needs:
         return cls(protocols)
 
     def unmet(self, record: EvaluationRecord, store: RunStore) -> list[str]:
+        """List the protocols under which the record lacks something."""
         stored = set(record.resampled) if store.resamples_path(record.settings).is_file() else set()
         return [
             protocol
@@ -40,11 +44,12 @@ class Needs:
 
 
 def has_predictions(record: EvaluationRecord, store: RunStore) -> bool:
+    """Say whether the detections behind the scores are on this machine."""
     path = store.predictions_path(record.settings)
     return path.is_file() and record.predictions in (None, file_digest(path))
 
 
-def complete(record: EvaluationRecord, needs: Needs, truth: Truth, store: RunStore) -> None:
+def complete(record: EvaluationRecord, needs: WantedScores, truth: Truth, store: RunStore) -> None:
     """Add what `record` lacks, and store it."""
     detections, _, _ = Detections.load(store.predictions_path(record.settings))
     resamples = stored_resamples(record, store)
@@ -66,6 +71,7 @@ def complete(record: EvaluationRecord, needs: Needs, truth: Truth, store: RunSto
 
 
 def stored_resamples(record: EvaluationRecord, store: RunStore) -> dict[str, Array]:
+    """Read the scores on resamples of the split, by their column keys."""
     path = store.resamples_path(record.settings)
     if not record.resampled or not path.is_file():
         return {}

@@ -14,6 +14,7 @@ def weights_file(run: Run, record: RunFacts) -> Path:
 
 
 def has_weights(run: Run, record: RunFacts | None) -> bool:
+    """Say whether the run has finished, and the weights that it scored are on this machine."""
     if record is None or record.state != "done":
         return False
     path = weights_file(run, record)

@@ -12,7 +12,7 @@ from uavbench.engine.predict import Predictor
 from uavbench.engine.slices import windows
 from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
-from uavbench.experiment.stored_scores import Needs, complete
+from uavbench.experiment.stored_scores import WantedScores, complete
 from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Detections, Truth
 from uavbench.models.factory import Factory
@@ -77,7 +77,7 @@ def score_anew(
     detections: Detections,
     settings: Evaluation,
     dataset: Dataset,
-    needs: Needs,
+    needs: WantedScores,
     device: torch.device,
     predictor: Predictor | None,
 ) -> None:

@@ -23,13 +23,15 @@ Result = TypeVar("Result")
 
 @dataclass
 class Failure:
+    """The reason why a call in another process gave no result."""
+
     message: str
     kind: Literal["crash", "bad input", "disk full", "stopped"] = "crash"
     log: str = ""
 
     @classmethod
     def of_exit(cls, code: int) -> "Failure":
-        """For a process that said nothing of its end."""
+        """Explain the exit code of a process that did not say why it ended."""
         if code == -signal.SIGKILL:
             return cls(f"killed by SIGKILL, as when memory runs out. {_LESS_MEMORY}")
         return cls(
@@ -53,6 +55,7 @@ class Failure:
 
 
 def attempt(call: Callable[[], Result]) -> Result | Failure:
+    """Make the call, and turn whatever it raises into a `Failure`."""
     try:
         return call()
     except Stopped:

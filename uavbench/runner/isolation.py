@@ -54,7 +54,7 @@ class Isolated(Generic[Result]):
             self._process.start()
 
     def has_ended(self) -> bool:
-        """Passes on what it has printed. Once this is true, `outcome` stands."""
+        """Pass on what the process has printed, and say whether it has ended. `outcome` then holds."""
         is_alive = self._process.is_alive()
         with suppress(EOFError, OSError):  # the latter if it died in the middle of a message
             while self.events.poll():
@@ -76,9 +76,11 @@ class Isolated(Generic[Result]):
         return time.monotonic() - self._subject_since if self.subject else 0
 
     def ask_to_stop(self) -> None:
+        """Let the call save its work and end."""
         self._process.terminate()
 
     def kill(self) -> None:
+        """End the process at once, and free what belongs to it."""
         self._process.kill()
         self._process.join()
         while self._bars:

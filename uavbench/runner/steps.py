@@ -13,7 +13,7 @@ from uavbench.engine.weights import save_weights
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import work_left
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.experiment.stored_scores import Needs, complete
+from uavbench.experiment.stored_scores import WantedScores, complete
 from uavbench.experiment.stored_weights import weights_file
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate
@@ -33,7 +33,7 @@ def train_and_score(grid: Grid, run: Run, device: torch.device, options: Options
     if not work.is_pending:
         return
     dataset, state = ensure_prepared(run.card), work.state
-    settings, needs = grid.suite.evaluation, Needs.of(grid.tables_of(run))
+    settings, needs = grid.suite.evaluation, WantedScores.of(grid.tables_of(run))
     say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
     if state.evaluation and "rescore" in work.steps:
         complete(state.evaluation, needs, truth_of_split(dataset, settings.split), run.store)

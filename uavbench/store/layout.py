@@ -11,7 +11,6 @@ HOME/locks/HOST/DEVICE/     who is using a device
 WEIGHTS/KEY/ATTEMPT/        best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
 """
 
-import fnmatch
 import functools
 import os
 import platform
@@ -35,10 +34,12 @@ def home() -> Path:
 
 
 def dataset_folder(name: str, identity: str) -> Path:
+    """The folder of a prepared dataset."""
     return home() / "datasets" / f"{name}-{identity}"
 
 
 def download_folder(identity: str) -> Path:
+    """The folder of one downloaded archive."""
     return home() / "downloads" / identity
 
 
@@ -48,22 +49,27 @@ def library_folder(name: str) -> Path:
 
 
 def dataset_counts_path(results: Path, name: str, card_digest: str) -> Path:
+    """The file in which a results folder keeps a dataset's counts."""
     return results / "datasets" / f"{name}-{card_digest}.json"
 
 
 def tables_folder(results: Path, suite: str) -> Path:
+    """The default folder of a suite's report."""
     return results / "tables" / suite
 
 
 def slurm_folder(results: Path) -> Path:
+    """The folder of Slurm's scripts and logs."""
     return results / "slurm"
 
 
 def device_locks(device: str) -> Path:
+    """The folder of the locks that say who is using a device of this machine."""
     return home() / "locks" / platform.node() / device
 
 
 def is_held(lock: Path) -> bool:
+    """Say whether some process holds the lock, without waiting for it."""
     try:
         with FileLock(lock).acquire(blocking=False) if lock.is_file() else nullcontext():
             return False
@@ -73,24 +79,22 @@ def is_held(lock: Path) -> bool:
         return False
 
 
-def run_key(settings: RunSettings) -> str:
-    return value_digest(settings.changed())
-
-
 def dataset_records(results: Path, dataset: str) -> list[RunSummary]:
+    """Read the record of every run on a dataset."""
     return [RunSummary.read(path) for path in sorted((results / "runs" / dataset).glob("*/record.json"))]
 
 
 @dataclass(frozen=True)
 class RunStore:
-    """One run's files."""
+    """One run's files. A method that reads one returns None if it does not exist."""
 
     key: str
     folder: Path
 
     @classmethod
     def of(cls, results: Path, settings: RunSettings) -> "RunStore":
-        key = run_key(settings)
+        """Find the place of the run with these settings."""
+        key = value_digest(settings.changed())
         return cls(key, results / "runs" / settings.dataset / key)
 
     def lock(self) -> BaseFileLock:
@@ -113,6 +117,7 @@ class RunStore:
         return RunRecord.read_if_there(self.folder / "record.json")
 
     def summary(self) -> RunSummary | None:
+        """Read the record with only a few of its epochs, which is quicker."""
         return RunSummary.read_if_there(self.folder / "record.json")
 
     def save_record(self, record: RunRecord) -> None:
@@ -123,7 +128,7 @@ class RunStore:
         _move_files(self.folder, self.folder / "superseded" / record.attempt)
 
     def superseded(self) -> list[RunRecord]:
-        """Newest first."""
+        """Read the records of the attempts that were set aside, newest first."""
         return [
             RunRecord.read(path)
             for path in sorted(self.folder.glob("superseded/*/record.json"), reverse=True)
@@ -150,9 +155,8 @@ class RunStore:
         return self.folder / f"resamples-{_evaluation_name(settings)}.npz"
 
     def profiles(self) -> list[ProfileRecord]:
-        """Newest first."""
-        names = fnmatch.filter(os.listdir(self.folder), "profile-*.json") if self.folder.is_dir() else []  # noqa: PTH208
-        found = filter(None, (ProfileRecord.read_if_there(self.folder / name) for name in names))
+        """Read the run's profiles, newest first."""
+        found = filter(None, map(ProfileRecord.read_if_there, self.folder.glob("profile-*.json")))
         return sorted(found, key=lambda profile: profile.measured, reverse=True)
 
     def save_profile(self, profile: ProfileRecord) -> None:
@@ -168,6 +172,7 @@ class RunStore:
         return weights_folder(self.key, record.attempt) / "best.safetensors"
 
     def last_weights(self, record: RunFacts) -> Path:
+        """The file with the last finite weights of a run that diverged."""
         return self.best_weights(record).with_name("last.safetensors")
 
     def checkpoint(self, record: RunFacts) -> Path:

@@ -28,6 +28,7 @@ class _Versioned(msgspec.Struct):
 
 
 def require_known_format(found: int, newest: int, path: Path) -> None:
+    """Refuse a file that a later release wrote."""
     if found > newest:
         raise InputError(f"{path}: written by a newer uavbench (format {found}); upgrade")
 
@@ -43,11 +44,12 @@ class Stored(StoredPart):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read the file, and raise `InputError` if it is damaged or too new."""
         return cls.parse(path.read_bytes(), path)
 
     @classmethod
     def read_if_there(cls, path: Path) -> Self | None:
-        """In one step, since another command may move the file at any moment."""
+        """Read the file, or return None. This is one step, since another command may move it at any moment."""
         try:
             return cls.read(path)
         except FileNotFoundError:
@@ -55,6 +57,7 @@ class Stored(StoredPart):
 
     @classmethod
     def parse(cls, text: str | bytes, path: Path) -> Self:
+        """Parse the file's text. `path` names it in messages."""
         newest = cls.model_fields["format"].default
         try:
             stored = cls._validate(text)
@@ -72,6 +75,7 @@ class Stored(StoredPart):
         return cls.model_validate_json(text)
 
     def write(self, path: Path) -> None:
+        """Write the file in the newest format, replacing it only when it is whole."""
         current = self.model_copy(update={"format": type(self).model_fields["format"].default})
         write_text(path, current.model_dump_json(indent=1) + "\n")
 
@@ -83,6 +87,8 @@ class StoredResult(Stored):
 
 
 class Environment(StoredPart):
+    """The machine and the library versions that a result came from."""
+
     device: str  # "cpu", "cuda" or "mps"
     hardware: str
     threads: int
@@ -90,10 +96,13 @@ class Environment(StoredPart):
     versions: dict[str, str]
 
     def machine(self) -> dict[str, JsonValue]:
+        """The facts that must be equal for two timings to be from one machine."""
         return self.model_dump(exclude={"versions"})
 
 
 class Epoch(StoredPart):
+    """What one epoch of training gave."""
+
     epoch: int  # from 1
     losses: dict[str, float]
     lr: float
@@ -103,6 +112,8 @@ class Epoch(StoredPart):
 
 
 class RunFacts(StoredResult):
+    """All that a run's record holds, apart from its epochs."""
+
     settings: RunSettings
     state: Literal["training", "done", "diverged", "failed"]
     message: str | None = None  # why it diverged or failed
@@ -126,13 +137,15 @@ class RunFacts(StoredResult):
 
     @property
     def trainer_revision(self) -> int | None:
-        """None where nothing was trained."""
+        """The revision of the trainer that began the run, or None where nothing was trained."""
         if not self.settings.recipe:
             return None
         return self.trainer or (1 if self.environment.versions.get("uavbench") == "0.1.0" else 2)
 
 
 class RunRecord(RunFacts):
+    """A run's record.json."""
+
     history: list[Epoch] = []
 
 
@@ -155,7 +168,7 @@ class RunSummary(RunFacts):
 
 
 def seconds_left(history: Sequence[Epoch], epochs: int) -> float:
-    """For so many more epochs."""
+    """Estimate how long so many more epochs will take."""
     return epochs * statistics.fmean(epoch.seconds for epoch in history[-RECENT_EPOCHS:])
 
 
@@ -171,6 +184,8 @@ class Slice(StoredPart):
 
 
 class Errors(StoredPart):
+    """The number of hits, and of each kind of mistake."""
+
     hits: int
     wrong_class: int
     localisation: int
@@ -180,6 +195,8 @@ class Errors(StoredPart):
 
 
 class Analysis(StoredPart):
+    """Where a detector fails."""
+
     slices: list[Slice]
     errors: Errors
     confusion: list[list[int]]  # true by detected class, with the background last
@@ -187,7 +204,7 @@ class Analysis(StoredPart):
 
 
 class Scores(StoredPart):
-    """Fractions. None where the split has no object to define the value."""
+    """A set of scores, as fractions. A score is None where the split has no object to define it."""
 
     ap: float | None
     ap50: float | None
@@ -215,6 +232,8 @@ class Scores(StoredPart):
 
 
 class EvaluationRecord(StoredResult):
+    """A run's scores under one set of evaluation settings."""
+
     settings: Evaluation
     weights: str
     data: str

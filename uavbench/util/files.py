@@ -40,22 +40,25 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 
 
 def remove_partial_writes(folder: Path) -> None:
+    """Delete the temporary files of writes that were cut short."""
     for path in folder.glob(".*.tmp"):
         path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a text file, replacing it only when it is whole."""
     with atomic_write(path) as file:
         file.write(text.encode())
 
 
 def unused_path(wanted: Path) -> Path:
-    """`wanted`, numbered if it is taken."""
+    """Return `wanted`, with a number added if that name is taken."""
     numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
     return next(path for path in itertools.chain([wanted], numbered) if not path.exists())
 
 
 def require_room(folder: Path, size: int, purpose: str) -> None:
+    """Raise `InputError` unless the folder's disk has so many bytes free."""
     free = shutil.disk_usage(folder).free
     if size > free:
         raise InputError(
@@ -87,19 +90,20 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 
 def file_digest(path: Path) -> str:
+    """Hash a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def content_digest(path: Path) -> str | None:
-    """Of a file, or of a folder's own text files. None if it is not there."""
+    """Hash a file, or a folder's own text files. Returns None if it is not there."""
     if path.is_dir():
         return value_digest({file.name: file_digest(file) for file in path.glob("*.[tT][xX][tT]")})
     return file_digest(path) if path.is_file() else None
 
 
 def value_digest(value: object) -> str:
-    """Digest of a JSON value, whatever the order of its keys."""
+    """Hash a JSON value, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
 
 

@@ -60,7 +60,7 @@ def say(text: str, style: str | None = None) -> None:
 
 
 def bar(description: str, done: int = 0) -> AbstractContextManager[Callable[[int, int], None]]:
-    """Yields a function to call with the steps done and the steps in all."""
+    """Show a progress bar. It yields a function to call with the steps done and the steps in all."""
     return _relayed_bar(relay, description, done) if relay else _drawn_bar(description, done)
 
 
@@ -97,7 +97,7 @@ def _relayed_bar(
 
 
 def in_parallel(description: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """In order, with a progress bar. Decoding and hashing release the interpreter's lock."""
+    """Do the work in threads and yield the results in order, with a progress bar."""
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool, bar(description) as advance:
         # In chunks, since a future for each of 200,000 images would take more memory than their labels.
         for start in range(0, len(items), _CHUNK):
@@ -107,7 +107,7 @@ def in_parallel(description: str, work: Callable[[Item], Result], items: Sequenc
 
 
 def read_ahead(work: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:
-    """In order, with at most `depth` results made before they are asked for."""
+    """Do the work in threads and yield the results in order, at most `depth` ahead of the caller."""
     with ThreadPoolExecutor(min(depth, os.cpu_count() or 1)) as pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
@@ -119,6 +119,7 @@ def read_ahead(work: Callable[[Item], Result], items: Iterable[Item], depth: int
 
 
 def duration(seconds: float) -> str:
+    """Write seconds as hours, minutes and seconds."""
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}"

@@ -76,12 +76,13 @@ class YamlFile:
         self.content = self._convert(root, ()) if root else None
 
     def fault(self, place: Place, message: str) -> str:
-        """`message` with the file, line and keys of `place`."""
+        """Put the file, the line and the keys of `place` before a message."""
         nearest = next((place[:n] for n in range(len(place), 0, -1) if place[:n] in self._lines), ())
         keys = f"{'.'.join(map(str, place))}: " if place else ""
         return f"{self.path}:{self._lines.get(nearest, 1)}: {keys}{message}"
 
     def parse(self, schema: type[Schema]) -> Schema:
+        """Check the content against a schema, and raise `InputError` with the line of each fault."""
         if self.content is None:
             raise InputError(f"{self.path}: the file is empty")
         try:
