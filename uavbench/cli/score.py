@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from uavbench.cli.options import DatasetName, Json
-from uavbench.errors import InputError
+from uavbench.util.progress import say
 
 _FORMS = "COCO results, a folder of VisDrone or YOLO text files, or a run's predictions-*.npz."
 _PROTOCOLS = "coco, coco-N (a cap of N), visdrone, voc07, voc12, ultralytics or ultralytics-8.3."
@@ -49,31 +49,28 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score any framework's saved predictions."""
-    from uavbench.scoring.standalone import load_inputs, score_under
+    from uavbench.report.formats.terminal import show
+    from uavbench.report.scores import score_tables
+    from uavbench.scoring.standalone import score_predictions
 
-    names = [_protocol(name) for name in dict.fromkeys(protocols or ["coco"])]
-    if verify and not any(name.startswith("coco") for name in names):
-        raise InputError("--verify checks the coco protocol; add --protocol coco")
-    if file_order and "visdrone" not in names:
-        raise InputError("--file-order has no effect without --protocol visdrone")
-    inputs = load_inputs(dataset, split, [(predictions, first_class_id)], image_ids)
-    options = {"intervals": intervals, "analysis": analysis, "verify": verify, "file_order": file_order}
-    found = {name: score_under(name, inputs, **options) for name in names}
-    truth, title, notes = inputs.truth, inputs.title, list(dict.fromkeys(inputs.notes))
-    if intervals:
-        from uavbench.report.scores import coverage_note
-
-        notes.append(coverage_note(truth.scenes, covers_seeds=False))
+    result = score_predictions(
+        dataset,
+        predictions,
+        split=split,
+        protocols=protocols or ["coco"],
+        intervals=intervals,
+        analysis=analysis,
+        verify=verify,
+        file_order=file_order,
+        first_class_id=first_class_id,
+        image_ids=image_ids,
+    )
     if as_json:
-        print(json.dumps({name: own.model_dump() for name, own in found.items()}, indent=1))
-        _say(notes)
+        _print_json({name: scores.model_dump() for name, scores in result.scores.items()}, result.notes)
     else:
-        from uavbench.report.formats.terminal import show
-        from uavbench.report.scores import score_tables
-
-        for table in score_tables(title, found, notes):
+        for table in score_tables(result.title, result.scores, result.notes):
             show(table)
-    if inputs.is_disputed:
+    if result.is_disputed:
         raise typer.Exit(1)
 
 
@@ -96,39 +93,29 @@ def compare(
 ) -> None:
     """Say whether the difference between two sets of predictions is larger than the noise."""
     from uavbench.report.formats.terminal import show
-    from uavbench.report.scores import comparison, coverage_note
-    from uavbench.scoring.standalone import compare_under, load_inputs
+    from uavbench.report.scores import comparison_table
+    from uavbench.scoring.standalone import compare_predictions
 
-    protocol, firsts, seconds = _protocol(protocol), [a, *(more_a or [])], [b, *(more_b or [])]
-    given = [(path, first_class_id_a) for path in firsts] + [(path, first_class_id_b) for path in seconds]
-    inputs = load_inputs(dataset, split, given, image_ids)
-    found = compare_under(protocol, inputs, firsts, seconds)
-    covers_seeds = bool(more_a and more_b)
-    notes = [coverage_note(inputs.truth.scenes, covers_seeds=covers_seeds)]
-    if not covers_seeds:
-        notes.append(
-            "To learn which detector is better, give two or more seeds on each side (--also-a, --also-b)."
-        )
-    notes += dict.fromkeys(inputs.notes)
+    firsts, seconds = [a, *(more_a or [])], [b, *(more_b or [])]
+    result = compare_predictions(
+        dataset,
+        firsts,
+        seconds,
+        split=split,
+        protocol=protocol,
+        first_class_id_a=first_class_id_a,
+        first_class_id_b=first_class_id_b,
+        image_ids=image_ids,
+    )
     if as_json:
-        print(json.dumps({protocol: {name: figure.model_dump() for name, figure in found.items()}}, indent=1))
-        _say(notes)
+        figures = {name: figure.model_dump() for name, figure in result.differences.items()}
+        _print_json({protocol: figures}, result.notes)
     else:
         sides = [f"{name}: {', '.join(map(str, paths))}" for name, paths in (("A", firsts), ("B", seconds))]
-        show(comparison(inputs.title, protocol, found, [*notes, *sides]))
+        show(comparison_table(result.title, protocol, result.differences, [*result.notes, *sides]))
 
 
-def _protocol(name: str) -> str:
-    from uavbench.config.schema import known_protocol
-
-    try:
-        return known_protocol(name)
-    except ValueError as error:
-        raise InputError(f"--protocol: {error}") from error
-
-
-def _say(notes: list[str]) -> None:
-    from uavbench.util.progress import say
-
+def _print_json(content: object, notes: list[str]) -> None:
+    print(json.dumps(content, indent=1))
     for note in notes:
         say(note)

@@ -4,9 +4,11 @@ import functools
 import math
 import mmap
 import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,7 +26,7 @@ IGNORING_FLAGS = ("difficult", "ignore", "iscrowd")  # each format honours the o
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "1": True, "1.0": True, "true": True}
 
 
-class Annotation(msgspec.Struct, gc=False):
+class _Annotation(msgspec.Struct, gc=False):
     """Unchecked, so that all faults can be listed at once. Outlines are skipped, and never held in memory."""
 
     image_id: Any = None
@@ -36,32 +38,16 @@ class Annotation(msgspec.Struct, gc=False):
     attributes: Any = None
     role: Any = None
 
-    def xywh(self) -> tuple[float, float, float, float]:
-        try:
-            x, y, width, height = map(float, self.bbox if isinstance(self.bbox, list) else ())
-            if math.isfinite(x + y + width + height):
-                return (
-                    around_turned(x, y, width, height, self.turn)
-                    if self.attributes
-                    else (x, y, width, height)
-                )
-        except (ValueError, TypeError, OverflowError):
-            pass
-        raise ValueError(f"bbox should be four numbers [x, y, width, height], not {self.bbox!s:.80}")
 
-    @property
-    def turn(self) -> float:
-        """In degrees. CVAT writes a turned box as it was before turning."""
-        given = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
-        return given % 180 if isinstance(given, int | float) else 0
+class CocoObject(NamedTuple):
+    """One checked annotation."""
 
-    def is_ignored(self) -> bool:
-        stated = self.attributes if isinstance(self.attributes, dict) else {}
-        given = [self.iscrowd, self.ignore, self.difficult, *map(stated.get, IGNORING_FLAGS)]
-        flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
-        if None in flags:
-            raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")
-        return any(flags)
+    place: str  # in the file, for messages
+    xywh: tuple[float, float, float, float]  # as the file has it, unclipped
+    label: int
+    ignored: bool
+    attributes: dict[str, Any]
+    is_turned: bool
 
 
 def around_turned(
@@ -76,19 +62,19 @@ def around_turned(
 class _Content(msgspec.Struct):
     images: list[Any]
     categories: list[Any]
-    annotations: list[Annotation] | None = None
-    annotation: list[Annotation] | None = None  # as HIT-UAV's files have it
-    unscored_objects: list[Annotation] = []
+    annotations: list[_Annotation] | None = None
+    annotation: list[_Annotation] | None = None  # as HIT-UAV's files have it
+    unscored_objects: list[_Annotation] = []
 
 
 @dataclass(frozen=True)
 class CocoImage:
-    id: int | str
+    coco_id: int | str
     file_name: str
     size: tuple[float, float] | None
     tags: dict[str, str]
     group: str | None
-    annotations: list[tuple[str | int, Annotation]]  # each with its place in the file
+    annotations: list[tuple[str, int, _Annotation]]  # each with its list in the file, and its index
 
 
 class CocoFile:
@@ -100,40 +86,76 @@ class CocoFile:
         if annotations is None:
             raise InputError(f"{path}: has no annotations. {_EXPECTED}")
         self.categories = self._categories(content.categories, annotations)
+        self._names = {str(number): name for number, name in self.categories.items()}
         self.images = self._images(content.images)
-        unscored = ((f"unscored_objects[{n}]", item) for n, item in enumerate(content.unscored_objects))
-        placed: list[tuple[str | int, Annotation]] = [*enumerate(annotations), *unscored]
-        for index, item in placed:
-            if image := self.images.get(id_text(item.image_id)):
-                image.annotations.append((index, item))
-            else:
-                self.faults.append(f"{self.place(index)}: no image has the id {item.image_id}")
+        for key, items in (("annotations", annotations), ("unscored_objects", content.unscored_objects)):
+            for index, item in enumerate(items):
+                if image := self.images.get(_id_text(item.image_id)):
+                    image.annotations.append((key, index, item))
+                else:
+                    self.faults.append(f"{path}: {key}[{index}]: no image has the id {item.image_id}")
 
-    def place(self, index: str | int) -> str:
-        return f"{self.path}: " + (index if isinstance(index, str) else f"annotations[{index}]")
+    def objects(
+        self, image: CocoImage, label_of: Callable[[str], int], faults: list[str]
+    ) -> Iterator[CocoObject]:
+        """Yield an image's sound objects, and add the others to `faults`. `label_of` takes a class's name."""
+        for key, index, item in image.annotations:
+            place = f"{self.path}: {key}[{index}]"
+            try:
+                if item.role != COPY_OF_REGION:
+                    yield self._object(place, item, label_of)
+            except ValueError as error:
+                faults.append(f"{place}: {error}")
 
-    def class_ids(self, labels: dict[int, int], count: int) -> list[int]:
-        """From the label of each category's id. A class that the file lacks gets an unused id."""
-        own, spare = {label: number for number, label in labels.items()}, max(self.categories, default=0) + 1
+    def _object(self, place: str, item: _Annotation, label_of: Callable[[str], int]) -> CocoObject:
+        label = ROLES.get(str(item.role))
+        if label is None:
+            if (name := self._names.get(_id_text(item.category_id))) is None:
+                raise ValueError(f"no category has the id {item.category_id}")
+            label = label_of(name)
+        try:
+            x, y, width, height = map(float, item.bbox if isinstance(item.bbox, list) else ())
+        except (ValueError, TypeError, OverflowError):
+            x = y = width = height = math.nan
+        if not math.isfinite(x + y + width + height):
+            raise ValueError(f"bbox should be four numbers [x, y, width, height], not {item.bbox!s:.80}")
+        attributes = item.attributes if isinstance(item.attributes, dict) else {}
+        turn = attributes.get("rotation")  # CVAT writes a turned box as it was before turning
+        turn = turn % 180 if isinstance(turn, int | float) else 0
+        if turn:
+            x, y, width, height = around_turned(x, y, width, height, turn)
+        given = [item.iscrowd, item.ignore, item.difficult, *map(attributes.get, IGNORING_FLAGS)]
+        flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
+        if None in flags:
+            raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")
+        return CocoObject(
+            place, (x, y, width, height), label, any(flags) or label < 0, attributes, bool(turn)
+        )
+
+    def class_ids(self, label_of: Callable[[str], int], count: int) -> list[int]:
+        """Give the file's id for each of `count` classes. A class that the file lacks gets an unused id."""
+        own, spare = {}, max(self.categories, default=0) + 1
+        for number, name in self.categories.items():
+            with suppress(ValueError):
+                own[label_of(name)] = number
         return [own.get(label, spare + label) for label in range(count)]
 
-    def _categories(self, given: list[Any], annotations: list[Annotation]) -> dict[int, str]:
+    def _categories(self, given: list[Any], annotations: list[_Annotation]) -> dict[int, str]:
         """Names by id, in the order of the ids."""
         found: dict[int, str] = {}
         for index, item in enumerate(given):
-            number = id_text(item.get("id")) if isinstance(item, dict) else ""
+            place = f"{self.path}: categories[{index}]"
+            number = _id_text(item.get("id")) if isinstance(item, dict) else ""
             if not number.removeprefix("-").isdecimal() or item.get("name") in (None, ""):
-                raise InputError(
-                    f"{self.path}: categories[{index}]: needs a name and a whole number as its id"
-                )
+                raise InputError(f"{place}: needs a name and a whole number as its id")
             if int(number) in found:
-                raise InputError(f"{self.path}: categories[{index}]: the id {number} is repeated")
+                raise InputError(f"{place}: the id {number} is repeated")
             found[int(number)] = str(item["name"]).strip()
         # Roboflow adds a category 0 that only stands for the project, as the parent of the real ones.
         is_parent = any(
-            id_text(item["id"]) != "0" and item.get("supercategory") == found.get(0) for item in given
+            _id_text(item["id"]) != "0" and item.get("supercategory") == found.get(0) for item in given
         )
-        if 0 in found and is_parent and all(id_text(a.category_id) != "0" for a in annotations):
+        if 0 in found and is_parent and all(_id_text(a.category_id) != "0" for a in annotations):
             del found[0]
         return dict(sorted(found.items()))
 
@@ -144,7 +166,7 @@ class CocoFile:
             name = item.get("file_name", item.get("filename")) if isinstance(item, dict) else None
             if not isinstance(name, str) or not name.strip() or item.get("id") is None:
                 self.faults.append(f"{place}: needs an id and a file_name")
-            elif (key := id_text(item["id"])) in found:
+            elif (key := _id_text(item["id"])) in found:
                 self.faults.append(f"{place}: the id {key} is also that of {found[key].file_name}")
             else:
                 try:
@@ -172,7 +194,7 @@ def _read_version(path: Path, version: tuple[int, ...]) -> CocoFile:
     return CocoFile(path)
 
 
-def id_text(value: Any) -> str:
+def _id_text(value: Any) -> str:
     """Tools write the same id as 7, 7.0 and "7"."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 

@@ -12,7 +12,6 @@ OTHER_IMAGE_SUFFIXES = frozenset(
     {".avif", ".dng", ".exr", ".gif", ".heic", ".j2k", ".jfif", ".jp2", ".jxl", ".mpo", ".pgm", ".ppm"}
 )
 NOT_LABELS = frozenset({"classes", "readme", "readme.dataset", "readme.roboflow", *SPLITS})  # stems
-MAX_LISTED_NAMES = 5
 SPLIT_WORD = re.compile(
     r"(?<![a-z])(train(?:ing|set)?|val(?:id|idate|idation|set)?|test(?:ing|set)?)(?![a-z])", re.IGNORECASE
 )
@@ -29,9 +28,9 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", composed(name)).casefold()
 
 
-def listed(names: Sequence[str]) -> str:
-    """The first few names, for a note."""
-    shown, more = ", ".join(names[:MAX_LISTED_NAMES]), len(names) - MAX_LISTED_NAMES
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Join the first few names for a message, and say how many more there are."""
+    shown, more = ", ".join(names[:most]), len(names) - most
     shown = shown.encode(errors="replace").decode()  # a file's name need not be UTF-8
     return f"{shown} and {more:,} more" if more > 0 else shown
 

@@ -1,5 +1,7 @@
 """How much of a split a limit on the number of detections leaves within reach."""
 
+import math
+
 import numpy as np
 
 from uavbench.metrics.detections import Array, Truth
@@ -21,3 +23,8 @@ def recall_ceiling(truth: Truth, cap: int, *, per_class: bool = False) -> float 
     if counts.max(initial=0) <= cap:
         return None
     return float(counts.clip(max=cap).sum() / counts.sum())
+
+
+def ceiling_percent(ceiling: float) -> str:
+    """Write a ceiling in percent. It is rounded down, so that it never reads as 100%."""
+    return f"{math.floor(1000 * ceiling + 1e-9) / 10:.1f}%"

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from uavbench.config.columns import COLUMNS
-from uavbench.metrics.detections import Scenes
 from uavbench.metrics.statistics import RESAMPLES
 from uavbench.report.table import UNDEFINED, Row, Table
 from uavbench.scoring.compare import Difference
 from uavbench.store.records import Analysis, Scores
 
-_FEW_GROUPS = 20
 _ERRORS = {
     "hits": "Hits",
     "wrong_class": "Wrong class",
@@ -20,7 +18,7 @@ _ERRORS = {
 }
 
 
-def percent(value: float | None) -> str:
+def _percent(value: float | None) -> str:
     return UNDEFINED if value is None else f"{100 * value:.2f}"
 
 
@@ -29,28 +27,16 @@ def resampling_note(images: int, groups: int) -> str:
     return f"Intervals are at 95%, from {RESAMPLES:,} resamples of the {units}."
 
 
-def coverage_note(scenes: Scenes, *, covers_seeds: bool) -> str:
-    """Say how the intervals were made, and which noise they cover."""
-    text = resampling_note(len(scenes.ids), scenes.group_count)
-    if covers_seeds:
-        text += " They cover the choice of images and the spread between seeds."
-    else:
-        text += " They cover only the choice of images, and not what another training seed would change."
-    if scenes.group_count < _FEW_GROUPS:
-        text += " With so few to resample, they may be too narrow."
-    return text
-
-
 def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:
     def row(label: str, values: Sequence[float | None]) -> list[Row]:
         if all(value is None for value in values):
             return []
-        return [Row([label, *map(percent, values)])]
+        return [Row([label, *map(_percent, values)])]
 
     rows = []
     for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "precision", "recall"):
         cells = [
-            percent(getattr(own, name)) + _bounds((own.intervals or {}).get(name)) for own in scores.values()
+            _percent(getattr(own, name)) + _bounds((own.intervals or {}).get(name)) for own in scores.values()
         ]
         rows.append(Row([COLUMNS[name].header, *cells]))
     for cap in (1, 10, 100, 500):
@@ -68,7 +54,9 @@ def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) ->
 
     headers = [f"{COLUMNS[name].header} ({protocol})" for protocol in scores for name in ("ap50", "ap")]
     rows = [
-        Row([name, *(percent(own.per_class[name][key]) for own in scores.values() for key in ("ap50", "ap"))])
+        Row(
+            [name, *(_percent(own.per_class[name][key]) for own in scores.values() for key in ("ap50", "ap"))]
+        )
         for name in next(iter(scores.values())).per_class
     ]
     yield Table("By class", ["Class", *headers], rows)
@@ -82,7 +70,7 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
         f"By condition ({protocol})",
         ["By", "Part", "Objects", "Images", "AP50", "AP"],
         [
-            Row([s.by, s.name, f"{s.objects:,}", f"{s.images:,}", percent(s.ap50), percent(s.ap)])
+            Row([s.by, s.name, f"{s.objects:,}", f"{s.images:,}", _percent(s.ap50), _percent(s.ap)])
             for s in analysis.slices
         ],
         2,
@@ -106,13 +94,13 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
     yield Table(f"Confusion ({protocol})", ["True, by detected", *names], rows, notes=where)
 
 
-def comparison(title: str, protocol: str, found: dict[str, Difference], notes: Sequence[str]) -> Table:
+def comparison_table(title: str, protocol: str, found: dict[str, Difference], notes: Sequence[str]) -> Table:
     """The table of `compare`, with a verdict on each figure."""
     rows, verdicts = [], []
     for name, figure in found.items():
         header = COLUMNS[name].header
         sides = [
-            percent(s.mean) + (f" \N{PLUS-MINUS SIGN} {percent(s.std)}" if s.seeds > 1 else "")
+            _percent(s.mean) + (f" \N{PLUS-MINUS SIGN} {_percent(s.std)}" if s.seeds > 1 else "")
             for s in (figure.a, figure.b)
         ]
         rows.append(Row([header, *sides, f"{100 * figure.difference:+z.2f}{_bounds(figure.interval, '+z')}"]))

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from uavbench.data.coco_file import read_coco
-from uavbench.data.names import plain
+from uavbench.data.names import listed, plain
 from uavbench.errors import InputError
-from uavbench.scoring.omissions import listing
 from uavbench.util.files import read_lines
 from uavbench.util.jsonfile import decode, read_json
 
@@ -51,11 +50,11 @@ def places_among(source: Path, names: Sequence[str], classes: Sequence[str], rem
             return list(range(len(ours)))
         if sorted(theirs) == sorted(ours) and len(set(ours)) == len(ours):
             return [theirs.index(name) for name in ours]
-    extra = [name for name in names if plain(name) not in ours]
-    lacking = [name for name in classes if plain(name) not in theirs]
+    extra = listed([name for name in names if plain(name) not in ours], 10)
+    lacking = listed([name for name in classes if plain(name) not in theirs], 10)
     raise InputError(
-        f"{source}: the predictions were made for other classes. Only they have: {listing(extra) or 'none'}. "
-        f"Only the dataset has: {listing(lacking) or 'none'}. {remedy}".strip()
+        f"{source}: the predictions were made for other classes. Only they have: {extra or 'none'}. "
+        f"Only the dataset has: {lacking or 'none'}. {remedy}".strip()
     )
 
 

@@ -7,11 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from uavbench.data.names import without_image_suffix
+from uavbench.data.names import listed, without_image_suffix
 from uavbench.errors import InputError
 from uavbench.metrics.detections import Array, Scenes, Truth
 from uavbench.scoring.evidence import best_overlaps, most_confident
-from uavbench.scoring.omissions import listing
 from uavbench.scoring.prediction_files import Rows
 
 Reading = Literal["id", "stem"]
@@ -129,7 +128,7 @@ def _checked(path: Path, keys: Sequence[int | str], images: Array, scenes: Scene
     if strays := [str(key) for key, index in zip(keys, images, strict=True) if index == _UNKNOWN]:
         text = (
             f"{path}: {len(strays):,} of its {len(keys):,} images are not among the labels: "
-            f"{listing(strays)}. An image goes by its id or by its file's stem, such as "
+            f"{listed(strays)}. An image goes by its id or by its file's stem, such as "
             f"{scenes.coco_ids[0]} or '{scenes.ids[0]}'. "
             "A file_name comes first, unless you give --image-ids id."
         )

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from uavbench.data.cards import Card
+from uavbench.data.names import listed
 from uavbench.errors import MAX_LISTED_FAULTS, InputError, raise_faults
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
 from uavbench.metrics.overlaps import overlapping
 from uavbench.scoring.class_names import ids_by_name, places_among
 from uavbench.scoring.evidence import SAMPLE, best_overlaps, most_confident
 from uavbench.scoring.image_keys import Reading, images_named, images_of
-from uavbench.scoring.omissions import listing, prediction_notes
+from uavbench.scoring.notes import prediction_notes
 from uavbench.scoring.prediction_files import YOLO_ROW, Rows, read_coco_results, read_text_folder
 from uavbench.util.progress import say
 
@@ -27,6 +28,10 @@ def read_predictions(
     tell: Callable[[str], None] = say,
 ) -> Detections:
     """Read predictions in any form. `tell` gets a note on each choice made and on all that is left out."""
+    if first_class_id not in (None, 0, 1):
+        raise InputError(f"--first-class-id should be 0 or 1, not {first_class_id!r}")
+    if image_ids not in (None, "id", "stem"):
+        raise InputError(f"--image-ids should be id or stem, not {image_ids!r}")
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.suffix.lower() == ".txt" and path.is_file():
@@ -37,7 +42,7 @@ def read_predictions(
         rows = read_text_folder(path) if path.is_dir() else read_coco_results(path)
         raise_faults(list(_number_faults(rows)))
         if rows.passed_over:
-            tell(f"{path}: only its own .txt files are read. Passed over: {listing(rows.passed_over)}.")
+            tell(f"{path}: only its own .txt files are read. Passed over: {listed(rows.passed_over)}.")
         images = images_of(path, rows, truth, image_ids, tell)
         found = _of_rows(path, rows, images, truth, card, first_class_id)
     for note in prediction_notes(path, found, truth):

@@ -1,127 +1,134 @@
-"""Scoring outside a suite: what `score` and `compare` are given, and one set of predictions' figures."""
+"""Score saved predictions, or compare two detectors' predictions, outside a suite."""
 
-import gc
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from uavbench.config.schema import Split
+from uavbench.config.schema import Split, known_protocol
 from uavbench.data.cards import load_card
 from uavbench.errors import InputError
-from uavbench.metrics.analysis import MAX_VALUES, analyse, unsliced
-from uavbench.metrics.detections import Detections, Truth
+from uavbench.metrics.analysis import analyse
 from uavbench.metrics.evaluation import Evaluation
-from uavbench.metrics.protocols import rules_of
+from uavbench.metrics.protocols import Rules, rules_of
 from uavbench.metrics.scores import SIZES, TINY_SIZES, score
 from uavbench.metrics.statistics import interval
 from uavbench.scoring.compare import Difference, compare, observe
 from uavbench.scoring.image_keys import Reading
-from uavbench.scoring.omissions import ceiling_note, ignored_notes, listing
+from uavbench.scoring.notes import comparison_notes, coverage_note, score_notes
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.truth import load_truth
+from uavbench.scoring.verify import TOLERANCE, largest_difference, with_pycocotools
 from uavbench.store.records import Scores
-from uavbench.util.memory import reuse_freed_memory
-
-_HARDLY_ANY = 0.005  # AP50
-_OFF_THE_OBJECTS = "Are they for these images, in their pixels, and with their columns in the right order?"
 
 
-@dataclass
-class Inputs:
-    truth: Truth
+@dataclass(frozen=True)
+class ScoreResult:
+    """The scores under each protocol, with the name of the split and what their reader should know."""
+
     title: str
-    notes: list[str]  # for the reader of the scores
-    predictions: list[Detections]
-    is_disputed: bool = False  # by pycocotools
+    scores: dict[str, Scores]
+    notes: list[str]
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether pycocotools was asked to verify the scores, and disagrees."""
+        return any((own.pycocotools_difference or 0) > TOLERANCE for own in self.scores.values())
 
 
-def load_inputs(
-    dataset: str, split: Split | None, given: Sequence[tuple[Path, int | None]], image_ids: Reading | None
-) -> Inputs:
-    """Each set of predictions comes with the id of its first class, if the user has stated one."""
-    reuse_freed_memory()
-    gc.disable()  # parsing makes millions of objects and no cycles, which the collector would keep walking
-    try:
-        card = load_card(dataset)
-        truth, title, notes = load_truth(card, split)
-        _refuse_only_crowds(title, truth)
-        notes += ignored_notes(truth)
-        predictions = [
-            read_predictions(path, truth, card, first_class_id, image_ids, notes.append)
-            for path, first_class_id in given
-        ]
-    finally:
-        gc.enable()
-    return Inputs(truth, title, notes, predictions)
+@dataclass(frozen=True)
+class Comparison:
+    """The differences in AP, AP50 and AP75, with the name of the split and what their reader should know."""
+
+    title: str
+    differences: dict[str, Difference]
+    notes: list[str]
 
 
-def _refuse_only_crowds(title: str, truth: Truth) -> None:
-    if truth.ignored.all() and (count := int((truth.labels >= 0).sum())):
-        raise InputError(
-            f"{title}: all {count:,} boxes are marked iscrowd or ignored, so nothing is scored. CVAT marks "
-            "every mask so. If they are single objects, set iscrowd to 0 in the labels."
-        )
+def score_predictions(
+    dataset: str | Path,
+    predictions: str | Path,
+    *,
+    split: Split | None = None,
+    protocols: Sequence[str] = ("coco",),
+    intervals: bool = False,
+    analysis: bool = False,
+    verify: bool = False,
+    file_order: bool = False,
+    first_class_id: int | None = None,
+    image_ids: Reading | None = None,
+) -> ScoreResult:
+    """Score any framework's saved predictions. The options are those of `uavbench score`."""
+    rules = {name: _rules(name) for name in ([protocols] if isinstance(protocols, str) else protocols)}
+    if not rules:
+        raise InputError("--protocol: name at least one protocol")
+    if verify and not any(name.startswith("coco") for name in rules):
+        raise InputError("--verify checks the coco protocol; add --protocol coco")
+    if file_order:
+        if "visdrone" not in rules:
+            raise InputError("--file-order has no effect without --protocol visdrone")
+        rules["visdrone"] = replace(rules["visdrone"], cap_by_file_order=True)
+    card = load_card(str(dataset))
+    truth, title, notes = load_truth(card, split)
+    detections = read_predictions(Path(predictions), truth, card, first_class_id, image_ids, notes.append)
+    found = {}
+    for protocol in rules:
+        evaluation = Evaluation(detections, truth, rules[protocol])
+        scores = found[protocol] = score(evaluation, SIZES | TINY_SIZES if analysis else SIZES)
+        if analysis:
+            scores.analysis = analyse(evaluation, scores.confidence or 0)
+        if intervals:
+            scores.intervals = {}
+            for name, figure in observe(evaluation, scores).items():
+                bounds = interval([figure], truth.scenes.group_count)
+                scores.intervals[name] = (bounds.low, bounds.high) if bounds else None
+        if verify and protocol.startswith("coco") and scores.cap:
+            theirs = with_pycocotools(detections, truth, scores.cap)
+            scores.pycocotools_difference = largest_difference(scores, theirs)
+        notes += score_notes(protocol, scores, detections, evaluation.truth)
+    if intervals:
+        notes.append(coverage_note(truth.scenes, covers_seeds=False))
+    return ScoreResult(title, found, list(dict.fromkeys(notes)))
 
 
-def compare_under(
-    protocol: str, inputs: Inputs, firsts: Sequence[Path], seconds: Sequence[Path]
-) -> dict[str, Difference]:
-    """Compare the two sides, whose predictions are in `inputs` in this order."""
-    a, b = inputs.predictions[: len(firsts)], inputs.predictions[len(firsts) :]
-    for paths, sets in ((firsts, a), (seconds, b)):
-        for one, other in itertools.combinations(range(len(sets)), 2):
-            if sets[one].equals(sets[other]):
+def compare_predictions(
+    dataset: str | Path,
+    a: Sequence[Path],
+    b: Sequence[Path],
+    *,
+    split: Split | None = None,
+    protocol: str = "coco",
+    first_class_id_a: int | None = None,
+    first_class_id_b: int | None = None,
+    image_ids: Reading | None = None,
+) -> Comparison:
+    """Compare B with the baseline A, as `uavbench compare` does. Each side has predictions for each seed."""
+    rules, card = _rules(protocol), load_card(str(dataset))
+    truth, title, notes = load_truth(card, split)
+    sides = []
+    for paths, first_class_id in ((a, first_class_id_a), (b, first_class_id_b)):
+        seeds = [read_predictions(p, truth, card, first_class_id, image_ids, notes.append) for p in paths]
+        for one, other in itertools.combinations(range(len(seeds)), 2):
+            if seeds[one].equals(seeds[other]):
                 raise InputError(
                     f"the same predictions are given twice for one side, as {paths[one]} and {paths[other]}, "
                     "which would hide the spread of seeds"
                 )
-    found = compare(a, b, inputs.truth, rules_of(protocol))
-    if figure := found.get("ap50"):
-        if figure.recall_ceiling:
-            inputs.notes.append(ceiling_note(protocol, figure.cap, figure.recall_ceiling))
-        for name, side, sets in (("A", figure.a, a), ("B", figure.b, b)):
-            if side.mean < _HARDLY_ANY and any(map(len, sets)):
-                inputs.notes.append(f"Hardly a detection of {name} is on an object. {_OFF_THE_OBJECTS}")
-    return found
+        sides.append(seeds)
+    found = compare(sides[0], sides[1], truth, rules)
+    if "ap50" in found:
+        notes += comparison_notes(protocol, found["ap50"], *sides)
+    covers_seeds = min(len(a), len(b)) > 1
+    coverage = [coverage_note(truth.scenes, covers_seeds=covers_seeds)]
+    if not covers_seeds:
+        coverage.append(
+            "To learn which detector is better, give two or more seeds on each side (--also-a, --also-b)."
+        )
+    return Comparison(title, found, [*coverage, *dict.fromkeys(notes)])
 
 
-def score_under(
-    protocol: str, inputs: Inputs, *, intervals: bool, analysis: bool, verify: bool, file_order: bool
-) -> Scores:
-    """Score the one set of predictions, and add to the notes what a reader should know."""
-    truth, (detections,) = inputs.truth, inputs.predictions
-    rules = replace(rules_of(protocol), cap_by_file_order=file_order and protocol == "visdrone")
-    evaluation = Evaluation(detections, truth, rules)
-    scores = score(evaluation, SIZES | TINY_SIZES if analysis else SIZES)
-    if len(detections) and scores.ap50 is not None and scores.ap50 < _HARDLY_ANY:
-        inputs.notes.append(f"Hardly a detection is on an object. {_OFF_THE_OBJECTS}")
-    if scores.recall_ceiling:
-        inputs.notes.append(ceiling_note(protocol, scores.cap, scores.recall_ceiling))
-    if rules.ignored == "toolkit" and (count := int(evaluation.truth.ignored.sum())):
-        inputs.notes.append(
-            f"{protocol} counts the {count:,} ignored boxes as missed, so no detector can score 100."
-        )
-    if analysis:
-        scores.analysis = analyse(evaluation, scores.confidence or 0)
-        if left_out := unsliced(evaluation.truth):
-            inputs.notes.append(
-                f"There is no AP by these, which have over {MAX_VALUES} values: {listing(left_out)}."
-            )
-    if intervals:
-        found = {
-            name: interval([run], truth.scenes.group_count)
-            for name, run in observe(evaluation, scores).items()
-        }
-        scores.intervals = {name: (both.low, both.high) if both else None for name, both in found.items()}
-    if verify and protocol.startswith("coco") and scores.cap:
-        from uavbench.scoring.verify import TOLERANCE, largest_difference, with_pycocotools  # slow to import
-
-        gap = scores.pycocotools_difference = largest_difference(
-            scores, with_pycocotools(detections, truth, scores.cap)
-        )
-        inputs.is_disputed |= gap > TOLERANCE
-        inputs.notes.append(
-            f"pycocotools {'DISAGREES' if gap > TOLERANCE else 'agrees'} on {protocol}: gap {gap:.1g}."
-        )
-    return scores
+def _rules(protocol: str) -> Rules:
+    try:
+        return rules_of(known_protocol(protocol))
+    except ValueError as error:
+        raise InputError(f"--protocol: {error}") from error

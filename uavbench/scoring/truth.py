@@ -1,73 +1,83 @@
 """A split's labels in the form that the metrics take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
+from uavbench.config.schema import SPLITS, UNSCORED_OBJECT, Split
 from uavbench.data.cards import Card
-from uavbench.data.coco_file import COPY_OF_REGION, ROLES, id_text, read_coco, with_siblings
-from uavbench.data.names import image_ids, roboflow_original
-from uavbench.errors import InputError, raise_faults
-from uavbench.metrics.detections import Array, Scenes, Truth, from_corners, image_indices
+from uavbench.data.coco_file import CocoImage, read_coco, with_siblings
+from uavbench.data.names import image_ids, listed, roboflow_original
+from uavbench.errors import InputError, raise_faults, unknown
+from uavbench.metrics.detections import Scenes, Truth, from_corners, image_indices
 
 if TYPE_CHECKING:  # it brings OpenCV along, which scoring against a COCO file does without
     from uavbench.data.dataset import Dataset, Sample
 
 
 def truth_of(samples: Sequence["Sample"], classes: Sequence[str]) -> Truth:
-    scenes = _scenes(
-        [s.id for s in samples],
-        [s.coco_id for s in samples],
-        [(s.width, s.height) for s in samples],
-        [s.group for s in samples],
-        [s.tags for s in samples],
-    )
-    xyxy, labels, ignored = (
-        np.concatenate([getattr(s, n) for s in samples]) for n in ("xyxy", "labels", "ignored")
-    )
+    """Join the labels of some samples."""
+    scenes = _scenes(samples, [s.id for s in samples], [(s.width, s.height) for s in samples])
+    xyxy = np.concatenate([s.xyxy for s in samples])
+    labels = np.concatenate([s.labels for s in samples])
+    ignored = np.concatenate([s.ignored for s in samples])
     attributes = {
         key: np.array([value for s in samples for value in s.attributes.get(key) or [0] * len(s.labels)])
         for key in dict.fromkeys(key for s in samples for key in s.attributes)
     }
     images = image_indices([len(s.labels) for s in samples])
-    return Truth(classes, scenes, images, from_corners(xyxy), labels, ignored, attributes)[
-        labels != UNSCORED_OBJECT
-    ]
+    truth = Truth(classes, scenes, images, from_corners(xyxy), labels, ignored, attributes)
+    return truth[labels != UNSCORED_OBJECT]
 
 
 def truth_of_split(dataset: "Dataset", split: Split) -> Truth:
-    return replace(
-        truth_of(dataset.samples(split), dataset.manifest.classes), class_ids=dataset.class_ids(split)
-    )
+    """Join the labels of a prepared split, with the ids that its source gives the classes."""
+    truth = truth_of(dataset.samples(split), dataset.manifest.classes)
+    return replace(truth, class_ids=dataset.class_ids(split))
 
 
 def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
-    """With a name for it, and what a reader of its scores should know. A COCO file needs no images."""
+    """Give a split's labels, its title, and notes for a reader of its scores. A COCO file needs no images."""
+    if split and split not in SPLITS:
+        raise InputError(f"--split: {unknown('split', split, SPLITS)}")
+    notes = []
     if card.path.suffix.lower() == ".json":
         path = with_siblings(card.path).get(split) if split else card.path
         if not path and with_siblings(card.path) != {"test": card.path}:
             raise InputError(f"{card.path}: no file beside it holds the {split} split")
-        path = path or card.path
-        return _of_coco_file(path, card), str(path), []
+        truth, title = _of_coco_file(path or card.path, card), str(path or card.path)
+    else:
+        from uavbench.data.importing.prepare import ensure_prepared  # its readers are slow to import
 
-    from uavbench.data.importing.prepare import ensure_prepared  # its readers are slow to import
+        dataset = ensure_prepared(card)
+        if dataset.manifest.partial:
+            notes.append(f"Made from a partial or altered copy: {dataset.manifest.partial}.")
+        if card.facts.caveat:
+            notes.append(card.facts.caveat)
+        if not split and "test" not in dataset.manifest.splits and card.is_users_data:
+            split = "val"
+            notes.append("The dataset has no test split, so this is scored on val.")
+        notes += dataset.manifest.remarks
+        truth, title = truth_of_split(dataset, split or "test"), f"{card.title}, {split or 'test'} split"
+    return truth, title, [*notes, *_ignored_notes(title, truth)]
 
-    dataset = ensure_prepared(card)
-    manifest = dataset.manifest
-    notes = [
-        manifest.partial and f"Made from a partial or altered copy: {manifest.partial}.",
-        card.facts.caveat,
-    ]
-    if not split and "test" not in manifest.splits and card.is_users_data:
-        split = "val"
-        notes.append("The dataset has no test split, so this is scored on val.")
-    split = split or "test"
-    truth = truth_of_split(dataset, split)
-    return truth, f"{card.title}, {split} split", [*filter(None, notes), *manifest.remarks]
+
+def _ignored_notes(title: str, truth: Truth) -> Iterator[str]:
+    """Name the classes whose boxes are marked as crowds or as ignored, and refuse labels of nothing else."""
+    objects = truth[truth.labels >= 0]
+    if not len(objects.labels):
+        yield "The labels hold no object, so every figure is undefined."
+    elif objects.ignored.all():
+        raise InputError(
+            f"{title}: all {len(objects.labels):,} boxes are marked iscrowd or ignored, so nothing is "
+            "scored. CVAT marks every mask so. If they are single objects, set iscrowd to 0 in the labels."
+        )
+    totals, ignored = np.bincount(objects.labels), np.bincount(objects.labels[objects.ignored])
+    if parts := [f"{truth.classes[n]} ({ignored[n]:,} of {totals[n]:,})" for n in np.flatnonzero(ignored)]:
+        yield f"Boxes that are marked iscrowd or ignored cannot be hits: {listed(parts, 10)}."
 
 
 def _of_coco_file(path: Path, card: Card) -> Truth:
@@ -75,60 +85,38 @@ def _of_coco_file(path: Path, card: Card) -> Truth:
     coco, classes = read_coco(path), card.facts.classes
     if not coco.images:
         raise_faults(coco.faults or [f"{path}: lists no images"])
-    listed = list(coco.images.values())
-    ids, images = zip(
-        *sorted(zip(image_ids([i.file_name for i in listed]), listed, strict=True), key=lambda pair: pair[0]),
-        strict=True,
-    )
-    known = {str(number): classes.index(name) for number, name in coco.categories.items() if name in classes}
+
+    def label_of(name: str) -> int:
+        if name not in classes:
+            raise ValueError(f"the category '{name}' is none of those in {card.path}")
+        return classes.index(name)
+
+    names = image_ids([image.file_name for image in coco.images.values()])
+    named = sorted(zip(names, coco.images.values(), strict=True), key=lambda pair: pair[0])
+    images = [replace(image, group=image.group or roboflow_original(name)) for name, image in named]
+    scenes = _scenes(images, sorted(names), [image.size or (np.inf, np.inf) for image in images])
     rows, given, faults = [], [], list(coco.faults)
     for number, image in enumerate(images):
-        for index, item in image.annotations:
-            if item.role == COPY_OF_REGION:
-                continue
-            label = ROLES.get(str(item.role)) if item.role else None
-            label = known.get(id_text(item.category_id)) if label is None else label
-            try:
-                if label is None:
-                    raise ValueError(f"the category {item.category_id} is none of those in {card.path}")
-                box = item.xywh()
-                if box[2] < 0 or box[3] < 0:
-                    raise ValueError("the width or height is negative")
-                rows.append((number, label, item.is_ignored() or label == IGNORED_REGION, *box))
-                given.append(item.attributes if isinstance(item.attributes, dict) else {})
-            except ValueError as error:
-                faults.append(f"{coco.place(index)}: {error}")
+        for item in coco.objects(image, label_of, faults):
+            if min(item.xywh[2:]) < 0:
+                faults.append(f"{item.place}: the width or height is negative")
+            rows.append((number, item.label, item.ignored, *item.xywh))
+            given.append(item.attributes)
     raise_faults(faults)
-    table = np.array(rows, np.float64).reshape(-1, 7)
-    scenes = _scenes(
-        list(ids),
-        [image.id for image in images],
-        [image.size or (np.inf, np.inf) for image in images],
-        [image.group or roboflow_original(name) for name, image in zip(ids, images, strict=True)],
-        [image.tags for image in images],
-    )
     columns = {key: [item.get(key, 0) for item in given] for key in sorted(set().union(*given))}
-    attributes = {
-        key: np.array(column) for key, column in columns.items() if set(map(type, column)) <= {int, bool}
-    }
-    class_ids = coco.class_ids({int(number): label for number, label in known.items()}, len(classes))
+    attributes = {key: np.array(own) for key, own in columns.items() if set(map(type, own)) <= {int, bool}}
+    table = np.array(rows, np.float64).reshape(-1, 7)
     numbers, labels = table[:, :2].astype(np.int64).T
+    class_ids = coco.class_ids(label_of, len(classes))
     truth = Truth(classes, scenes, numbers, table[:, 3:], labels, table[:, 2] > 0, attributes, class_ids)
     return truth[labels != UNSCORED_OBJECT]
 
 
 def _scenes(
-    ids: list[str],
-    coco_ids: list[int | str],
-    sizes: Sequence[tuple[float, float]],
-    groups: Sequence[str | None],
-    tags: Sequence[dict[str, str]],
+    images: Sequence["Sample | CocoImage"], ids: list[str], sizes: list[tuple[float, float]]
 ) -> Scenes:
     numbers: dict[str | int, int] = {}
-    numbered: Array = np.array(
-        [numbers.setdefault(group or n, len(numbers)) for n, group in enumerate(groups)]
-    )
-    columns = {
-        key: np.array([own.get(key, "") for own in tags]) for key in dict.fromkeys(k for t in tags for k in t)
-    }
-    return Scenes(ids, coco_ids, np.array(sizes, np.float64), numbered, columns)
+    groups = [numbers.setdefault(image.group or n, len(numbers)) for n, image in enumerate(images)]
+    keys = dict.fromkeys(key for image in images for key in image.tags)
+    tags = {key: np.array([image.tags.get(key, "") for image in images]) for key in keys}
+    return Scenes(ids, [image.coco_id for image in images], np.array(sizes, float), np.array(groups), tags)

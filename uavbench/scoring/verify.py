@@ -5,8 +5,6 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Detections, Truth
@@ -16,7 +14,10 @@ TOLERANCE = 1e-9
 
 
 def with_pycocotools(detections: Detections, truth: Truth, cap: int) -> dict[str, float | None]:
-    """Given in our order and numbered from 1, since its results depend on both."""
+    """Score with pycocotools. It gets the boxes in our order and numbered from 1, since both matter to it."""
+    from pycocotools.coco import COCO  # slow to import, and seldom needed
+    from pycocotools.cocoeval import COCOeval
+
     classes = range(len(truth.classes))
     objects = [
         {"image_id": image, "category_id": own, "bbox": box, "iscrowd": int(ignored)}
@@ -26,14 +27,17 @@ def with_pycocotools(detections: Detections, truth: Truth, cap: int) -> dict[str
         for own in (classes if label == IGNORED_REGION else [label])
     ]
     ordered = detections[np.lexsort(detections.xywh.T[::-1])]
+    columns = (array.tolist() for array in vars(ordered).values())
     found = [
         {"image_id": image, "category_id": label, "bbox": box, "score": score, "iscrowd": 0}
-        for image, box, label, score in zip(
-            *(array.tolist() for array in vars(ordered).values()), strict=True
-        )
+        for image, box, label, score in zip(*columns, strict=True)
     ]
+    sides = COCO(), COCO()
     with redirect_stdout(io.StringIO()):
-        evaluator = COCOeval(_indexed(objects, truth), _indexed(found, truth), "bbox")
+        for side, rows in zip(sides, (objects, found), strict=True):
+            side.dataset = _as_coco(rows, truth)
+            side.createIndex()
+        evaluator = COCOeval(*sides, "bbox")
         evaluator.params.maxDets = [cap]
         evaluator.evaluate()
         evaluator.accumulate()
@@ -51,15 +55,11 @@ def largest_difference(ours: Scores, theirs: dict[str, float | None]) -> float:
     return max(float(a is not b) if a is None or b is None else abs(a - b) for a, b in pairs)
 
 
-def _indexed(rows: list[dict[str, Any]], truth: Truth) -> COCO:
-    content: Any = {
+def _as_coco(rows: list[dict[str, Any]], truth: Truth) -> Any:
+    return {
         "images": [{"id": number} for number in range(len(truth.scenes.ids))],
         "categories": [{"id": label} for label in range(len(truth.classes))],
         "annotations": [
             row | {"id": n, "area": row["bbox"][2] * row["bbox"][3]} for n, row in enumerate(rows, 1)
         ],
     }
-    indexed = COCO()
-    indexed.dataset = content
-    indexed.createIndex()
-    return indexed

@@ -77,9 +77,6 @@ class Reader(ABC):
     @abstractmethod
     def labels(self, split: Split, name: str) -> Labels: ...
 
-    def is_class(self, name: str) -> bool:
-        return name in self._labels or plain(name) in self._labels
-
     def label(self, class_name: str) -> int:
         """By name, since re-packaged copies number their classes in other orders."""
         label = self._labels.get(class_name, self._labels.get(plain(class_name)))

@@ -7,12 +7,8 @@ from pathlib import Path
 from uavbench.config.schema import SPLITS, Split
 from uavbench.data.cards import Card
 from uavbench.data.coco_file import (
-    COPY_OF_REGION,
-    ROLES,
-    Annotation,
     CocoFile,
     CocoImage,
-    id_text,
     looks_like_coco,
     read_coco,
     sibling_folder,
@@ -33,30 +29,24 @@ class CocoReader(Reader):
         self._images_in = functools.cache(lambda folder: source.files([folder], IMAGE_SUFFIXES, "image"))
         self._coco: dict[Split, CocoFile] = {}
         self._images: dict[Split, dict[str, CocoImage]] = {}
-        self._categories: dict[Split, dict[str, str]] = {}
         files = self._files()
         self._note_other_files(list(files.values()))
         for split, path in sorted(files.items(), key=lambda item: SPLITS.index(item[0])):
             coco = self._coco[split] = read_coco(source.watch(path))
-            if (
-                split == "test"
-                and len(files) > 1
-                and not coco.faults
-                and not any(i.annotations for i in coco.images.values())
-            ):
+            has_labels = coco.faults or any(image.annotations for image in coco.images.values())
+            if split == "test" and len(files) > 1 and not has_labels:
                 self.notes.append(f"The test split is left out: {path.name} has no labels.")
                 continue
             self.faults += coco.faults
-            self._categories[split] = {str(number): name for number, name in coco.categories.items()}
             ids = image_ids([image.file_name for image in coco.images.values()])
             self._images[split] = {}
             for name, image in zip(ids, coco.images.values(), strict=True):
                 if (first := self._images[split].setdefault(name, image)) is not image:
-                    self.faults.append(f"{path}: the images {first.id} and {image.id} are both called {name}")
+                    both = f"{first.coco_id} and {image.coco_id}"
+                    self.faults.append(f"{path}: the images {both} are both called {name}")
             self.splits[split] = sorted(self._images[split])
             if card.is_users_data:
-                labels = {n: self.label(name) for n, name in coco.categories.items() if self.is_class(name)}
-                self.class_ids[split] = coco.class_ids(labels, len(card.facts.classes))
+                self.class_ids[split] = coco.class_ids(self.label, len(card.facts.classes))
         self._folders = {split: self._image_folder(split) for split in self.splits}
 
     def image(self, split: Split, name: str) -> Path:
@@ -68,28 +58,15 @@ class CocoReader(Reader):
 
     def labels(self, split: Split, name: str) -> Labels:
         image = self._images[split][name]
-        found = Labels(stated_size=image.size, source_id=image.id, tags=image.tags, group=image.group)
-        for index, annotation in image.annotations:
-            place = self._coco[split].place(index)
-            if annotation.turn:
+        found = Labels(stated_size=image.size, source_id=image.coco_id, tags=image.tags, group=image.group)
+        for item in self._coco[split].objects(image, self.label, found.faults):
+            x, y, width, height = item.xywh
+            box = x, y, x + width, y + height
+            attributes = {key: int(value) for key, value in item.attributes.items() if isinstance(value, int)}
+            found.objects.append(SourceObject(item.place, box, item.label, item.ignored, attributes))
+            if item.is_turned:
                 found.remarks.add(TURNED)
-            if annotation.role != COPY_OF_REGION:
-                found.add(place, functools.partial(self._parse, split, place, annotation))
         return found
-
-    def _parse(self, split: Split, place: str, annotation: Annotation) -> SourceObject:
-        label = ROLES.get(str(annotation.role))
-        if label is None:
-            name = self._categories[split].get(id_text(annotation.category_id))
-            if name is None:
-                raise ValueError(f"no category has the id {annotation.category_id}")
-            label = self.label(name)
-        given = annotation.attributes if isinstance(annotation.attributes, dict) else {}
-        attributes = {key: int(value) for key, value in given.items() if isinstance(value, int)}
-        x, y, width, height = annotation.xywh()
-        return SourceObject(
-            place, (x, y, x + width, y + height), label, annotation.is_ignored() or label < 0, attributes
-        )
 
     def _files(self) -> dict[Split, Path]:
         source, stated = self.source, self.card.facts.annotations
