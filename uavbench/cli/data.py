@@ -46,7 +46,7 @@ def prepare(
     from uavbench.report.formats.terminal import show
 
     card = load_card(name)
-    dataset = preparing.prepare(card, sources) if sources else preparing.mend(card)
+    dataset = preparing.prepare(card, sources) if sources else preparing.prepare_or_repair(card)
     if as_json:
         internal = {"format", "label_files", "origin", "downloads", "decoding_notes", "made_with"}
         summary = dataset.manifest.model_dump(exclude=internal)
@@ -100,9 +100,8 @@ def show_images(
         raise InputError(f"--out {out}: should end in .jpg or .png")
     dataset = _prepared(name)
     known = dataset.manifest.classes
-    raise_faults(
-        [f"--class: {unknown('class', given, known)}" for given in classes or () if given not in known]
-    )
+    classes = classes or []
+    raise_faults([f"--class: {unknown('class', given, known)}" for given in classes if given not in known])
     splits = [split] if split else list(dataset.manifest.splits)[: None if images else 1]
     samples = [sample for part in splits for sample in dataset.samples(part)]
     if images:
@@ -114,7 +113,7 @@ def show_images(
         labels = {known.index(given) for given in classes}
         samples = [sample for sample in samples if not labels.isdisjoint(sample.labels.tolist())]
     if not samples:
-        raise InputError(f"--class: no {' or '.join(splits)} image holds {' or '.join(classes or ())}")
+        raise InputError(f"--class: no {' or '.join(splits)} image holds {' or '.join(classes)}")
     sheet = contact_sheet(samples if images else representative(samples, count, seed), known)
     out = out or unused_path(Path(f"{dataset.card.name}-{'-'.join(splits)}.jpg"))
     write_image(sheet, out)

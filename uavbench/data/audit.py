@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from uavbench.config.object_sizes import AP_SIZES, SIZE_BINS
 from uavbench.config.schema import Split
 from uavbench.data.dataset import Dataset, Sample, SplitSummary
 from uavbench.data.similar import nearest_earlier, thumbnails
 
-SIZE_BINS = {"under 8": 0, "8 to 16": 8, "16 to 32": 16, "32 to 96": 32, "96 and over": 96}  # from
+# Where each bin starts, by its key in `data check --json`.
+BIN_STARTS = {label.replace("over 96", "96 and over"): AP_SIZES[name][0] for name, label in SIZE_BINS.items()}
 # With fewer, one object or one image moves a class's AP by several points.
 MIN_BOXES, MIN_IMAGES = 50, 10
 
@@ -82,14 +84,10 @@ def audit(dataset: Dataset) -> Audit:
         paths += [sample.path for sample in samples]
         del samples  # one split's labels at a time
     numbers = np.repeat(np.arange(len(splits)), [split.images for split in splits.values()])
-    pairs = [
-        NearDuplicate(
-            images=(members[first][1], members[second][1]),
-            splits=(members[first][0], members[second][0]),
-            correlation=round(correlation, 4),
-        )
-        for (second, first), correlation in nearest_earlier(thumbnails(paths), numbers).items()
-    ]
+    pairs = []
+    for (second, first), correlation in nearest_earlier(thumbnails(paths), numbers).items():
+        places, names = zip(members[first], members[second], strict=True)
+        pairs.append(NearDuplicate(images=names, splits=places, correlation=round(correlation, 4)))
     return Audit(
         dataset=dataset.card.name,
         classes=manifest.classes,
@@ -107,14 +105,14 @@ def _split_audit(summary: SplitSummary, samples: Sequence[Sample], classes: Sequ
     images = np.repeat(np.arange(len(samples)), [len(sample.labels) for sample in samples])[scored]
     labels = np.concatenate([sample.labels for sample in samples])[scored]
     xyxy = np.concatenate([sample.xyxy for sample in samples])[scored]
-    sizes = np.sqrt((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1))
-    binned, _ = np.histogram(sizes, [*SIZE_BINS.values(), np.inf])
+    sizes = np.concatenate([sample.box_sizes for sample in samples])
+    binned, _ = np.histogram(sizes, [*BIN_STARTS.values(), np.inf])
     holding = np.bincount(np.unique(images * len(classes) + labels) % len(classes), minlength=len(classes))
     crowding = np.bincount(images, minlength=len(samples))
     return SplitAudit(
         **summary.model_dump(),
         images_per_class=dict(zip(classes, holding.tolist(), strict=True)),
-        sizes=dict(zip(SIZE_BINS, binned.tolist(), strict=True)),
+        sizes=dict(zip(BIN_STARTS, binned.tolist(), strict=True)),
         median_size=float(np.median(sizes)) if len(sizes) else None,
         density=Density(
             mean=crowding.mean(),
@@ -140,9 +138,6 @@ def _rare_classes(splits: dict[Split, SplitAudit]) -> Iterator[RareClass]:
 def _leaks(groups: dict[Split, list[str | None]], pairs: Sequence[NearDuplicate]) -> Iterator[Leak]:
     for into, split in combinations(groups, 2):
         known = set(groups[into]) - {None}
-        yield Leak(
-            split=split,
-            into=into,
-            near_duplicates=sum(pair.splits == (into, split) for pair in pairs),
-            same_group=sum(group in known for group in groups[split]) if known else None,
-        )
+        copies = sum(pair.splits == (into, split) for pair in pairs)
+        same_group = sum(group in known for group in groups[split]) if known else None
+        yield Leak(split=split, into=into, near_duplicates=copies, same_group=same_group)

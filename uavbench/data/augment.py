@@ -81,9 +81,8 @@ def affine(layout: Layout, size: Size, settings: Augmentation, rng: Generator) -
     xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1).clip(0, np.tile(size, 2))
     short, long = np.sort(xyxy[:, 2:] - xyxy[:, :2], axis=1).T
     areas = _areas(before)
-    visible = (
-        (areas > 0) & (short > MIN_SIDE) & (long < 100 * short) & (_areas(xyxy) > 0.1 * scale**2 * areas)
-    )
+    is_mostly_lost = _areas(xyxy) <= 0.1 * scale**2 * areas
+    visible = (areas > 0) & (short > MIN_SIDE) & (long < 100 * short) & ~is_mostly_lost
     return Example(image, xyxy, np.concatenate([tile.labels for tile in layout.tiles])).keep(visible)
 
 
@@ -103,11 +102,8 @@ def _draw(source: Image, linear: Floats, shift: Floats, target: Image) -> None:
 
 def mixup(first: Example, second: Example, rng: Generator) -> Example:
     share = rng.beta(32, 32)
-    return Example(
-        cv2.addWeighted(first.image, share, second.image, 1 - share, 0),
-        np.concatenate([first.xyxy, second.xyxy]),
-        np.concatenate([first.labels, second.labels]),
-    )
+    image = cv2.addWeighted(first.image, share, second.image, 1 - share, 0)
+    return Example(image, np.vstack([first.xyxy, second.xyxy]), np.append(first.labels, second.labels))
 
 
 def jitter_colour(example: Example, settings: Augmentation, rng: Generator) -> Example:

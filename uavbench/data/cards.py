@@ -21,14 +21,14 @@ from uavbench.util.yamlfile import YamlFile, explain
 Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
 
 
-class Counts(Settings):
+class ExpectedCounts(Settings):
     images: int = Field(ge=1, le=1_000_000)
     per_class: list[int] | None = None  # scored boxes, in the order of the classes
     ignored: int | None = None
     area: int | None = None  # of the scored boxes together, which shows a resized copy
 
 
-class Scenes(Settings):
+class SyntheticScenes(Settings):
     seed: Seed = 0
     width: int = Field(ge=96, le=4096)
     height: int = Field(ge=96, le=4096)
@@ -61,8 +61,8 @@ class CardFile(Settings):
     field_values: dict[str, dict[str, str]] = {}  # what a field's codes stand for
     bands: list[Annotated[int, Field(ge=1)]] | None = None  # to read as grey, or as red, green and blue
     pixel_range: Range | None = None  # the 16-bit or float values that become 0 and 255
-    scenes: Scenes | None = None  # synthetic
-    counts: dict[Split, Counts] = {}  # of the complete dataset
+    scenes: SyntheticScenes | None = None  # synthetic
+    counts: dict[Split, ExpectedCounts] = {}  # of the complete dataset
     source: str | None = None  # where to get it by hand
     credit: str | None = None
     caveat: str | None = None  # printed under every table made from it
@@ -137,7 +137,7 @@ class Card:
 
     @property
     def class_ids(self) -> list[int]:
-        first = self.facts.format in ("nwpu", "visdrone")
+        first = 1 if self.facts.format in ("nwpu", "visdrone") else 0
         return self.facts.class_ids or list(range(first, len(self.facts.classes) + first))
 
 
@@ -150,8 +150,7 @@ def load_card(name: str, relative_to: Path = Path()) -> Card:
         )
     reference = name if name == path.stem else str(path)
     if path.suffix.lower() == ".json":
-        ids = read_coco(path).categories
-        return _implied_card(name, path, format="coco", classes=list(ids.values()))
+        return _implied_card(name, path, format="coco", classes=list(read_coco(path).categories.values()))
     file = YamlFile(path)
     if is_data_yaml(file):
         return _implied_card(name, path, format="yolo", classes=file.parse(DataYaml).classes)

@@ -128,9 +128,8 @@ class CocoFile:
         flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
         if None in flags:
             raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")
-        return CocoObject(
-            place, (x, y, width, height), label, any(flags) or label < 0, attributes, bool(turn)
-        )
+        ignored = any(flags) or label < 0
+        return CocoObject(place, (x, y, width, height), label, ignored, attributes, bool(turn))
 
     def class_ids(self, label_of: Callable[[str], int], count: int) -> list[int]:
         """Give the file's id for each of `count` classes. A class that the file lacks gets an unused id."""
@@ -152,9 +151,9 @@ class CocoFile:
                 raise InputError(f"{place}: the id {number} is repeated")
             found[int(number)] = str(item["name"]).strip()
         # Roboflow adds a category 0 that only stands for the project, as the parent of the real ones.
-        is_parent = any(
-            _id_text(item["id"]) != "0" and item.get("supercategory") == found.get(0) for item in given
-        )
+        is_parent = found.get(0) in [
+            item.get("supercategory") for item in given if _id_text(item["id"]) != "0"
+        ]
         if 0 in found and is_parent and all(_id_text(a.category_id) != "0" for a in annotations):
             del found[0]
         return dict(sorted(found.items()))
@@ -175,11 +174,10 @@ class CocoFile:
                     self.faults.append(f"{place}: width and height should be numbers")
                     size = 0, 0
                 own_id = int(key) if key.isdecimal() and not isinstance(item["id"], str) else key
-                stated, group = item.get("attributes"), item.get("capture_group")
+                stated = item.get("attributes")
                 tags = {k: str(v) for k, v in stated.items()} if isinstance(stated, dict) else {}
-                found[key] = CocoImage(
-                    own_id, name.strip(), size if all(size) else None, tags, str(group) if group else None, []
-                )
+                group = str(item["capture_group"]) if item.get("capture_group") else None
+                found[key] = CocoImage(own_id, name.strip(), size if all(size) else None, tags, group, [])
         return found
 
 
@@ -216,11 +214,10 @@ def with_siblings(path: Path) -> dict[Split, Path]:
     for relative in sorted(relatives, key=lambda r: (r != own, bool(_TEST_DEV.search(str(r))), r)):
         if _pattern(str(relative)) == _pattern(str(own)):
             split = split_named_by(Path(_TEST_DEV.sub("test", str(relative)))) or "test"
-            first = found.setdefault(split, base / relative)
-            if first != base / relative and not _TEST_DEV.search(f"{first.relative_to(base)} {relative}"):
-                raise InputError(
-                    f"both {first} and {base / relative} could be the {split} split; name one in a card"
-                )
+            file = base / relative
+            first = found.setdefault(split, file)
+            if first != file and not _TEST_DEV.search(f"{first.relative_to(base)} {relative}"):
+                raise InputError(f"both {first} and {file} could be the {split} split; name one in a card")
     return found
 
 

@@ -71,12 +71,9 @@ class DataYaml(BaseModel):
         written = place.replace("\\", "/")
         if self.roboflow:  # it writes ../train/images for a folder that is beside the file
             written = written.removeprefix("../")
-        found = moved_path(root / written, file.parent, watch)
-        if not found:
-            raise InputError(
-                f"{file}: '{place}' is not at {file.parent / root / place}, nor beside this file"
-            )
-        return found
+        if found := moved_path(root / written, file.parent, watch):
+            return found
+        raise InputError(f"{file}: '{place}' is not at {file.parent / root / place}, nor beside this file")
 
 
 def is_data_yaml(file: YamlFile) -> bool:

@@ -93,6 +93,12 @@ class Sample:
     coco_id: int | str = 0  # the source's own; or the name, if all are numbers; or one made up
     decoding: Decoding | None = None
 
+    @property
+    def box_sizes(self) -> Floats:
+        """The square root of the area of each scored box."""
+        xyxy = self.xyxy[~self.ignored]
+        return np.sqrt((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1))
+
     def read(self) -> Image:
         return read_image(self.path, self.decoding)
 

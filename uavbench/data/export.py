@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,18 +30,15 @@ def export(dataset: Dataset, kind: Literal["coco", "yolo"], out: Path) -> Path:
     splits = {split: dataset.samples(split) for split in dataset.manifest.splits}
     for split in splits:
         dataset.verify(split)
-    require_room(
-        target.parent, sum(s.path.stat().st_size for part in splits.values() for s in part), "the export"
-    )
+    size = sum(sample.path.stat().st_size for samples in splits.values() for sample in samples)
+    require_room(target.parent, size, "the export")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}-") as scratch:
         folder = Path(scratch, "export")
         for split, samples in splits.items():
             names = _write_images(samples, folder / "images" / split)
             if kind == "coco":
-                _write(
-                    folder / "annotations" / f"{split}.json",
-                    json.dumps(_coco(dataset, split, samples, names)),
-                )
+                content = _coco(dataset, split, samples, names)
+                _write(folder / "annotations" / f"{split}.json", json.dumps(content))
             else:
                 _write_yolo_labels(samples, names, folder, split)
         if kind == "yolo":
@@ -65,11 +61,7 @@ def _write_images(samples: Sequence[Sample], folder: Path) -> list[str]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         try:
             with (folder / name).open("xb") as file:
-                if is_plain:
-                    with sample.path.open("rb") as original:
-                        shutil.copyfileobj(original, file)
-                else:
-                    file.write(encode(sample.read(), ".png"))
+                file.write(sample.path.read_bytes() if is_plain else encode(sample.read(), ".png"))
         except FileExistsError as error:
             raise InputError(f"two images would both be exported as {name}; rename one") from error
         return name
@@ -78,7 +70,7 @@ def _write_images(samples: Sequence[Sample], folder: Path) -> list[str]:
 
 
 def _coco(dataset: Dataset, split: Split, samples: Sequence[Sample], names: Sequence[str]) -> dict[str, Any]:
-    ids = dataset.class_ids(split)
+    ids, classes = dataset.class_ids(split), dataset.manifest.classes
     boxes = [box for sample in samples for box in _coco_boxes(sample, ids)]
     for number, box in enumerate(boxes, 1):  # pycocotools takes the id 0 for "unmatched"
         box["id"] = number
@@ -89,18 +81,15 @@ def _coco(dataset: Dataset, split: Split, samples: Sequence[Sample], names: Sequ
             | {key: value for key, value in (("attributes", s.tags), ("capture_group", s.group)) if value}
             for s, name in zip(samples, names, strict=True)
         ],
-        "categories": [
-            {"id": n, "name": name} for n, name in zip(ids, dataset.manifest.classes, strict=True)
-        ],
+        "categories": [{"id": n, "name": name} for n, name in zip(ids, classes, strict=True)],
         "annotations": [box for box in boxes if "category_id" in box],
         "unscored_objects": [box for box in boxes if "category_id" not in box],
     }
 
 
 def _coco_boxes(sample: Sample, class_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    for row, ((x1, y1, x2, y2), label) in enumerate(
-        zip(sample.xyxy.tolist(), sample.labels.tolist(), strict=True)
-    ):
+    for row, label in enumerate(sample.labels.tolist()):
+        x1, y1, x2, y2 = sample.xyxy[row].tolist()
         width, height = round(x2 - x1, DECIMALS), round(y2 - y1, DECIMALS)
         box = {"image_id": sample.coco_id, "bbox": [x1, y1, width, height], "area": width * height}
         box["iscrowd"] = int(sample.ignored[row])
@@ -121,9 +110,8 @@ def _write_yolo_labels(samples: Sequence[Sample], names: Sequence[str], folder: 
         centres, sizes = (part / (sample.width, sample.height) for part in ((near + far) / 2, far - near))
         rows: dict[bool, list[str]] = {False: [], True: []}
         for label, ignored, centre, size in zip(sample.labels, sample.ignored, centres, sizes, strict=True):
-            rows[bool(ignored)].append(
-                f"{label} " + " ".join(f"{value:.12f}" for value in (*centre, *size)) + "\n"
-            )
+            fractions = " ".join(f"{value:.12f}" for value in (*centre, *size))
+            rows[bool(ignored)].append(f"{label} {fractions}\n")
         file = Path(split, name).with_suffix(".txt")
         _write(folder / "labels" / file, "".join(rows[False]))
         if rows[True]:

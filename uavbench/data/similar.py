@@ -21,14 +21,13 @@ Indices = NDArray[np.intp]
 def thumbnails(paths: Sequence[Path]) -> Image:
     """(N, SIDE, SIDE)."""
     found = np.empty((len(paths), SIDE, SIDE), np.uint8)
-    shrunk = in_parallel(
-        "Reading images",
-        lambda path: cv2.resize(read_grey(path), (SIDE, SIDE), interpolation=cv2.INTER_AREA),
-        paths,
-    )
-    for index, thumbnail in enumerate(shrunk):
+    for index, thumbnail in enumerate(in_parallel("Reading images", _thumbnail, paths)):
         found[index] = thumbnail
     return found
+
+
+def _thumbnail(path: Path) -> Image:
+    return cv2.resize(read_grey(path), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
 def nearest_earlier(thumbs: Image, splits: Indices) -> dict[tuple[int, int], float]:
@@ -47,9 +46,8 @@ def nearest_earlier(thumbs: Image, splits: Indices) -> dict[tuple[int, int], flo
             value = alike[np.arange(len(rows)), column]
             better = value > best[rows, split]
             best[rows[better], split], partner[rows[better], split] = value[better], rows[column[better]]
-    return {
-        (int(i), int(partner[i, s])): min(1, float(best[i, s])) for i, s in np.argwhere(best >= THRESHOLD)
-    }
+    found = np.argwhere(best >= THRESHOLD).tolist()
+    return {(row, int(partner[row, split])): min(1, float(best[row, split])) for row, split in found}
 
 
 def _neighbourhoods(thumbs: Image) -> Iterator[Indices]:

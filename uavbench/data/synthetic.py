@@ -65,28 +65,20 @@ class _Painter:
         ends = (x - 90 * dx, y - 90 * dy), (x + 90 * dx, y + 90 * dy)
         cv2.line(self.image, *ends, (85, 85, 90), 18)
         steps = self.rng.integers(-70, 71, 4).tolist()
-        return [
-            (BUS if n < 3 else CAR, x + step * dx, y + step * dy, upright) for n, step in enumerate(steps)
-        ]
+        return [(BUS if n < 3 else CAR, x + at * dx, y + at * dy, upright) for n, at in enumerate(steps)]
 
     def car_park(self) -> list[tuple[int, int, int, bool]]:
         x, y = self.anywhere()
         upright, count = bool(self.rng.integers(2)), int(self.rng.integers(3, 7))
         dx, dy = (13, 0) if upright else (0, 13)
-        cv2.rectangle(
-            self.image,
-            (x - 13, y - 13),
-            (x + (count - 1) * dx + 13, y + (count - 1) * dy + 13),
-            (100, 100, 104),
-            -1,
-        )
+        far = x + (count - 1) * dx + 13, y + (count - 1) * dy + 13
+        cv2.rectangle(self.image, (x - 13, y - 13), far, (100, 100, 104), -1)
         return [(CAR, x + n * dx, y + n * dy, upright) for n in range(count)]
 
     def place(self, label: int, x: int, y: int, upright: bool) -> None:
         """Paint an object centred on (x, y), unless it would leave the image or touch another."""
-        length, width = (
-            int(self.rng.integers(*ranges[label], endpoint=True)) for ranges in (_LENGTHS, _WIDTHS)
-        )
+        length = int(self.rng.integers(*_LENGTHS[label], endpoint=True))
+        width = int(self.rng.integers(*_WIDTHS[label], endpoint=True))
         sprite, shape = _sprite(label, length, width, self.rng)
         if upright:
             sprite, shape = sprite.swapaxes(0, 1), shape.T
@@ -107,13 +99,8 @@ def _sprite(label: int, length: int, width: int, rng: Generator) -> tuple[Image,
     shape = np.ones((width, length), np.uint8)
     if label == BOAT:
         shape[:] = 0
-        hull = [
-            (0, 0),
-            (length * 2 // 3, 0),
-            (length - 1, width // 2),
-            (length * 2 // 3, width - 1),
-            (0, width - 1),
-        ]
+        bow = length * 2 // 3
+        hull = [(0, 0), (bow, 0), (length - 1, width // 2), (bow, width - 1), (0, width - 1)]
         cv2.fillConvexPoly(shape, np.array(hull), (1,))
         sprite[3:-3, length // 5 : length // 2] = (150, 105, 65)
     elif label == BUS:
@@ -130,16 +117,14 @@ def scene(width: int, height: int, rng: Generator) -> Example:
     for _ in sites:
         painter.clutter()
     # All ground first, so that none is painted over an object.
-    spots = [
-        spot for ground in (painter.pond, painter.road, painter.car_park) for _ in sites for spot in ground()
-    ]
+    grounds = painter.pond, painter.road, painter.car_park
+    spots = [spot for ground in grounds for _ in sites for spot in ground()]
     for spot in spots:
         painter.place(*spot)
     lit = cv2.GaussianBlur(painter.image, (3, 3), 0.6) * rng.uniform(0.8, 1.1)
     image = (lit + rng.normal(0, 4, (height, width, 1))).clip(0, 255).astype(np.uint8)
-    return Example(
-        image, np.array(painter.boxes, np.float64).reshape(-1, 4), np.array(painter.labels, np.int64)
-    )
+    xyxy = np.array(painter.boxes, np.float64).reshape(-1, 4)
+    return Example(image, xyxy, np.array(painter.labels, np.int64))
 
 
 class SyntheticReader(Reader):

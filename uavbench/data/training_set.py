@@ -38,11 +38,9 @@ class TrainingSet:
         self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None
     ) -> None:
         self.samples, self.recipe, self.seed = samples, recipe, seed
-        needed = 3 * np.cumsum(
-            [resized_shape(s.width, s.height, recipe.size, recipe.resize).area for s in samples]
-        )
+        areas = [resized_shape(s.width, s.height, recipe.size, recipe.resize).area for s in samples]
         limit = default_cache_bytes() if cache_bytes is None else cache_bytes
-        cached = samples[: int((needed <= limit).sum())]
+        cached = samples[: int((3 * np.cumsum(areas) <= limit).sum())]
         # Filled now, so that forked loader workers share one copy.
         with ThreadPoolExecutor() as pool:
             self._cache = list(pool.map(self._read, cached))
@@ -53,10 +51,8 @@ class TrainingSet:
     def batches(self, epoch: int) -> list[list[tuple[int, int]]]:
         """The epoch's (epoch, index) keys, shuffled and cut into batches."""
         order = np.random.default_rng((self.seed, epoch)).permutation(len(self)).tolist()
-        size = self.recipe.batch_size
-        return [
-            [(epoch, index) for index in order[start : start + size]] for start in range(0, len(self), size)
-        ]
+        keys, size = [(epoch, index) for index in order], self.recipe.batch_size
+        return [keys[start : start + size] for start in range(0, len(self), size)]
 
     def __getitem__(self, key: tuple[int, int]) -> Example:
         epoch, index = key

@@ -25,9 +25,8 @@ def dataset_counts(card: Card, results: Path) -> DatasetCounts | None:
         return stored
     sizes = {}
     for split in dataset.manifest.splits:
-        xyxy = np.concatenate([sample.xyxy[~sample.ignored] for sample in dataset.samples(split)])
-        bins = np.digitize(np.sqrt((xyxy[:, 2:] - xyxy[:, :2]).prod(axis=1)), SIZE_EDGES)
-        sizes[split] = np.bincount(bins, minlength=len(SIZE_EDGES) + 1).tolist()
+        boxes = np.concatenate([sample.box_sizes for sample in dataset.samples(split)])
+        sizes[split] = np.histogram(boxes, [0, *SIZE_EDGES, np.inf])[0].tolist()
     return DatasetCounts(**dataset.manifest.model_dump(exclude={"origin"}), sizes=sizes)  # no machine's paths
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from uavbench.config.object_sizes import AP_SIZES, size_label
 from uavbench.metrics.detections import Array, Truth
 from uavbench.metrics.evaluation import Curves, Evaluation
 from uavbench.metrics.integration import RECALLS, envelope
 from uavbench.metrics.matching import match
-from uavbench.metrics.overlaps import Pairs, overlapping
-from uavbench.metrics.scores import SIZES, TINY_SIZES, defined, mean_ap, of_size
+from uavbench.metrics.overlaps import Pairs, on_objects
+from uavbench.metrics.scores import SIZES, defined, mean_ap, of_size
 from uavbench.store.records import Analysis, Errors, Slice
 
 CROWDING = {"up to 10": 0, "11 to 30": 11, "31 to 100": 31, "over 100": 101}  # objects in the image, from
@@ -24,15 +25,10 @@ def analyse(evaluation: Evaluation, confidence: float) -> Analysis:
     hits, false = (kind & (found.scores >= confidence) for kind in evaluation.whole.outcomes())
     rows = np.flatnonzero(hits | false)
     rows = rows[np.argsort(-found.scores[rows], kind="stable")]
-    nearby = overlapping(
-        found.xywh[rows], found.images[rows], truth.xywh, truth.images, ~truth.ignored, least=NEAR
-    )
-    nearby = nearby.best_first()
+    nearby = on_objects(found.xywh[rows], found.images[rows], truth, NEAR).best_first()
     return Analysis(
         slices=list(_slices(evaluation)),
-        errors=_errors(
-            evaluation, Pairs(rows[nearby.detections], nearby.objects, nearby.overlaps), hits, false
-        ),
+        errors=_errors(evaluation, replace(nearby, detections=rows[nearby.detections]), hits, false),
         confusion=_confusion(evaluation, found.labels[rows], nearby).tolist(),
         pr_curves=dict(_pr_curves(evaluation.whole)),
     )
@@ -49,19 +45,18 @@ def _slices(evaluation: Evaluation) -> Iterator[Slice]:
     truth, whole = evaluation.truth, evaluation.whole
 
     def slices(by: str, names: list[str], curves: Curves, weights: Array) -> Iterator[Slice]:
-        figures, objects = mean_ap(curves, weights), weights * curves.objects.sum(axis=1)
+        figures, objects = mean_ap(curves, weights.astype(np.int32)), weights * curves.objects.sum(axis=1)
         for row, name in enumerate(names):
             counts = {"objects": objects[row].sum(), "images": np.count_nonzero(objects[row])}
             yield Slice.model_validate({"by": by, "name": name} | counts | defined(figures, row))
 
-    for name, (low, high) in (TINY_SIZES | SIZES).items():
-        span = f"under {high}" if not low else f"{low} to {high}" if high <= 96 else f"over {low}"
-        label = f"{span} px" if name in TINY_SIZES else f"{name.removeprefix('ap_')} ({span} px)"
+    for name, ends in AP_SIZES.items():
+        label = f"{size_label(*ends)} px"
+        if name in SIZES:
+            label = f"{name.removeprefix('ap_')} ({label})"
         yield from slices("size", [label], of_size(evaluation, name), whole.unweighted)
     crowding = np.digitize(truth.objects_per_image(), list(CROWDING.values())) - 1
-    yield from slices(
-        "crowding", list(CROWDING), whole, np.equal.outer(range(len(CROWDING)), crowding).astype(np.int32)
-    )
+    yield from slices("crowding", list(CROWDING), whole, np.equal.outer(range(len(CROWDING)), crowding))
     for key, values in truth.attributes.items():
         for value in _conditions(values[~truth.ignored]):
             # A false alarm has no such attribute. Counted in full, it would make every rare part look hard.
@@ -70,9 +65,7 @@ def _slices(evaluation: Evaluation) -> Iterator[Slice]:
             yield from slices(key, [str(value)], part, whole.unweighted)
     for key, values in truth.scenes.tags.items():
         if names := _conditions(values[values != ""]):
-            yield from slices(
-                key, list(map(str, names)), whole, np.equal.outer(names, values).astype(np.int32)
-            )
+            yield from slices(key, list(map(str, names)), whole, np.equal.outer(names, values))
 
 
 def _conditions(values: Array) -> list[str | int]:

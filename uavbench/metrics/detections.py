@@ -83,9 +83,8 @@ class Truth:
 
     def __getitem__(self, rows: Array) -> "Truth":
         columns = {name: getattr(self, name)[rows] for name in ("images", "xywh", "labels", "ignored")}
-        return replace(
-            self, **columns, attributes={key: array[rows] for key, array in self.attributes.items()}
-        )
+        attributes = {key: array[rows] for key, array in self.attributes.items()}
+        return replace(self, **columns, attributes=attributes)
 
     def objects_per_image(self) -> Array:
         return np.bincount(self.images[~self.ignored], minlength=len(self.scenes.ids))

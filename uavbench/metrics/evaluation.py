@@ -62,18 +62,14 @@ class Evaluation:
             boxes, objects = (xywh + np.array([0, 0, 1, 1]) for xywh in (boxes, objects))
         if rules.yolo_labels:
             boxes, objects = boxes.astype(np.float32), objects.astype(np.float32)
-        groups, object_groups = (
-            side.labels * len(truth.scenes.ids) + side.images for side in (detections, truth)
-        )
+        groups = detections.labels * len(truth.scenes.ids) + detections.images
+        object_groups = truth.labels * len(truth.scenes.ids) + truth.images
         is_region = truth.labels == IGNORED_REGION
         is_crowd = truth.ignored & (rules.ignored != "difficult")
-        return Pairs.joined(
-            [
-                overlapping(boxes, groups, objects, object_groups, ~is_crowd),
-                overlapping(boxes, groups, objects, object_groups, is_crowd & ~is_region, inside=True),
-                overlapping(boxes, detections.images, objects, truth.images, is_region, inside=True),
-            ]
-        )
+        plain = overlapping(boxes, groups, objects, object_groups, ~is_crowd)
+        in_crowds = overlapping(boxes, groups, objects, object_groups, is_crowd & ~is_region, inside=True)
+        in_regions = overlapping(boxes, detections.images, objects, truth.images, is_region, inside=True)
+        return Pairs.joined([plain, in_crowds, in_regions])
 
 
 @dataclass(frozen=True)
@@ -119,10 +115,8 @@ class Curves:
     def running_counts(self, label: int, weights: Array) -> Iterator[tuple[Array, Array, Array]]:
         """At each threshold: hits and counted detections up to each hit, and the last precision."""
         start, stop = self.evaluation.class_starts[label : label + 2]
-        own, alarms = (
-            weights.take(self.evaluation.detections.images[start:stop], axis=1),
-            self.alarms[start:stop],
-        )
+        own = weights.take(self.evaluation.detections.images[start:stop], axis=1)
+        alarms = self.alarms[start:stop]
         # Most detections match nothing, so they are summed once, and each threshold only corrects the sum.
         unmatched = (own * alarms).cumsum(axis=1, dtype=np.int32)
         for pairs in self.matches:
@@ -137,10 +131,8 @@ class Curves:
     def recall(self) -> Array:
         """(1, classes, thresholds), with all detections."""
         labels, totals = self.evaluation.truth.labels, self.objects.sum(axis=0)
-        hits = [
-            np.bincount(labels[p.objects[self.wanted[p.objects]]], minlength=len(totals))
-            for p in self.matches
-        ]
+        found = (pairs.objects[self.wanted[pairs.objects]] for pairs in self.matches)
+        hits = [np.bincount(labels[objects], minlength=len(totals)) for objects in found]
         return np.where(totals, hits / totals.clip(1), np.nan).T[None]
 
     def outcomes(self) -> tuple[Array, Array]:

@@ -1,7 +1,5 @@
 """Precision and recall at the one confidence that gives the best mean F1, as the papers report them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from uavbench.metrics.detections import Array
@@ -11,14 +9,8 @@ CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING = 101
 
 
-@dataclass(frozen=True)
-class Point:
-    confidence: float
-    precision: float
-    recall: float
-
-
-def best_f1_point(curves: Curves) -> Point | None:
+def best_f1_point(curves: Curves) -> dict[str, float]:
+    """Give the confidence, precision and recall at the best mean F1, or nothing if there are no objects."""
     (hits, false), totals = curves.outcomes(), curves.objects.sum(axis=0)
     scores, starts = curves.evaluation.detections.scores, curves.evaluation.class_starts
     by_class = []
@@ -27,11 +19,15 @@ def best_f1_point(curves: Curves) -> Point | None:
         counts = hits[own] | false[own]
         by_class.append(_by_confidence(scores[own][counts], hits[own][counts], totals[label]))
     if not by_class:
-        return None
+        return {}
     precision, recall = np.array(by_class).transpose(1, 0, 2)
     f1 = (2 * precision * recall / (precision + recall + 1e-16)).mean(axis=0)
     best = np.convolve(np.pad(f1, SMOOTHING // 2, mode="edge"), np.ones(SMOOTHING), mode="valid").argmax()
-    return Point(float(CONFIDENCES[best]), float(precision[:, best].mean()), float(recall[:, best].mean()))
+    return {
+        "confidence": CONFIDENCES[best],
+        "precision": precision[:, best].mean(),
+        "recall": recall[:, best].mean(),
+    }
 
 
 def resampled_point(curves: Curves, confidence: float, weights: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uavbench.metrics.detections import Array
+from uavbench.metrics.detections import Array, Truth
 
 _CHUNK = 2**16  # pairs at a time, which keeps them in the processor's cache
 _SLACK = 0.05  # pixels, for rounding
@@ -27,12 +27,8 @@ class Pairs:
 
     def best_first(self, *, tie_to_later: bool = False) -> "Pairs":
         """By detection, and then by falling overlap."""
-        order = np.argsort(self.detections, kind="stable")
-        shared = np.bincount(self.detections)[self.detections[order]] > 1
-        rivals = self[order[shared]]
-        ties = -rivals.objects if tie_to_later else rivals.objects
-        order[shared] = order[shared][np.lexsort((ties, -rivals.overlaps, rivals.detections))]
-        return self[order]
+        ties = -self.objects if tie_to_later else self.objects
+        return self[np.lexsort((ties, -self.overlaps, self.detections))]
 
 
 def overlapping(
@@ -77,6 +73,11 @@ def overlapping(
         overlap = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
         found.append(Pairs(own, rows[other], overlap)[np.flatnonzero(overlap >= least)])
     return Pairs.joined(found)
+
+
+def on_objects(xywh: Array, images: Array, truth: Truth, least: float = 0.5) -> Pairs:
+    """Pair each box with the scored objects that it overlaps in its image, whatever their class."""
+    return overlapping(xywh, images, truth.xywh, truth.images, ~truth.ignored, least=least)
 
 
 def _centres_within(

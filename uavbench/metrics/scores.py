@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from uavbench.config.object_sizes import AP_SIZES
 from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Array, Detections, Truth
 from uavbench.metrics.evaluation import Curves, Evaluation
@@ -11,9 +12,8 @@ from uavbench.metrics.operating_point import best_f1_point, resampled_point
 from uavbench.metrics.protocols import rules_of
 from uavbench.store.records import Scores
 
-# Pixels across, from and to.
-SIZES = {"ap_small": (0, 32), "ap_medium": (32, 96), "ap_large": (96, 1e5)}
-TINY_SIZES = {"ap_under_8": (0, 8), "ap_8_16": (8, 16), "ap_16_32": (16, 32)}
+SIZES = {"ap_small", "ap_medium", "ap_large"}
+TINY_SIZES = AP_SIZES.keys() - SIZES
 # So that the tiny bins share no object. COCO's own do, where one is exactly 32 or 96 pixels across.
 _JUST_UNDER = 1 - 1e-12
 
@@ -21,38 +21,29 @@ FigurePath = tuple[str, ...]  # within Scores, as ("per_class", "ship", "ap50")
 
 
 def of_size(evaluation: Evaluation, name: str) -> Curves:
-    low, high = (SIZES | TINY_SIZES)[name]
+    low, high = AP_SIZES[name]
     return evaluation.of_size(low, high * _JUST_UNDER if name in TINY_SIZES else high)
 
 
 def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
-    whole, rules = evaluation.whole, evaluation.rules
+    whole, rules, truth = evaluation.whole, evaluation.rules, evaluation.truth
     ones = whole.unweighted
-    per_class, point = whole.average_precision(ones), best_f1_point(whole)
-    figures = defined(by_threshold(whole.class_mean(per_class, ones)))
+    per_class = whole.average_precision(ones)
+    figures: dict[str, object] = {**defined(by_threshold(whole.class_mean(per_class, ones)))}
     figures |= {name: defined(mean_ap(of_size(evaluation, name), ones))["ap"] for name in sizes}
     for cap in rules.recall_caps:
         recall = (whole if cap == evaluation.cap else evaluation.curves(cap=cap)).recall()
         figures[f"ar{cap}"] = defined(by_threshold(whole.class_mean(recall, ones)))["ap"]
     if evaluation.cap:
         figures["cap"] = evaluation.cap
-        figures["recall_ceiling"] = recall_ceiling(
-            evaluation.truth, evaluation.cap, per_class=rules.cap_per_class
-        )
+        figures["recall_ceiling"] = recall_ceiling(truth, evaluation.cap, per_class=rules.cap_per_class)
+    figures["per_class"] = {
+        name: defined(by_threshold(per_class[:, n])) for n, name in enumerate(truth.classes)
+    }
     present = per_class[0, whole.objects.any(axis=0)]
-    return Scores.model_validate(
-        figures
-        | (vars(point) if point else {})
-        | {
-            "per_class": {
-                name: defined(by_threshold(per_class[:, label]))
-                for label, name in enumerate(evaluation.truth.classes)
-            },
-            "plain_class_mean": defined(by_threshold(present.mean(axis=0)[None]))
-            if rules.classes_weighted and len(present)
-            else None,
-        }
-    )
+    if rules.classes_weighted and len(present):
+        figures["plain_class_mean"] = defined(by_threshold(present.mean(axis=0)[None]))
+    return Scores.model_validate(figures | best_f1_point(whole))
 
 
 def headline_scores(detections: Detections, truth: Truth) -> Scores:
@@ -64,16 +55,15 @@ def resampled(
     evaluation: Evaluation, scores: Scores, paths: Iterable[FigurePath], weights: Array
 ) -> dict[FigurePath, Array]:
     """The figures at `paths`, for each weighting of the images. NaN where one is not defined."""
-    whole, paths = evaluation.whole, list(paths)
+    whole = evaluation.whole
     per_class = whole.average_precision(weights)
-    found: dict[FigurePath, Array] = {
-        (name,): values for name, values in by_threshold(whole.class_mean(per_class, weights)).items()
-    }
+    means = by_threshold(whole.class_mean(per_class, weights))
+    found: dict[FigurePath, Array] = {(name,): values for name, values in means.items()}
     result = {}
     for path in paths:
         if path[0] == "per_class" and path[1] in evaluation.truth.classes:
             found[path] = by_threshold(per_class[:, evaluation.truth.classes.index(path[1])])[path[2]]
-        elif path[0] in SIZES | TINY_SIZES:
+        elif path[0] in AP_SIZES:
             found[path] = mean_ap(of_size(evaluation, path[0]), weights)["ap"]
         elif path[0] in ("precision", "recall") and path not in found and scores.confidence is not None:
             found["precision",], found["recall",] = resampled_point(whole, scores.confidence, weights)

@@ -27,7 +27,8 @@ def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detectio
         corners = np.hstack([side.clip(0, sizes) for side in (near, near + detections.xywh[:, 2:])])
         detections = replace(detections, xywh=from_corners(corners))
 
-    ranks, image_count = _ranks(-detections.scores), len(truth.scenes.ids)
+    _, ranks = np.unique(-detections.scores, return_inverse=True)  # equal for equal scores
+    image_count = len(truth.scenes.ids)
     keys = (detections.labels * len(detections) + ranks) * image_count + detections.images
     order = _sorted(keys, detections.xywh)
     places = None
@@ -41,13 +42,6 @@ def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detectio
             order = order[places[order] < cap]
     order = order[detections.labels[order] >= 0]
     return detections[order], None if places is None else places[order], truth
-
-
-def _ranks(values: Array) -> Array:
-    """From 0, and equal for equal values."""
-    order, ranks = np.argsort(values), np.empty(len(values), np.int64)
-    ranks[order] = np.cumsum(np.diff(values[order], prepend=values[order[:1]]) != 0)
-    return ranks
 
 
 def _sorted(keys: Array, xywh: Array) -> Array:
@@ -85,17 +79,14 @@ def _in_regions(images: Array, xywh: Array, regions: Truth) -> Array:
     near = np.minimum(boxes[:, :2], sizes)
     far = np.minimum(near + boxes[:, 2:], sizes)
     # A region marks the cells at both of its ends.
-    firsts, lasts = (
-        marked[:, :2] - 1,
-        np.minimum(marked[:, :2] + marked[:, 2:], regions.scenes.sizes[regions.images]),
-    )
+    firsts = marked[:, :2] - 1
+    lasts = np.minimum(marked[:, :2] + marked[:, 2:], regions.scenes.sizes[regions.images])
     present, starts = np.unique(images[rows], return_index=True)
     for image, start, stop in zip(present, starts, [*starts[1:], len(rows)], strict=True):
         own, part = regions.images == image, slice(start, stop)
         covers, lengths = [], []
-        for axis in range(
-            2
-        ):  # the regions' sides cut the image into cells that are marked wholly or not at all
+        # The regions' sides cut the image into cells that are marked wholly or not at all.
+        for axis in (0, 1):
             cuts = np.unique([firsts[own, axis], lasts[own, axis]])
             covers.append((firsts[own, axis, None] <= cuts[:-1]) & (cuts[1:] <= lasts[own, axis, None]))
             lengths.append(np.diff(cuts.clip(near[part, axis, None], far[part, axis, None])))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,7 @@ class Observed:
     resampled: Array
 
 
-@dataclass(frozen=True)
-class Interval:
+class Interval(NamedTuple):
     low: float
     high: float
 
@@ -37,10 +37,8 @@ def resampling_weights(groups: Array, count: int = RESAMPLES) -> Array:
     stream from release to release, so runs scored years apart still pair.
     """
     size, random = groups.max() + 1, np.random.RandomState(0)
-    draws = [
-        np.bincount(random.randint(size, size=size, dtype=np.int64), minlength=size) for _ in range(count)
-    ]
-    return np.array(draws, np.int32).take(groups, axis=1)
+    draws = (random.randint(size, size=size, dtype=np.int64) for _ in range(count))
+    return np.array([np.bincount(drawn, minlength=size) for drawn in draws], np.int32).take(groups, axis=1)
 
 
 def interval(runs: Sequence[Observed], groups: int, baseline: Sequence[Observed] = ()) -> Interval | None:
@@ -57,14 +55,12 @@ def interval(runs: Sequence[Observed], groups: int, baseline: Sequence[Observed]
     if not baseline:  # a score is bounded, and its noise shrinks towards the bounds
         mean, values, resamples = values[0].mean(), [_stretched(values[0])], [_stretched(resamples[0])]
     usable = ~np.isnan(np.concatenate(resamples)).any(axis=0)
-    signs = (1, -1)[: len(sides)]
-    centre = sum(sign * side.mean() for sign, side in zip(signs, values, strict=True))
     # A figure that few resamples define rests on one or two groups.
     if groups < 2 or usable.mean() < 0.75:
         return None
-    paired = np.sum(
-        [sign * side[:, usable].mean(axis=0) for sign, side in zip(signs, resamples, strict=True)], axis=0
-    )
+    centre, paired = values[0].mean(), resamples[0][:, usable].mean(axis=0)
+    if baseline:
+        centre, paired = centre - values[1].mean(), paired - resamples[1][:, usable].mean(axis=0)
     parts = [(paired.var(ddof=1) * groups / (groups - 1), groups - 1)]
     for own, resampled in zip(values, resamples, strict=True):
         if len(own) > 1:
@@ -78,9 +74,7 @@ def interval(runs: Sequence[Observed], groups: int, baseline: Sequence[Observed]
         return Interval(float(max(-1, centre - half)), float(min(1, centre + half)))
     # AP reads high on few images, by about as much as on their resamples. That cancels in a difference.
     centre = _stretched(mean) - (paired.mean() - centre)
-    low, high = (
-        (1 / (1 + np.exp(-end)) - _MARGIN) / (1 - 2 * _MARGIN) for end in (centre - half, centre + half)
-    )
+    low, high = (1 / (1 + np.exp([half - centre, -half - centre])) - _MARGIN) / (1 - 2 * _MARGIN)
     return Interval(float(np.clip(low, 0, mean)), float(np.clip(high, mean, 1)))
 
 

@@ -26,21 +26,19 @@ def catalogue() -> list[dict[str, Any]]:
     found = []
     for card in map(load_card, bundled("dataset")):
         dataset, sizes = open_dataset(card), [download.size for download in card.facts.downloads]
-        found.append(
-            {
-                "name": card.name,
-                "title": card.title,
-                "classes": card.facts.classes,
-                "images": {split: counts.images for split, counts in card.facts.counts.items()},
-                "download_bytes": sum(filter(None, sizes)) if all(sizes) else None,
-                "state": "not prepared"
-                if not dataset
-                else "partial"
-                if dataset.manifest.partial
-                else "ready",
-                "credit": card.facts.credit,
-            }
-        )
+        state = "not prepared"
+        if dataset:
+            state = "partial" if dataset.manifest.partial else "ready"
+        entry = {
+            "name": card.name,
+            "title": card.title,
+            "classes": card.facts.classes,
+            "images": {split: counts.images for split, counts in card.facts.counts.items()},
+            "download_bytes": sum(filter(None, sizes)) if all(sizes) else None,
+            "state": state,
+            "credit": card.facts.credit,
+        }
+        found.append(entry)
     return found
 
 
@@ -64,19 +62,10 @@ def dataset_table(dataset: Dataset) -> Table:
     totals = [(label, [getattr(split, field) for split in splits]) for field, label in _TOTALS.items()]
     counts += [(label, values) for label, values in totals if any(values)]
     partial = manifest.partial and f"This is a partial or altered copy: {manifest.partial}."
-    notes = [
-        partial,
-        *manifest.remarks,
-        facts.caveat,
-        facts.credit and f"Credit: {facts.credit}.",
-        f"Prepared in {dataset.folder}",
-    ]
-    return Table(
-        dataset.card.title,
-        ["", *manifest.splits],
-        [Row([label, *(f"{value:,}" for value in values)]) for label, values in counts],
-        notes=[note for note in notes if note],
-    )
+    credit = facts.credit and f"Credit: {facts.credit}."
+    notes = [partial, *manifest.remarks, facts.caveat, credit, f"Prepared in {dataset.folder}"]
+    rows = [Row([label, *(f"{value:,}" for value in values)]) for label, values in counts]
+    return Table(dataset.card.title, ["", *manifest.splits], rows, notes=[note for note in notes if note])
 
 
 def statistics_table(grid: Grid, name: str) -> Table:
@@ -93,28 +82,21 @@ def statistics_table(grid: Grid, name: str) -> Table:
                 for split, summary in manifest.splits.items()
             }
             counts["total"] = {
-                key: sum(row[key] for row in counts.values()) for key in ("images", *manifest.classes)
+                k: sum(row[k] for row in counts.values()) for k in ("images", *manifest.classes)
             }
-            rows += [
-                Row([card.title, split, *(str(row.get(key, "")) for key in keys)])
-                for split, row in counts.items()
-            ]
-            data += [
-                {"dataset": card.name, "split": split, "images": row["images"], **row}
-                for split, row in counts.items()
-            ]
+            for split, row in counts.items():
+                rows.append(Row([card.title, split, *(str(row.get(key, "")) for key in keys)]))
+                data.append({"dataset": card.name, "split": split, "images": row["images"], **row})
             if manifest.partial:
                 notes.append(f"Made from a partial or altered copy of {card.title}: {manifest.partial}.")
         else:
-            rows += [Row([card.title, split, *["missing"] * len(keys)]) for split in (*SPLITS, "total")]
+            rows += [Row([card.title, split, *("missing" for _ in keys)]) for split in (*SPLITS, "total")]
         for quote in spec.reported:
             if quote.dataset in (None, dataset):
                 label = quoted_label(quote.label or "", quote, spec)
-                rows.append(
-                    Row([card.title, label, *(quote.values.get(key, "") for key in keys)], quoted=True)
-                )
+                values = [quote.values.get(key, "") for key in keys]
+                rows.append(Row([card.title, label, *values], quoted=True))
     headers = ["Dataset", "Split", "Images", *classes]
     notes += [*spec.notes, *source_notes(spec)]
-    return Table(
-        spec.title or name, headers, rows, 2, notes, "Images, and scored boxes of each class.", data=data
-    )
+    caption = "Images, and scored boxes of each class."
+    return Table(spec.title or name, headers, rows, 2, notes, caption, data=data)

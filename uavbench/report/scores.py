@@ -28,22 +28,15 @@ def resampling_note(images: int, groups: int) -> str:
 
 
 def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:
-    def row(label: str, values: Sequence[float | None]) -> list[Row]:
-        if all(value is None for value in values):
-            return []
-        return [Row([label, *map(_percent, values)])]
-
     rows = []
     for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "precision", "recall"):
-        cells = [
-            _percent(getattr(own, name)) + _bounds((own.intervals or {}).get(name)) for own in scores.values()
-        ]
+        cells = [_percent(getattr(s, name)) + _bounds((s.intervals or {}).get(name)) for s in scores.values()]
         rows.append(Row([COLUMNS[name].header, *cells]))
-    for cap in (1, 10, 100, 500):
-        rows += row(f"AR{cap}", [getattr(own, f"ar{cap}") for own in scores.values()])
+    more = {f"AR{cap}": [getattr(own, f"ar{cap}") for own in scores.values()] for cap in (1, 10, 100, 500)}
     for name in ("ap", "ap50"):
         plain = [(own.plain_class_mean or {}).get(name) for own in scores.values()]
-        rows += row(f"{COLUMNS[name].header}, plain class mean", plain)
+        more[f"{COLUMNS[name].header}, plain class mean"] = plain
+    rows += [Row([label, *map(_percent, values)]) for label, values in more.items() if set(values) != {None}]
     confidences = ", ".join(f"{own.confidence:.3f}" for own in scores.values() if own.confidence is not None)
     own_notes = ["In percent."]
     if confidences:
@@ -54,9 +47,7 @@ def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) ->
 
     headers = [f"{COLUMNS[name].header} ({protocol})" for protocol in scores for name in ("ap50", "ap")]
     rows = [
-        Row(
-            [name, *(_percent(own.per_class[name][key]) for own in scores.values() for key in ("ap50", "ap"))]
-        )
+        Row([name, *(_percent(s.per_class[name][key]) for s in scores.values() for key in ("ap50", "ap"))])
         for name in next(iter(scores.values())).per_class
     ]
     yield Table("By class", ["Class", *headers], rows)
@@ -66,31 +57,21 @@ def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) ->
 
 
 def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Iterator[Table]:
-    yield Table(
-        f"By condition ({protocol})",
-        ["By", "Part", "Objects", "Images", "AP50", "AP"],
-        [
-            Row([s.by, s.name, f"{s.objects:,}", f"{s.images:,}", _percent(s.ap50), _percent(s.ap)])
-            for s in analysis.slices
-        ],
-        2,
-        [
-            "Sizes are in the original pixels, and crowding is the objects in an image. A false alarm has no "
-            "occlusion or other attribute of an object, so each such part bears its share of them."
-        ],
-    )
-    where = [f"At IoU 0.5 and confidence {scores.confidence or 0:.3f}."]
-    counts = analysis.errors.model_dump()
-    yield Table(
-        f"Errors ({protocol})",
-        ["Kind", "Count"],
-        [Row([text, f"{counts[key]:,}"]) for key, text in _ERRORS.items()],
-        notes=where,
-    )
-    names = [*scores.per_class, "background"]
     rows = [
-        Row([name, *(f"{n:,}" for n in row)]) for name, row in zip(names, analysis.confusion, strict=True)
+        Row([s.by, s.name, f"{s.objects:,}", f"{s.images:,}", _percent(s.ap50), _percent(s.ap)])
+        for s in analysis.slices
     ]
+    note = (
+        "Sizes are in the original pixels, and crowding is the objects in an image. A false alarm has no "
+        "occlusion or other attribute of an object, so each such part bears its share of them."
+    )
+    headers = ["By", "Part", "Objects", "Images", "AP50", "AP"]
+    yield Table(f"By condition ({protocol})", headers, rows, 2, [note])
+    where = [f"At IoU 0.5 and confidence {scores.confidence or 0:.3f}."]
+    rows = [Row([text, f"{getattr(analysis.errors, key):,}"]) for key, text in _ERRORS.items()]
+    yield Table(f"Errors ({protocol})", ["Kind", "Count"], rows, notes=where)
+    names = [*scores.per_class, "background"]
+    rows = [Row([names[label], *(f"{n:,}" for n in row)]) for label, row in enumerate(analysis.confusion)]
     yield Table(f"Confusion ({protocol})", ["True, by detected", *names], rows, notes=where)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from uavbench.errors import InputError
 from uavbench.metrics.detections import Array, Detections, Truth
-from uavbench.metrics.overlaps import overlapping
+from uavbench.metrics.overlaps import on_objects
 
 CONFIDENT = 0.25
 MIN_OBJECTS = 10
@@ -34,9 +34,7 @@ def refuse_other_class_order(detections: Detections, truth: Truth, origin: str) 
 def _confusion(detections: Detections, truth: Truth) -> Array:
     """Objects, by the class of the most confident detection on each (rows) and by their own (columns)."""
     found = detections[(detections.scores >= CONFIDENT) & (detections.labels >= 0)]
-    pairs = overlapping(
-        found.xywh, found.images, truth.xywh, truth.images, ~truth.ignored & (truth.labels >= 0)
-    )
+    pairs = on_objects(found.xywh, found.images, truth)
     pairs = pairs[np.argsort(-found.scores[pairs.detections], kind="stable")]
     objects, best = np.unique(pairs.objects, return_index=True)
     counts = np.zeros((len(truth.classes), len(truth.classes)), np.int64)

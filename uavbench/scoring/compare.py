@@ -48,7 +48,6 @@ def compare(
     a: Sequence[Detections], b: Sequence[Detections], truth: Truth, rules: Rules
 ) -> dict[str, Difference]:
     """Each side has one set of detections for each seed."""
-
     runs = []
     for detections in (*a, *b):
         evaluation = Evaluation(detections, truth, rules)
@@ -64,10 +63,10 @@ def compare(
             a=_side(first),
             b=_side(second),
             difference=_side(second).mean - _side(first).mean,
-            interval=(bounds.low, bounds.high) if bounds else None,
+            interval=bounds,
             interval_covers="images and seeds" if has_seeds else "images",
             larger_than_noise=bounds.excludes_zero if bounds and has_seeds else None,
-            image_interval=(of_images.low, of_images.high) if of_images else None,
+            image_interval=of_images,
             larger_than_image_noise=of_images.excludes_zero if of_images else None,
             cap=scores.cap,
             recall_ceiling=scores.recall_ceiling,
@@ -76,13 +75,11 @@ def compare(
 
 
 def _mean(runs: Sequence[Observed]) -> Observed:
-    return Observed(
-        statistics.fmean(run.value for run in runs), np.mean([run.resampled for run in runs], axis=0)
-    )
+    resamples = np.mean([run.resampled for run in runs], axis=0)
+    return Observed(statistics.fmean(run.value for run in runs), resamples)
 
 
 def _side(runs: Sequence[Observed]) -> Side:
     values = [run.value for run in runs]
-    return Side(
-        mean=statistics.fmean(values), std=statistics.stdev(values) if runs[1:] else None, seeds=len(runs)
-    )
+    std = statistics.stdev(values) if len(values) > 1 else None
+    return Side(mean=statistics.fmean(values), std=std, seeds=len(values))

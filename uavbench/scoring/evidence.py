@@ -3,7 +3,7 @@
 import numpy as np
 
 from uavbench.metrics.detections import Array, Truth
-from uavbench.metrics.overlaps import overlapping
+from uavbench.metrics.overlaps import on_objects
 
 SAMPLE = 2000  # detections are enough to judge a file by
 
@@ -17,7 +17,7 @@ def most_confident(scores: Array) -> Array:
 
 def best_overlaps(xywh: Array, images: Array, truth: Truth) -> Array:
     """Each box's best IoU with an object of any class in its image, or 0 where that is under 0.5."""
-    pairs = overlapping(xywh, images, truth.xywh, truth.images, ~truth.ignored)
+    pairs = on_objects(xywh, images, truth)
     best = np.zeros(len(xywh))
     np.maximum.at(best, pairs.detections, pairs.overlaps)
     return best

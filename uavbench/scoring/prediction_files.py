@@ -2,7 +2,6 @@
 
 import io
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,11 +52,7 @@ def read_coco_results(path: Path) -> Rows:
     content = read_json(path)
     try:
         return _rows(path, map(msgspec.json.Decoder(list[_Result], strict=False).decode, _pieces(content)))
-    except (
-        msgspec.DecodeError,
-        UnicodeDecodeError,
-        RecursionError,
-    ):  # a cut fell badly, or the file is faulty
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # a bad cut, or a faulty file
         whole = decode(content, path, list[_Result] | _Wrapped, _EXPECTED)
         return _rows(path, [whole.annotations if isinstance(whole, _Wrapped) else whole])
 
@@ -75,25 +70,16 @@ def _pieces(content: bytes) -> Iterator[bytes]:
 
 
 def _rows(path: Path, pieces: Iterable[list[_Result]]) -> Rows:
-    numbers: defaultdict[int | str | tuple[int | str, str], int] = defaultdict(itertools.count().__next__)
+    numbers: dict[tuple[int | str, str | None], int] = {}
     columns = []
     for results in pieces:
-        count = len(results)
-        own = [numbers[(r.image_id, r.file_name) if r.file_name else r.image_id] for r in results]
-        columns.append(
-            (
-                np.fromiter(own, np.int64, count),
-                np.fromiter(itertools.chain.from_iterable([r.bbox for r in results]), np.float64, 4 * count),
-                np.fromiter([r.category_id for r in results], np.int64, count),
-                np.fromiter([r.score for r in results], np.float64, count),
-            )
-        )
-    images, boxes, class_ids, scores = map(np.concatenate, zip(*columns, strict=True))
-    pairs = [key if isinstance(key, tuple) else (key, None) for key in numbers]
-    keys, names = [key for key, _ in pairs], [name for _, name in pairs]
-    return Rows(
-        keys, images, boxes.reshape(-1, 4), class_ids, scores, lambda n: f"{path}: detection {n}", names
-    )
+        images = [numbers.setdefault((r.image_id, r.file_name or None), len(numbers)) for r in results]
+        boxes = np.fromiter(itertools.chain.from_iterable([r.bbox for r in results]), np.float64)
+        class_ids = np.array([r.category_id for r in results], np.int64)
+        columns.append((np.array(images, np.int64), boxes, class_ids, np.array([r.score for r in results])))
+    indices, boxes, class_ids, scores = map(np.concatenate, zip(*columns, strict=True))
+    keys, names, xywh = [key for key, _ in numbers], [name for _, name in numbers], boxes.reshape(-1, 4)
+    return Rows(keys, indices, xywh, class_ids, scores, lambda n: f"{path}: detection {n}", names)
 
 
 def read_text_folder(folder: Path) -> Rows:

@@ -10,7 +10,7 @@ from uavbench.data.cards import Card
 from uavbench.data.names import listed
 from uavbench.errors import MAX_LISTED_FAULTS, InputError, raise_faults
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
-from uavbench.metrics.overlaps import overlapping
+from uavbench.metrics.overlaps import on_objects
 from uavbench.scoring.class_names import ids_by_name, places_among
 from uavbench.scoring.evidence import SAMPLE, best_overlaps, most_confident
 from uavbench.scoring.image_keys import Reading, images_named, images_of
@@ -53,10 +53,9 @@ def read_predictions(
 def _of_a_run(path: Path, truth: Truth) -> Detections:
     found, ids, classes = Detections.load(path)
     labels = np.argsort(places_among(path, classes, truth.classes))
+    images = images_named(path, ids, truth.scenes)[found.images]
     return replace(
-        found,
-        images=images_named(path, ids, truth.scenes)[found.images],
-        labels=np.where(found.labels < 0, found.labels, labels[found.labels]),
+        found, images=images, labels=np.where(found.labels < 0, found.labels, labels[found.labels])
     )
 
 
@@ -109,9 +108,8 @@ def _refuse_other_columns(path: Path, rows: Rows, found: Detections, truth: Trut
         sample = most_confident(columns[:, score_column])
         images = found.images[sample]
         xywh = as_xywh(np.delete(columns[sample], score_column, axis=1))
-        return float(
-            best_overlaps(xywh * np.tile(truth.scenes.sizes[images], 2), images, truth).astype(bool).mean()
-        )
+        pixels = xywh * np.tile(truth.scenes.sizes[images], 2)
+        return float(np.mean(best_overlaps(pixels, images, truth) > 0))
 
     usual = share_on_objects(4, _from_centres)
     if usual > 0.25:
@@ -139,10 +137,8 @@ def _in_pixels(path: Path, rows: Rows, images: Array, truth: Truth) -> Array:
     in_fractions = xywh.max() <= 2
     if rows.is_yolo:
         if not in_fractions:
-            row = int(xywh.max(axis=1).argmax())
-            raise InputError(
-                f"{rows.place(row)}: YOLO's boxes are in fractions of the image's size, not pixels"
-            )
+            place = rows.place(int(xywh.max(axis=1).argmax()))
+            raise InputError(f"{place}: YOLO's boxes are in fractions of the image's size, not pixels")
         if np.isinf(sizes[images]).any():
             raise InputError(
                 f"{path}: YOLO's boxes need each image's width and height, which the labels lack"
@@ -153,11 +149,8 @@ def _in_pixels(path: Path, rows: Rows, images: Array, truth: Truth) -> Array:
     # As corners, the third and fourth numbers always exceed the first two. As sizes they seldom do.
     some = slice(None, None, len(xywh) // SAMPLE + 1)
     near, far = xywh[some, :2], xywh[some, 2:]
-    if (
-        len(near) >= 20
-        and (far >= near).all()
-        and (near + far > 1.05 * sizes[images[some]]).any(axis=1).mean() > 0.2
-    ):
+    overhangs = (near + far > 1.05 * sizes[images[some]]).any(axis=1)
+    if len(near) >= 20 and (far >= near).all() and overhangs.mean() > 0.2:
         raise InputError(
             f"{path}: the boxes look like corners (x1, y1, x2, y2); they should be x, y, width, height"
         )
@@ -176,10 +169,9 @@ def _labels(rows: Rows, ids: Sequence[int], spare: Sequence[int]) -> Array:
         listed = ", ".join(f"{class_id:g}" for class_id in strays[:MAX_LISTED_FAULTS])
         text = f"{rows.place(row)}: unknown class {listed}; the dataset's are {_span(ids)}."
         fitting = [first for first in (0, 1) if np.isin(used, np.arange(first, first + len(ids))).all()]
-        raise InputError(text + "".join(f" {_shift_hint(first, ids)}" for first in fitting[:1]))
-    return np.array([known[class_id] for class_id in used.tolist()], np.int64)[
-        np.searchsorted(used, rows.class_ids)
-    ]
+        raise InputError(f"{text} {_shift_hint(fitting[0], ids)}" if fitting else text)
+    labels = np.array([known[class_id] for class_id in used.tolist()], np.int64)
+    return labels[np.searchsorted(used, rows.class_ids)]
 
 
 def _refuse_shifted_classes(
@@ -187,14 +179,13 @@ def _refuse_shifted_classes(
 ) -> None:
     """Ids that are off by one can all be valid, if the last class was never detected."""
     rows = most_confident(found.scores)
-    pairs = overlapping(found.xywh[rows], found.images[rows], truth.xywh, truth.images, ~truth.ignored)
+    pairs = on_objects(found.xywh[rows], found.images[rows], truth)
     true_labels = truth.labels[pairs.objects]
     right = int((found.labels[rows[pairs.detections]] == true_labels).sum())
     for first in (0, 1):
         shifted = int((class_ids[rows[pairs.detections]] - first == true_labels).sum())
-        if shifted >= max(
-            10, 4 * right, len(true_labels) / 3
-        ) and first <= class_ids.min() <= class_ids.max() < first + len(ids):
+        is_valid = ((first <= class_ids) & (class_ids < first + len(ids))).all()
+        if shifted >= max(10, 4 * right, len(true_labels) / 3) and is_valid:
             raise InputError(
                 f"{path}: {shifted:,} confident detections sit on an object of another class, and "
                 f"{right:,} on one of their own. The dataset's are {_span(ids)}. {_shift_hint(first, ids)}"

@@ -78,10 +78,8 @@ def score_predictions(
         if analysis:
             scores.analysis = analyse(evaluation, scores.confidence or 0)
         if intervals:
-            scores.intervals = {}
-            for name, figure in observe(evaluation, scores).items():
-                bounds = interval([figure], truth.scenes.group_count)
-                scores.intervals[name] = (bounds.low, bounds.high) if bounds else None
+            figures, groups = observe(evaluation, scores), truth.scenes.group_count
+            scores.intervals = {name: interval([figure], groups) for name, figure in figures.items()}
         if verify and protocol.startswith("coco") and scores.cap:
             theirs = with_pycocotools(detections, truth, scores.cap)
             scores.pycocotools_difference = largest_difference(scores, theirs)

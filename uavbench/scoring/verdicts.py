@@ -32,11 +32,8 @@ class Verdicts:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {
-            "hits": len(self.hits),
-            "false_alarms": len(self.false_alarms),
-            "misses": len(self.missed_labels),
-        }
+        hits, misses = len(self.hits), len(self.missed_labels)
+        return {"hits": hits, "false_alarms": len(self.false_alarms), "misses": misses}
 
     @property
     def errors(self) -> int:

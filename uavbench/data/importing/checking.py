@@ -38,10 +38,8 @@ def check_all(reader: Reader, known: Known) -> dict[Split, list[Checked]]:
     plan = _plan(reader)
     faults = [*reader.faults, *(f"the {split} split lists no images" for split in plan if not plan[split])]
     checked: dict[Split, list[Checked]] = {split: [] for split in plan}
-    for split, names in plan.items():
-        for result in in_parallel(
-            f"Checking {split}", lambda key: _check(reader, key[0], key[1], known), names
-        ):
+    for split, keys in plan.items():
+        for result in in_parallel(f"Checking {split}", lambda key: _check(reader, *key, known), keys):
             if isinstance(result, list):
                 faults += result
             else:
@@ -56,9 +54,8 @@ def check_all(reader: Reader, known: Known) -> dict[Split, list[Checked]]:
         for item in items:
             if (first := first_split.setdefault(item.source, split)) != split:
                 faults.append(f"'{item.image.id}' is listed in more than one split: {first} and {split}")
-    raise_faults(
-        [*dict.fromkeys(faults), *_misfit(reader, [item for items in checked.values() for item in items])]
-    )
+    images = [item for items in checked.values() for item in items]
+    raise_faults([*dict.fromkeys(faults), *_misfit(reader, images)])
     return checked
 
 
@@ -81,11 +78,10 @@ def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
     if not card.splits:
         return {split: [(split, name) for name in names] for split, names in reader.splits.items()}
     origins = {name: split for split, names in reader.splits.items() for name in names}
-    if repeated := [
-        n for n, uses in Counter(n for names in reader.splits.values() for n in names).items() if uses > 1
-    ]:
+    uses = Counter(name for names in reader.splits.values() for name in names)
+    if name := next((name for name in uses if uses[name] > 1), None):
         raise InputError(
-            f"{reader.source}: several images are called '{repeated[0]}', so {card.name}'s lists fit none"
+            f"{reader.source}: several images are called '{name}', so {card.name}'s lists fit none"
         )
     wanted = {name for names in card.splits.values() for name in names}
     if wanted.isdisjoint(origins):
@@ -93,20 +89,17 @@ def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
             f"{reader.source}: has none of the images that {card.name}'s split lists name. "
             "Use a renamed copy as a dataset of its own, by its data.yaml or JSON file"
         )
-    if left_out := sorted(origins.keys() - wanted):
-        reader.notes.append(
-            f"{len(left_out):,} images are in no split list, and are left out: {listed(left_out)}."
-        )
+    if unlisted := sorted(origins.keys() - wanted):
+        note = f"{len(unlisted):,} images are in no split list, and are left out: {listed(unlisted)}."
+        reader.notes.append(note)
     if not card.facts.counts:  # with counts, the copy is named as partial
-        reader.faults += [
-            f"{reader.source}: has no image '{name}'" for name in sorted(wanted - origins.keys())
-        ]
+        reader.faults += [f"{reader.source}: has no image '{n}'" for n in sorted(wanted - origins.keys())]
     plan = {split: [(origins[n], n) for n in names if n in origins] for split, names in card.splits.items()}
     return {split: names for split, names in plan.items() if names or not card.splits[split]}
 
 
 def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | list[str]:
-    """Or else all of the image's faults."""
+    """Check one image against its labels. Give its stored form, or else all of its faults."""
     if name != name.encode(errors="replace").decode():
         return [f"the name of the image {name!a} is not UTF-8; rename it and its label file"]
     try:
@@ -124,16 +117,12 @@ def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | l
 
     width, height = pixels.size
     if labels.stated_size and labels.stated_size != (width, height):
-        off = max(
-            abs(stated / real - 1) for stated, real in zip(labels.stated_size, (width, height), strict=True)
-        )
+        off = max(abs(labels.stated_size[0] / width - 1), abs(labels.stated_size[1] / height - 1))
         if reader.card.is_users_data or off > NOMINAL_SIZE_ERROR:
             stated = "{:g} x {:g}".format(*labels.stated_size)
             turned = " (an EXIF rotation is applied first)" if labels.stated_size == (height, width) else ""
-            return [
-                *labels.faults,
-                f"{path}: is {width} x {height}{turned}, but its labels were drawn on {stated}",
-            ]
+            fault = f"{path}: is {width} x {height}{turned}, but its labels were drawn on {stated}"
+            return [*labels.faults, fault]
         labels.remarks.add("a size slightly unlike the one that their labels state")
     boxes, clipped, cut = _boxes(labels, width, height)
     if labels.faults:
@@ -168,11 +157,10 @@ def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | l
 def _boxes(labels: Labels, width: int, height: int) -> tuple[list[Box], int, int]:
     """In pixels and inside the image, with how many were clipped, and how many of those by much."""
     boxes, clipped, cut = [], 0, 0
-    scales = (width, height) * 2 if labels.in_fractions else (1, 1, 1, 1)
+    scale_x, scale_y = (width, height) if labels.in_fractions else (1, 1)
     for item in labels.objects:
-        x1, y1, x2, y2 = (
-            round(value * scale, DECIMALS) for value, scale in zip(item.xyxy, scales, strict=True)
-        )
+        x1, x2 = (round(x * scale_x, DECIMALS) for x in item.xyxy[::2])
+        y1, y2 = (round(y * scale_y, DECIMALS) for y in item.xyxy[1::2])
         box = (max(0, x1), max(0, y1), min(x2, width), min(y2, height))
         if x2 < x1 or y2 < y1:
             labels.faults.append(f"{item.place}: the far corner comes before the near one")

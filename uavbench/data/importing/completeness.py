@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from uavbench.config.schema import Split
-from uavbench.data.cards import Card, Counts, load_card
+from uavbench.data.cards import Card, ExpectedCounts, load_card
 from uavbench.data.dataset import SplitSummary
 from uavbench.data.importing.formats.base import Reader
 from uavbench.errors import InputError
@@ -13,7 +13,7 @@ AREA_TOLERANCE = 0.01
 
 
 def require_same_dataset(reader: Reader) -> None:
-    """Refuse one built-in dataset under another's name: YOLO labels without class names would pass for it."""
+    """Refuse one built-in dataset under another's name, and say which one it is."""
     card, found = reader.card, {split: len(names) for split, names in reader.splits.items()}
     if card.is_users_data or card.facts.scenes:
         return
@@ -34,7 +34,7 @@ def difference_from_card(summaries: dict[Split, SplitSummary], card: Card) -> st
     return ", ".join(differences) or None
 
 
-def _differences(found: SplitSummary | None, expected: Counts) -> Iterator[str]:
+def _differences(found: SplitSummary | None, expected: ExpectedCounts) -> Iterator[str]:
     """The coarsest first."""
     if not found or found.images != expected.images:
         yield f"has {found.images if found else 0:,} of {expected.images:,} images"

@@ -47,25 +47,20 @@ def fetch_all(card: Card) -> list[Path]:
         home().mkdir(parents=True, exist_ok=True)
         held = sum(file.stat().st_size for target in targets for file in target.parent.glob("*"))
         # Once packed and once unpacked. Images hardly shrink in an archive.
-        require_room(
-            home(), 2 * sum(download.size or 0 for download in downloads) - held, f"getting {card.title}"
-        )
+        needed = 2 * sum(download.size or 0 for download in downloads)
+        require_room(home(), needed - held, f"getting {card.title}")
     failures: list[str] = []
     for download, target in zip(downloads, targets, strict=True):
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.parent / ".lock"):
             reasons = [] if target.is_file() else _from_any_mirror(download, target)
         if reasons:
-            failures += [
-                f"Could not get {download.file}:",
-                *reasons,
-                f"  Fetch it by hand and save it as {target}",
-            ]
+            failures += [f"Could not get {download.file}:", *reasons]
+            failures.append(f"  Fetch it by hand and save it as {target}")
     if failures:
-        elsewhere = [f"It is also at {card.facts.source}"] if card.facts.source else []
-        raise InputError(
-            *failures, *elsewhere, f"Then run this again, or pass the files: {prepare_command(card)}"
-        )
+        if card.facts.source:
+            failures.append(f"It is also at {card.facts.source}")
+        raise InputError(*failures, f"Then run this again, or pass the files: {prepare_command(card)}")
     return targets
 
 
@@ -126,9 +121,8 @@ def _transfer(url: str, download: Download, part: Path) -> None:
         if have and status == 416:
             return  # there is no more
         if status not in (200, 206):
-            raise (Broken if status in _PASSING_STATUSES else Refused)(
-                f"the host answered {status} {response.reason}"
-            )
+            failure = Broken if status in _PASSING_STATUSES else Refused
+            raise failure(f"the host answered {status} {response.reason}")
         if status == 200:
             have = 0
         elif not response.headers.get("Content-Range", "").startswith(f"bytes {have}-"):
@@ -143,9 +137,8 @@ def _transfer(url: str, download: Download, part: Path) -> None:
         length = response.headers.get("Content-Length", "")
         total = have + int(length) if length.isdecimal() else download.size
         require_room(part.parent, (total or have) - have, f"downloading {download.file}")
-        version.write_text(
-            response.headers.get("ETag") or response.headers.get("Last-Modified", ""), "latin-1"
-        )
+        tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+        version.write_text(tag, "latin-1")
         with part.open("ab" if have else "wb") as file, bar(f"{download.file}, MB", have // 10**6) as advance:
             have += file.write(first)
             for chunk in chunks:

@@ -41,14 +41,11 @@ def left_out_notes(source: Source, images: Collection[str]) -> Iterator[str]:
 
 
 def _is_unused_label(stem: str, suffix: str, stems: Collection[str]) -> bool:
-    is_label = (
-        suffix not in IMAGE_SUFFIXES and stem.lower() not in NOT_LABELS and not SPLIT_WORD.fullmatch(stem)
-    )
-    return is_label and stem not in stems
+    is_list = stem.lower() in NOT_LABELS or SPLIT_WORD.fullmatch(stem)
+    return suffix not in IMAGE_SUFFIXES and not is_list and stem not in stems
 
 
 def _is_packed_split(path: Path, source: Source) -> bool:
-    is_split = path.name.lower().endswith(ARCHIVE_SUFFIXES) and SPLIT_WORD.search(path.name)
-    return (
-        bool(is_split) and path not in source.stamps and not path.with_name(path.name.split(".")[0]).is_dir()
-    )
+    if not path.name.lower().endswith(ARCHIVE_SUFFIXES) or not SPLIT_WORD.search(path.name):
+        return False
+    return path not in source.stamps and not path.with_name(path.name.split(".")[0]).is_dir()

@@ -69,14 +69,9 @@ def decoding_notes(split: Split, images: Mapping[str, Pixels], decoding: Decodin
             if decoding.pixel_range or suits((low, high), image.summary):
                 stretched[f"{kind} values from {low:g} to {high:g}, stretched over 0 to 255"].append(name)
             else:
-                text = (
-                    f"{kind} values unlike the others', so each is stretched over 0 to 255 by its own range"
-                )
-                remarked[text].append(name)
-    return [
-        *(f"{len(names):,} of the {split} images: {text}." for text, names in stretched.items()),
-        *(
-            f"{len(names):,} of the {split} images: {text} ({listed(names)})."
-            for text, names in remarked.items()
-        ),
+                text = "values unlike the others', so each is stretched over 0 to 255 by its own range"
+                remarked[f"{kind} {text}"].append(name)
+    notes = [f"{len(names):,} of the {split} images: {text}." for text, names in stretched.items()]
+    return notes + [
+        f"{len(n):,} of the {split} images: {text} ({listed(n)})." for text, n in remarked.items()
     ]

@@ -53,7 +53,7 @@ def ensure_prepared(card: Card) -> Dataset:
     return current_dataset(card) or prepare(card)
 
 
-def mend(card: Card) -> Dataset:
+def prepare_or_repair(card: Card) -> Dataset:
     """A user's data read anew. Otherwise the prepared copy if it is whole, or else a new one."""
     dataset = _previous(card)
     if not dataset or (card.data_path and card.data_path.exists()):
@@ -114,15 +114,14 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
     if not given and not can_prepare(card) and not _source_is_here(card, given):
         raise InputError(not_prepared(card))
     paths = list(given) or ([card.data_path] if card.data_path else fetch_all(card))
-    with (
-        _workspace(card.folder) as scratch,
-        opened(paths, scratch, [d.file for d in card.facts.downloads]) as source,
-    ):
+    download_names = [download.file for download in card.facts.downloads]
+    with _workspace(card.folder) as scratch, opened(paths, scratch, download_names) as source:
         previous = _previous(card)
         reader = open_reader(source if paths else Source([scratch]), card)
         require_same_dataset(reader)
         splits = check_all(reader, _known_pixels(previous, card))
-        _store_images([item for items in splits.values() for item in items], card.folder / "images", scratch)
+        checked = [item for items in splits.values() for item in items]
+        _store_images(checked, card.folder / "images", scratch)
         manifest = Manifest(
             dataset=card.name,
             classes=card.facts.classes,
@@ -132,9 +131,9 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
             notes=[*reader.notes, *_remarks(splits)],
         )
         if card.is_users_data:
-            manifest.notes += left_out_notes(source, [i.source for items in splits.values() for i in items])
+            manifest.notes += left_out_notes(source, [item.source for item in checked])
         images = {split: [item.image for item in items] for split, items in splits.items()}
-        _store_labels(manifest, images, {i.image.file: i.pixels for s in splits.values() for i in s}, card)
+        _store_labels(manifest, images, {item.image.file: item.pixels for item in checked}, card)
         if card.is_users_data and (given or card.data_path):
             source.watch_for_new_splits()
             stamps = {p.absolute(): s for p, s in source.stamps.items() if not p.is_relative_to(scratch)}
@@ -156,9 +155,8 @@ def _renew(dataset: Dataset) -> Dataset:
         manifest, known = dataset.manifest, _known_pixels(dataset, card)
         images = {split: dataset.labels(split).images for split in manifest.splits}
         files = list({image.file for part in images.values() for image in part} - known.keys())
-        found = in_parallel(
-            "Checking images", lambda file: inspect(dataset.folder / "images" / file, card), files
-        )
+        folder = dataset.folder / "images"
+        found = in_parallel("Checking images", lambda file: inspect(folder / file, card), files)
         known |= dict(zip(files, found, strict=True))
         _store_labels(manifest, images, known, card)
         if origin := manifest.origin:  # its labels are read by today's rules too, should it come back
@@ -199,9 +197,8 @@ def _known_pixels(previous: Dataset | None, card: Card) -> Known:
     known: Known = {}
     if previous and not card.facts.bands:
         manifest = previous.manifest
-        are_plain = manifest.made_with == _made_with(card) and not (
-            manifest.decoding or manifest.decoding_notes
-        )
+        has_decoding = manifest.decoding or manifest.decoding_notes
+        are_plain = manifest.made_with == _made_with(card) and not has_decoding
         for split in manifest.splits:
             with suppress(InputError):
                 for image in previous.labels(split).images:
@@ -215,9 +212,7 @@ def _store_images(items: Sequence[Checked], folder: Path, scratch: Path) -> None
     sources = {item.image.file: item.source for item in items}
     ours = f"{scratch}{os.sep}"
     new = [
-        source
-        for file, source in sources.items()
-        if not source.startswith(ours) and not (folder / file).exists()
+        path for file, path in sources.items() if not path.startswith(ours) and not (folder / file).exists()
     ]
     require_room(folder, sum(Path(source).stat().st_size for source in new), "copying the images")
 
@@ -286,13 +281,11 @@ def _caveats(splits: dict[Split, list[LabelledImage]]) -> Iterator[str]:
     if any(roboflow_original(image.id) for images in splits.values() for image in images):
         yield "This is a Roboflow export, which may be resized, augmented or split anew."
     digests = {split: [Path(image.file).stem for image in splits.get(split, [])] for split in SPLITS}
+    originals = {"train": "training images", "val": "val images, on which checkpoints are chosen"}
     for earlier, later in combinations(SPLITS, 2):
         seen = set(digests[earlier])
         if copies := sum(digest in seen for digest in digests[later]):
-            originals = (
-                "training images" if earlier == "train" else "val images, on which checkpoints are chosen"
-            )
-            yield f"{copies:,} of the {later} images are exact copies of {originals}."
+            yield f"{copies:,} of the {later} images are exact copies of {originals[earlier]}."
 
 
 def _are_whole(manifest: Manifest, card: Card) -> bool:

@@ -20,11 +20,8 @@ def has_changed(origin: Origin) -> bool:
     gone = [path for path in origin.sources if not path.exists()]
     if gone == origin.sources:
         return False
-    return any(
-        stamp(path) != known
-        for path, known in origin.stamps.items()
-        if not any(map(path.is_relative_to, gone))
-    )
+    here = (path for path in origin.stamps if not any(map(path.is_relative_to, gone)))
+    return any(stamp(path) != origin.stamps[path] for path in here)
 
 
 def has_images(path: Path, card: Card) -> bool:

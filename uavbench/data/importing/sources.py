@@ -58,10 +58,8 @@ class Files:
     def exactly(self, name: str) -> Path:
         """By its stem, unless several files have that and one has the whole name."""
         stem = stem_and_suffix(name)[0]
-        return (
-            next((path for path in map(Path, self.by_stem.get(stem, [])) if path.name == name), None)
-            or self[stem]
-        )
+        whole = [path for path in map(Path, self.by_stem.get(stem, [])) if path.name == name]
+        return whole[0] if whole else self[stem]
 
     def __getitem__(self, stem: str) -> Path:
         found = self.by_stem.get(stem, [])

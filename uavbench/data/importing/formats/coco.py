@@ -125,18 +125,15 @@ class CocoReader(Reader):
         subset = self._coco[split].path.stem.partition("_")[2]  # CVAT: instances_NAME.json and images/NAME
         for top in (here, here.parent):
             inner = _subfolders(top, split, subset)
-            candidates += [
-                *(deeper for folder in inner for deeper in _subfolders(folder, split, subset)),
-                *inner,
-                top,
-            ]
+            deeper = [path for folder in inner for path in _subfolders(folder, split, subset)]
+            candidates += [*deeper, *inner, top]
         # A split's own folder comes first: names such as 0001.jpg may be in every split.
         candidates.sort(key=lambda folder: split_named_by(folder.relative_to(here.parent)) != split)
         names = [image.file_name for image in self._images[split].values()][:_TRIED_NAMES]
-        listed = functools.cache(lambda folder: Files([folder], IMAGE_SUFFIXES, "image"))
+        images_in = functools.cache(lambda folder: Files([folder], IMAGE_SUFFIXES, "image"))
 
         def found_in(top: Path) -> int:
-            return sum(stem in listed(folder) for folder, stem in (_place(top, name) for name in names))
+            return sum(stem in images_in(folder) for folder, stem in (_place(top, name) for name in names))
 
         return max(candidates, key=found_in)
 
@@ -149,8 +146,5 @@ def _place(top: Path, file_name: str) -> tuple[Path, str]:
 
 def _subfolders(folder: Path, split: Split, subset: str) -> list[Path]:
     found = [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
-    return [
-        f
-        for f in found
-        if plain(f.name) in (*_IMAGE_FOLDERS, plain(subset)) or split_named_by(Path(f.name)) == split
-    ]
+    names = (*_IMAGE_FOLDERS, plain(subset))
+    return [path for path in found if plain(path.name) in names or split_named_by(Path(path.name)) == split]

@@ -36,7 +36,7 @@ class VisDroneReader(Reader):
                 f"{source}: holds no 'annotations' folder. Is it the right dataset, and complete?"
             )
         # Names from both, so that an image without labels is reported, and labels without an image too.
-        for split in (split for split in SPLITS if split in self._files):
+        for split in sorted(self._files, key=SPLITS.index):
             self.splits[split] = sorted({name for files in self._files[split] for name in files.by_stem})
 
     def image(self, split: Split, name: str) -> Path:

@@ -38,7 +38,6 @@ class VocReader(Reader):
         images = [folder for folder in images if plain(folder.name).startswith("jpegimages")] or images
         self._files: dict[Split, tuple[Files, Files]] = {}
         lists = {} if card.splits else self._split_lists()
-        self._may_be_unlabelled = card.is_users_data  # labelling tools write no file for an empty image
         if card.splits or lists:
             self._files = dict.fromkeys(SPLITS, self._index(images, xml))
             self.splits = lists or {"train": self._names("train")}
@@ -58,8 +57,8 @@ class VocReader(Reader):
         return self._files[split][0][name]
 
     def labels(self, split: Split, name: str) -> Labels:
-        if self._may_be_unlabelled and name not in self._files[split][1]:
-            return Labels(remarks={UNLABELLED})
+        if self.card.is_users_data and name not in self._files[split][1]:
+            return Labels(remarks={UNLABELLED})  # labelling tools write no file for an empty image
         path = self._files[split][1][name]
         try:
             root = ElementTree.fromstring(read_small_file(path).lstrip())
@@ -87,10 +86,8 @@ class VocReader(Reader):
         return found
 
     def _index(self, images: list[Path], xml: list[Path]) -> tuple[Files, Files]:
-        return (
-            self.source.files(images or xml, IMAGE_SUFFIXES, "image"),
-            self.source.files(xml, {".xml"}, "XML label file"),
-        )
+        pictures = self.source.files(images or xml, IMAGE_SUFFIXES, "image")
+        return pictures, self.source.files(xml, {".xml"}, "XML label file")
 
     def _names(self, split: Split) -> list[str]:
         return sorted({name for files in self._files[split] for name in files.by_stem})
@@ -106,14 +103,11 @@ class VocReader(Reader):
         return {split: read_split_list(lists[named[split]]) for split in SPLITS if split in named}
 
     def _parse(self, found: Labels, place: str, element: Element) -> SourceObject:
-        name = element.findtext("name") or element.findtext(
-            "possibleresult/name", ""
-        )  # the second is FAIR1M's
+        name = element.findtext("name") or element.findtext("possibleresult/name", "")  # FAIR1M's
         label = self.label(name.strip())
         # CVAT writes what VOC has no tag for as attributes.
-        stated = {
-            a.findtext("name", ""): a.findtext("value", "") for a in element.iterfind("attributes/attribute")
-        }
+        extras = element.iterfind("attributes/attribute")
+        stated = {extra.findtext("name", ""): extra.findtext("value", "") for extra in extras}
         ignored = label < 0
         for tag in IGNORING_FLAGS:
             for text in (element.findtext(tag, ""), stated.get(tag, "")):
@@ -122,9 +116,8 @@ class VocReader(Reader):
                 ignored |= flag
         truncated = _FLAGS.get(element.findtext("truncated", "").strip().lower())
         attributes = {"truncation": 1} if truncated else {}
-        return SourceObject(
-            place, _box(found, element, stated.get("rotation") or "0"), label, ignored, attributes
-        )
+        box = _box(found, element, stated.get("rotation") or "0")
+        return SourceObject(place, box, label, ignored, attributes)
 
 
 def _box(found: Labels, element: Element, rotation: str) -> Box:

@@ -1,7 +1,6 @@
 """YOLO's format: a text file for each image, with rows `class x y width height` in fractions of the image."""
 
 import functools
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,7 +37,7 @@ class YoloReader(Reader):
             self.splits[split] = sorted(ids)
         if not self.splits:
             raise InputError(f"{source}: names no train, val or test images with YOLO labels")
-        self._classes = self._numbering()
+        self._classes = self._class_names()
 
     def image(self, split: Split, name: str) -> Path:
         folder, stem = self._places[split][name]
@@ -51,11 +50,8 @@ class YoloReader(Reader):
             found.remarks.add(UNLABELLED)
             return found
         found.add_rows(rows[stem], functools.partial(self._parse, found, rows[stem], False))
-        if (
-            self._stated
-            and self._stated.ignored
-            and stem in (more := self._rows_in(folder, self._stated.ignored))
-        ):
+        ignored = self._stated.ignored if self._stated else None
+        if ignored and stem in (more := self._rows_in(folder, ignored)):
             found.add_rows(more[stem], functools.partial(self._parse, found, more[stem], True))
         return found
 
@@ -74,12 +70,10 @@ class YoloReader(Reader):
             )
         if ignored and number in (IGNORED_REGION, UNSCORED_OBJECT):
             label = int(number)
-        elif number in self._classes:
+        elif number in range(len(self._classes)):
             label = self.label(self._classes[int(number)])
         else:
-            raise ValueError(
-                f"unknown class {number:g}; they run from {min(self._classes)} to {max(self._classes)}"
-            )
+            raise ValueError(f"unknown class {number:g}; they run from 0 to {len(self._classes) - 1}")
         if len(row) == 4:
             x, y, width, height = row
             box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
@@ -88,48 +82,22 @@ class YoloReader(Reader):
             box = min(row[::2]), min(row[1::2]), max(row[::2]), max(row[1::2])
         return SourceObject(place, box, label, ignored or label < 0)
 
-    def _numbering(self) -> dict[int, str]:
-        """The class of each number: as the files say, or as the counts show, or else in the card's order."""
-        facts = self.card.facts
-        if self._stated and (self._stated.names or self._stated.classes == facts.classes):
-            return dict(enumerate(self._stated.classes))
-        listing = next(
-            (p for p in self.source.find({".txt", ".names"}) if p.name.lower() in _CLASS_LISTS), None
-        )
-        if listing and (lines := read_lines(self.source.watch(listing))):
-            return dict(enumerate(name for _, name in lines))
-        known = self._numbering_by_counts()
-        if not known:
-            known = dict(enumerate(facts.classes))
-            self.notes.append("The files name no classes, so their numbers are taken in the card's order.")
-        if facts.format == "visdrone":  # copies may keep its two other categories, before and after
-            return {0: "ignored regions"} | known | {max(known) + 1: "others"}
-        return known
-
-    def _numbering_by_counts(self) -> dict[int, str] | None:
+    def _class_names(self) -> list[str]:
+        """In the order of their numbers, as the files say or else as a user's own card does."""
         classes = self.card.facts.classes
-        expected = {split: c.per_class for split, c in self.card.facts.counts.items() if c.per_class}
-        if not expected:
-            return None
-        found = {split: self._rows_by_number(split) for split in self.splits}
-        used = sorted(set().union(*found.values()))
-        if found.keys() == expected.keys() and not self.card.splits:
-            theirs = [tuple(found[split][number] for split in expected) for number in used]
-            ours = list(zip(*expected.values(), strict=True))
-        else:  # split in another way, so only the totals can agree
-            theirs = [(sum(rows[number] for rows in found.values()),) for number in used]
-            ours = [(sum(column),) for column in zip(*expected.values(), strict=True)]
-        if len(set(ours)) < len(ours) or any(theirs.count(counts) != 1 for counts in ours):
-            return None
-        return {used[theirs.index(counts)]: name for counts, name in zip(ours, classes, strict=True)}
-
-    def _rows_by_number(self, split: Split) -> Counter[int]:
-        totals: Counter[int] = Counter()
-        for folder, stem in self._places[split].values():
-            with suppress(InputError):  # reported when the file is read
-                firsts = [_fields(line)[0] for _, line in read_lines(self._rows_in(folder)[stem])]
-                totals.update(map(int, numbers(firsts)))
-        return totals
+        if self._stated and (self._stated.names or self._stated.classes == classes):
+            return self._stated.classes
+        lists = [path for path in self.source.find({".txt", ".names"}) if path.name.lower() in _CLASS_LISTS]
+        if lists and (lines := read_lines(self.source.watch(lists[0]))):
+            return [name for _, name in lines]
+        if not self.card.is_users_data:  # copies of the public datasets number their classes in many ways
+            raise InputError(
+                f"{self.source}: nothing says which class each number in its YOLO labels stands for. Add a "
+                "classes.txt with one name on each line, from class 0 on. For an archive, put that file in a "
+                f"folder and name it with a second --from. The dataset's own order is: {', '.join(classes)}"
+            )
+        self.notes.append("The files name no classes, so their numbers are taken in the card's order.")
+        return classes
 
 
 def _fields(line: str) -> list[str]:

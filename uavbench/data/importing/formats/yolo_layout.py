@@ -37,10 +37,10 @@ class YoloLayout:
         pictured = self.source.holding(IMAGE_SUFFIXES)
         labelled = {_split_folder(folder) for folder in pictured if self.rows_in(folder).by_stem}
         folders = [folder for folder in pictured if _split_folder(folder) in labelled]
-        for folder in (f for f in pictured if _split_folder(f) not in labelled and self.source.split_of(f)):
-            self.notes.append(
-                f"The images in {folder.parent.name}/{folder.name} are left out: they have no labels."
-            )
+        for folder in pictured:
+            if _split_folder(folder) not in labelled and self.source.split_of(folder):
+                name = f"{folder.parent.name}/{folder.name}"
+                self.notes.append(f"The images in {name} are left out: they have no labels.")
         read = {_label_folder(folder) for folder in folders}
         for labels in self.source.called("labels"):  # a whole folder of images may be missing
             unread = (f for f in self.source.within(labels).holding({".txt"}) if f not in read)
@@ -54,11 +54,7 @@ class YoloLayout:
         return {split: self._in_folders(folders) for split, folders in found.items() if folders}
 
     def stated_splits(self, stated: DataYaml, file: Path) -> dict[Split, list[Place]]:
-        written: dict[Split, list[str]] = {
-            "train": stated.train,
-            "val": stated.val,
-            "test": stated.test,
-        }
+        written: dict[Split, list[str]] = {"train": stated.train, "val": stated.val, "test": stated.test}
         paths: dict[Split, list[Path]] = {}
         for split, places in written.items():
             try:
@@ -68,10 +64,8 @@ class YoloLayout:
                     raise
                 paths[split] = []  # Roboflow names a test folder even where it has made none
                 self.notes.append(f"The test split is left out: {places[0]} is not there.")
-        if stated.other_splits:
-            self.notes.append(
-                f"Only train, val and test are read, so these are left out: {listed(stated.other_splits)}."
-            )
+        if others := listed(stated.other_splits):
+            self.notes.append(f"Only train, val and test are read, so these are left out: {others}.")
         return {
             split: list(dict.fromkeys(place for path in found for place in self._listed_by(path, file)))
             for split, found in paths.items()
@@ -91,9 +85,7 @@ class YoloLayout:
         if path.is_dir():
             folders = list(self.source.within(path).folders)
             if (labels := _label_folder(path)).is_dir():  # a whole folder of images may be missing
-                folders += [
-                    path / folder.relative_to(labels) for folder in self.source.within(labels).folders
-                ]
+                folders += [path / inner.relative_to(labels) for inner in self.source.within(labels).folders]
             of_labels = {labels for folder in folders if (labels := _label_folder(folder)) != folder}
             return self._in_folders([folder for folder in dict.fromkeys(folders) if folder not in of_labels])
         bases = (path.parent, file.parent)
