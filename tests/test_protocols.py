@@ -1,6 +1,7 @@
 """Each protocol against its own program, or against vectors measured with it."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from scenes import detections_from, random_scene, scored, truth_from
 
 from uavbench.config.schema import PROTOCOLS
+from uavbench.data.cards import load_card
 from uavbench.metrics.evaluation import Evaluation
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import resampled
@@ -93,6 +95,22 @@ def test_visdrone_vectors(project, cli, images, options, expected):
     cli("data", "prepare", "visdrone", "--from", "src")
     scores = cli("score", "visdrone", "found", "--protocol", "visdrone", "--json", *options).json
     assert scores["visdrone"]["ap"] == pytest.approx(expected)
+
+
+def test_the_visdrone_toolkits_seven_figures_worked_out_by_hand(project, cli):
+    cars = [f"{20 * (n % 12)},{20 * (n // 12)},10,10" for n in range(120)]
+    write("src/test/annotations/a.txt", "\n".join(f"{box},1,4,0,0" for box in cars))
+    write("found/a.txt", "\n".join(f"{box},{0.9 - n / 1000},4,-1,-1" for n, box in enumerate(cars)))
+    # A missed pedestrian, and one more car. Its IoU is 0.72, so it is a hit at five of the ten thresholds.
+    write("src/test/annotations/b.txt", "0,0,10,10,1,4,0,0\n50,50,10,10,1,1,0,0")
+    write("found/b.txt", "0,0,10,7.2,0.5,4,-1,-1")
+    for shade, name in enumerate("ab"):
+        write(f"src/test/images/{name}.jpg", jpeg(shade, 300, 300))
+    cli("data", "prepare", "visdrone", "--from", "src")
+    found = cli("score", "visdrone", "found", "--protocol", "visdrone", "--json").json["visdrone"]
+    hits = {"ap": 120.5, "ap50": 121, "ap75": 120, "ar1": 1.5, "ar10": 10.5, "ar100": 100.5, "ar500": 120.5}
+    for name, count in hits.items():  # cars are in two images and pedestrians in one, so cars weigh 2/3
+        assert found[name] == pytest.approx(2 / 3 * count / 121), name
 
 
 def test_voc_counts_both_end_pixels_and_excuses_only_the_best_overlap():
@@ -194,6 +212,37 @@ def test_weighting_images_equals_really_resampling_them(protocol, seed, drawn):
     found = resampled(evaluation, expected, [("ap",), ("ap_medium",), ("per_class", "b", "ap50")], weights)
     wanted = np.array([expected.ap, expected.ap_medium, expected.per_class["b"]["ap50"]], float)
     assert np.concatenate(list(found.values())) == pytest.approx(wanted, abs=1e-9, nan_ok=True)
+
+
+def test_made_up_nwpu_predictions_score_as_worked_out_by_hand(project, cli):
+    first, second = load_card("nwpu-vhr10").splits["test"][:2]
+    for shade, name in enumerate((first, second)):
+        write(f"src/positive image set/{name}.jpg", jpeg(shade))
+        write(f"src/ground truth/{name}.txt", "(10,10),(30,30),1\n(50,40),(90,70),2\n")
+    cli("data", "prepare", "nwpu-vhr10", "--from", shutil.make_archive("nwpu", "zip", "src"))
+    # The airplanes are a hit, a false alarm and a hit, as in V4. One of the two ships is found, as in V2.
+    rows = [
+        (first, 1, [10, 10, 20, 20], 0.9),
+        (first, 1, [60, 0, 20, 20], 0.8),
+        (second, 1, [10, 10, 20, 20], 0.7),
+        (second, 2, [50, 40, 40, 30], 0.6),
+    ]
+    results = [{"image_id": int(n), "category_id": c, "bbox": box, "score": s} for n, c, box, s in rows]
+    write("found.json", json.dumps(results))
+    expected = {
+        "coco": [(51 + 50 * 2 / 3) / 101, 51 / 101],
+        "voc07": [(6 + 5 * 2 / 3) / 11, 6 / 11],
+        "voc12": [(1 + 2 / 3) / 2, 1 / 2],
+        "ultralytics": [0.495 + 0.5 * 2 / 3, 0.495],
+        "ultralytics-8.3": [0.495 + 0.5 * 2 / 3, 0.75],
+    }
+    options = [part for protocol in expected for part in ("--protocol", protocol)]
+    found = cli("score", "nwpu-vhr10", "found.json", *options, "--verify", "--json").json
+    for protocol, by_class in expected.items():
+        scores = found[protocol]
+        assert [scores["per_class"][name]["ap50"] for name in ("airplane", "ship")] == pytest.approx(by_class)
+        assert scores["ap"] == pytest.approx(np.mean(by_class))
+    assert found["coco"]["pycocotools_difference"] < 1e-9
 
 
 def test_real_nwpu_predictions(shared, cli):

@@ -1,4 +1,7 @@
-"""The four public datasets, on their real labels. Images that are not at hand are placeholders."""
+"""The four public datasets, on their real labels and on a few made-up files in their layouts.
+
+Images that are not at hand are placeholders.
+"""
 
 import csv
 import functools
@@ -74,6 +77,72 @@ def column(found, key):
 
 def per_class(found):
     return np.array([list(counts.values()) for counts in column(found, "per_class")])
+
+
+def voc_labels(width, height, *objects):
+    """Each object is its class, its four corners and its `difficult` flag."""
+    box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    template = f"<object><name>{{}}</name><bndbox>{box}</bndbox><difficult>{{}}</difficult></object>"
+    size = f"<size><width>{width}</width><height>{height}</height></size>"
+    return f"<annotation>{size}{''.join(template.format(*item) for item in objects)}</annotation>"
+
+
+def test_made_up_files_in_diors_layout(prepare):
+    objects = [("airplane", 10, 10, 30, 40, 0), ("ship", 790, 0, 805, 20, 0), ("ship", 5, 5, 5, 9, 0)]
+    for count, split in enumerate(("train", "val", "test"), 1):
+        stem = f"{count:05}"
+        write(f"src/ImageSets/Main/{split}.txt", f"{stem}\r\n")
+        write(f"src/JPEGImages-{'test' if split == 'test' else 'trainval'}/{stem}.jpg", jpeg(count, 800, 800))
+        write(f"src/Annotations/Horizontal Bounding Boxes/{stem}.xml", voc_labels(800, 800, *objects[:count]))
+        write(f"src/Annotations/Oriented Bounding Boxes/{stem}.xml", "never read")
+    found = prepare("dior", "src")
+    assert per_class(found)[:, [0, 13]].tolist() == [[1, 0], [1, 1], [1, 2]]
+    assert (column(found, "boxes"), column(found, "area")) == ([1, 2, 3], [600, 800, 800])
+    assert (column(found, "clipped_boxes"), column(found, "empty_boxes")) == ([0, 1, 1], [0, 0, 1])
+    assert found["partial"].startswith("train has 1 of 5,862 images")
+
+
+def test_made_up_files_in_hit_uavs_layout(prepare):
+    objects = [("Person", 10, 10, 20, 30, 0), ("Car", 50, 50, 90, 70, 1), ("DontCare", 0, 0, 5, 5, 0)]
+    for count, split in enumerate(("train", "val", "test"), 1):
+        stem = f"1_60_80_0_{count:05}"
+        write(f"src/normal_xml/ImageSets/Main/{split}.txt", stem)
+        write(f"src/normal_xml/JPEGImages/{stem}.jpg", jpeg(count, 640, 512))
+        write(f"src/normal_xml/Annotations/{stem}.xml", voc_labels(640, 512, *objects[:count]))
+        write(f"src/rotate_xml/Annotations/{stem}.xml", "never read")
+    found = prepare("hit-uav", "src")
+    assert per_class(found).tolist() == [[1, 0, 0, 0, 0], [1, 0, 0, 0, 0], [1, 0, 0, 0, 1]]
+    assert column(found, "ignored_boxes") == [0, 1, 1]
+    (frame,) = samples_of("hit-uav")
+    assert (frame.group, frame.tags["time"], frame.tags["altitude"]) == ("1_60_80_0", "night", "60")
+
+
+@pytest.mark.parametrize(
+    ("counts", "partial"),
+    [
+        ("images: 1, per_class: [1, 0], ignored: 1, area: 200", None),
+        ("images: 1, per_class: [1, 1]", "test has 1 boxes in place of 2"),
+        ("images: 1, per_class: [0, 1]", "test has 1 boxes of car in place of 0"),
+        ("images: 1, ignored: 0", "test has 1 ignored boxes in place of 0"),
+        ("images: 1, area: 800", "test is resized, with boxes of 25% of their area"),
+    ],
+)
+def test_a_made_up_copy_is_held_against_its_cards_counts(prepare, counts, partial):
+    write("src/test/a.jpg", jpeg(0))
+    write("src/test/a.xml", voc_labels(100, 80, ("car", 10, 10, 20, 30, 0), ("bus", 0, 0, 9, 9, 1)))
+    write("card.yaml", f"format: voc\nclasses: [car, bus]\ncounts: {{test: {{{counts}}}}}")
+    assert prepare("card.yaml", "src")["partial"] == partial
+
+
+def test_a_yolo_copy_without_class_names_is_refused_until_they_are_given(prepare, cli):
+    write("copy/images/val/a.jpg", jpeg(0))
+    write("copy/labels/val/a.txt", "0 .5 .5 .2 .2\n0 .2 .2 .1 .1\n4 .7 .7 .1 .1")
+    archive = shutil.make_archive("copy", "zip", "copy")
+    refusal = cli("data", "prepare", "hit-uav", "--from", archive, status=2).err
+    assert "Add a classes.txt" in refusal
+    assert "own order is: Person, Car, Bicycle, OtherVehicle, DontCare" in refusal
+    write("names/classes.txt", "bicycle\ncar\ndont_care\nother vehicle\nperson\n")
+    assert per_class(prepare("hit-uav", archive, "names")).tolist() == [[1, 0, 2, 0, 0]]
 
 
 def test_visdrone(visdrone, prepare):
@@ -176,18 +245,18 @@ def as_yolo(dataset, numbers):
             write(f"copy/labels/{split}/{sample.id}.txt", text)
 
 
-def test_a_yolo_copy_is_read_by_its_names_or_its_counts_and_named_as_altered(hit_uav, prepare, cli):
+def test_a_yolo_copy_is_read_by_its_names_and_named_as_altered(hit_uav, prepare, cli):
     native = prepare("hit-uav", hit_uav)
     boxes = samples_of("hit-uav")[0].xyxy
     as_yolo("hit-uav", np.array([4, 1, 0, 3, 2]))
-    by_counts = prepare("hit-uav", "copy")
+    assert "nothing says which class" in cli("data", "prepare", "hit-uav", "--from", "copy", status=2).err
     write(
         "copy/dataset.yaml",
         "path: /kaggle/x\ntrain: gone\nnames: [bicycle, car, dont_care, other vehicle, person]",
     )
-    for found in (by_counts, prepare("hit-uav", "copy")):
-        assert column(found, "per_class") == column(native, "per_class")
-        assert found["partial"].startswith("train has 0 ignored boxes in place of 78")
+    found = prepare("hit-uav", "copy")
+    assert column(found, "per_class") == column(native, "per_class")
+    assert found["partial"].startswith("train has 0 ignored boxes in place of 78")
     assert np.allclose(samples_of("hit-uav")[0].xyxy, boxes, atol=1e-3)
     assert (
         "by its counts this is HIT-UAV" in cli("data", "prepare", "visdrone", "--from", "copy", status=2).err
@@ -203,6 +272,7 @@ def test_hit_uavs_json_labels_lack_the_difficult_flags(hit_uav, prepare):
 def test_a_resized_copy_is_named(shared, prepare):
     prepare("nwpu-vhr10", shared / "data/nwpu-vhr10.zip")
     as_yolo("nwpu-vhr10", np.arange(10))
+    write("copy/classes.txt", "\n".join(load_card("nwpu-vhr10").facts.classes))
     for image in Path("copy").rglob("*.jpg"):
         write(image, placeholder(640, 640))
     assert "test is resized" in prepare("nwpu-vhr10", "copy")["partial"]

@@ -1,5 +1,6 @@
 """`score` and `compare`, and what suites do with saved predictions."""
 
+import gc
 import json
 import shutil
 import subprocess
@@ -12,9 +13,11 @@ import pytest
 from conftest import edit, samples_of, write
 from scenes import detections_from, truth_from
 
+from uavbench.errors import InputError
 from uavbench.metrics.analysis import analyse
 from uavbench.metrics.evaluation import Evaluation
 from uavbench.metrics.protocols import rules_of
+from uavbench.scoring.standalone import compare_predictions, score_predictions
 
 
 @pytest.fixture
@@ -87,6 +90,48 @@ def test_every_form_of_the_same_predictions_scores_the_same(results, score, monk
     ]
     assert [score(form) for form in forms] == pytest.approx([expected] * len(forms))
     assert score(changed(results, "category_id", lambda n: n + 1), "--first-class-id", 1) == expected
+
+
+def test_the_library_gives_what_the_commands_print_and_prints_nothing(results, cli, capfd, request):
+    write("half.json", json.dumps(results[:20]))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    scored = score_predictions(
+        "tiny.yaml", "half.json", protocols=["coco", "voc07"], intervals=True, verify=True
+    )
+    compared = compare_predictions("tiny.yaml", [Path("half.json")], [Path("found.json")])
+    assert (capfd.readouterr(), gc.isenabled(), scored.is_disputed) == (("", ""), False, False)
+    options = ["--protocol", "coco", "--protocol", "voc07", "--intervals", "--verify", "--json"]
+    shown = cli("score", "tiny.yaml", "half.json", *options)
+    assert shown.json == {name: scores.model_dump(mode="json") for name, scores in scored.scores.items()}
+    assert shown.err.splitlines() == scored.notes
+    assert "half.json has no detection for" in scored.notes[0]
+    shown = cli("compare", "tiny.yaml", "half.json", "found.json", "--json")
+    assert shown.json["coco"]["ap"] == compared.differences["ap"].model_dump(mode="json")
+    assert shown.err.splitlines() == compared.notes
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"protocols": "voc07", "verify": True}, "add --protocol coco"),
+        ({"file_order": True}, "has no effect"),
+        ({"protocols": ["cocoo"]}, "did you mean 'coco'"),
+        ({"protocols": []}, "at least one"),
+        ({"split": "valid"}, "did you mean 'val'"),
+        ({"first_class_id": 2}, "should be 0 or 1"),
+        ({"image_ids": "name"}, "should be id or stem"),
+    ],
+)
+def test_the_library_refuses_options_that_are_wrong_or_without_effect(project, options, message):
+    write("found.json", "[]")
+    with pytest.raises(InputError, match=message):
+        score_predictions("tiny.yaml", "found.json", **options)
+
+
+def test_score_fails_if_pycocotools_disagrees(results, score, monkeypatch):
+    monkeypatch.setattr("uavbench.scoring.standalone.with_pycocotools", lambda *_: {"ap": 0.0})
+    assert "pycocotools DISAGREES on coco" in score(results, "--verify", status=1)
 
 
 def test_no_detections_score_0(results, score):

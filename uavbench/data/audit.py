@@ -30,6 +30,8 @@ class Density(BaseModel):
 
 
 class SplitAudit(SplitSummary):
+    """A split's counts, with the sizes and the crowding of its objects."""
+
     images_per_class: dict[str, int]
     sizes: dict[str, int]  # boxes by the square root of their area, in the image's own pixels
     median_size: float | None
@@ -38,6 +40,8 @@ class SplitAudit(SplitSummary):
 
 
 class RareClass(BaseModel):
+    """A class that a split holds too seldom."""
+
     name: str
     split: Split
     boxes: int
@@ -45,6 +49,8 @@ class RareClass(BaseModel):
 
 
 class NearDuplicate(BaseModel):
+    """Two images that look almost the same."""
+
     images: tuple[str, str]
     splits: tuple[Split, Split]
     correlation: float
@@ -60,6 +66,8 @@ class Leak(BaseModel):
 
 
 class Audit(BaseModel):
+    """Everything that `data check` reports."""
+
     dataset: str
     classes: list[str]
     partial: str | None
@@ -71,6 +79,7 @@ class Audit(BaseModel):
 
 
 def audit(dataset: Dataset) -> Audit:
+    """Measure a prepared dataset, and look for images that leak between its splits."""
     manifest = dataset.manifest
     splits: dict[Split, SplitAudit] = {}
     groups: dict[Split, list[str | None]] = {}

@@ -20,6 +20,8 @@ _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 @dataclass(frozen=True)
 class Example:
+    """An image with its boxes and their classes."""
+
     image: Image
     xyxy: Floats
     labels: NDArray[np.int64]
@@ -101,6 +103,7 @@ def _draw(source: Image, linear: Floats, shift: Floats, target: Image) -> None:
 
 
 def mixup(first: Example, second: Example, rng: Generator) -> Example:
+    """Blend two images about equally, and keep the boxes of both."""
     share = rng.beta(32, 32)
     image = cv2.addWeighted(first.image, share, second.image, 1 - share, 0)
     return Example(image, np.vstack([first.xyxy, second.xyxy]), np.append(first.labels, second.labels))
@@ -120,6 +123,7 @@ def jitter_colour(example: Example, settings: Augmentation, rng: Generator) -> E
 
 
 def flip(example: Example, *, horizontal: bool) -> Example:
+    """Mirror an image and its boxes."""
     axis = 0 if horizontal else 1
     xyxy = example.xyxy.copy()
     xyxy[:, [axis, axis + 2]] = example.image.shape[1 - axis] - example.xyxy[:, [axis + 2, axis]]

@@ -22,6 +22,8 @@ Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
 
 
 class ExpectedCounts(Settings):
+    """What one split of the complete dataset holds."""
+
     images: int = Field(ge=1, le=1_000_000)
     per_class: list[int] | None = None  # scored boxes, in the order of the classes
     ignored: int | None = None
@@ -29,12 +31,16 @@ class ExpectedCounts(Settings):
 
 
 class SyntheticScenes(Settings):
+    """The seed and the size of generated images."""
+
     seed: Seed = 0
     width: int = Field(ge=96, le=4096)
     height: int = Field(ge=96, le=4096)
 
 
 class Download(Settings):
+    """One archive of a dataset, and where to get it."""
+
     file: str = Field(pattern=r"^\w[\w .+-]{0,99}$")
     urls: list[Annotated[str, Field(pattern=r"^https?://\S+$")]] = Field(min_length=1)  # mirrors, in order
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-fA-F]{64}$")
@@ -47,6 +53,8 @@ class Download(Settings):
 
 
 class CardFile(Settings):
+    """The keys of a card's YAML file."""
+
     title: str | None = None
     format: Format
     classes: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=10_000)
@@ -103,6 +111,8 @@ class CardFile(Settings):
 
 @dataclass(frozen=True)
 class Card:
+    """A dataset's card, with its name, its place and its split lists."""
+
     name: str
     path: Path
     reference: str  # what to type for it: the bundled name or the path
@@ -120,7 +130,7 @@ class Card:
 
     @property
     def folder(self) -> Path:
-        """Of the prepared copy. Two users' cards can read the same and yet stand for other images."""
+        """The folder of the prepared copy. Two users' cards can read the same and stand for other images."""
         # A linked file's own folder counts, since its paths start from there.
         places = [str(path.parent.resolve() / path.name) for path in (self.path, self.data_path) if path]
         identity = value_digest([self.digest, *places]) if self.is_users_data else self.digest
@@ -142,6 +152,7 @@ class Card:
 
 
 def load_card(name: str, relative_to: Path = Path()) -> Card:
+    """Load the card of a built-in name, a card file, a data.yaml or a COCO file."""
     path = locate("dataset", name, relative_to)
     if path.is_dir():
         raise InputError(

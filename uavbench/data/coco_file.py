@@ -69,6 +69,8 @@ class _Content(msgspec.Struct):
 
 @dataclass(frozen=True)
 class CocoImage:
+    """One entry of the list of images, with its annotations."""
+
     coco_id: int | str
     file_name: str
     size: tuple[float, float] | None
@@ -78,6 +80,8 @@ class CocoImage:
 
 
 class CocoFile:
+    """The categories, images and objects of one file, for preparing and for scoring alike."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.faults: list[str] = []  # of single images and annotations, to be listed with all others
@@ -182,7 +186,7 @@ class CocoFile:
 
 
 def read_coco(path: Path) -> CocoFile:
-    """A file is read for its classes and then for its boxes, so the last one is kept."""
+    """Read a COCO file. The last one is kept, since it is read for its classes and then for its boxes."""
     status = path.stat()
     return _read_version(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 

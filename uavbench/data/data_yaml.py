@@ -26,7 +26,7 @@ def _in_order(names: object) -> object:
 
 
 class DataYaml(BaseModel):
-    """Other keys are left alone. In particular, a `download` script is never run."""
+    """The keys that we read. Others are left alone, so a `download` script is never run."""
 
     path: str | None = None
     train: Places = []
@@ -77,6 +77,7 @@ class DataYaml(BaseModel):
 
 
 def is_data_yaml(file: YamlFile) -> bool:
+    """Say whether a YAML file is YOLO's data.yaml, and not one of our cards."""
     keys = file.content if isinstance(file.content, dict) else {}
     return "format" not in keys and any(key in keys for key in ("names", "nc", "train"))
 

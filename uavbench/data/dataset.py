@@ -18,6 +18,8 @@ MANIFEST = "dataset.json"
 
 
 class LabelledImage(StoredPart):
+    """One image's entry in a split's label file."""
+
     id: str
     file: str  # in the dataset's images folder; its stem is the digest of its bytes
     width: int
@@ -32,6 +34,8 @@ class LabelledImage(StoredPart):
 
 
 class SplitLabels(Stored):
+    """A split's label file."""
+
     images: list[LabelledImage]
     decoding: Decoding | None = None  # unless all of them are plain 8-bit images
 
@@ -41,6 +45,8 @@ class SplitLabels(Stored):
 
 
 class SplitSummary(StoredPart):
+    """The counts of a split's images and boxes."""
+
     images: int
     boxes: int  # scored boxes
     per_class: dict[str, int]
@@ -58,6 +64,8 @@ class Origin(StoredPart):
 
 
 class Manifest(Stored):
+    """The file that describes a prepared dataset and names its label files."""
+
     dataset: str
     classes: list[str]
     splits: dict[Split, SplitSummary]
@@ -80,6 +88,8 @@ class Manifest(Stored):
 
 @dataclass(frozen=True)
 class Sample:
+    """One prepared image with its labels as arrays."""
+
     id: str
     path: Path
     width: int
@@ -105,12 +115,14 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A prepared dataset on this machine."""
+
     card: Card
     folder: Path
     manifest: Manifest
 
     def digest(self, split: Split) -> str:
-        """Covers the split's labels and, through their file names, its images."""
+        """Give the digest of a split's labels and, through their file names, of its images."""
         labels, ids = file_digest(self._label_file(split)), self.manifest.class_ids.get(split)
         return value_digest([labels, ids]) if ids else labels
 
@@ -121,6 +133,7 @@ class Dataset:
         return SplitLabels.read(self._label_file(split))
 
     def samples(self, split: Split) -> list[Sample]:
+        """Load a split's labels. The images are decoded only by `Sample.read`."""
         labels = self.labels(split)
         images, folder = labels.images, self.folder / "images"
         numbers = [int(image.id) for image in images if image.id.isdecimal() and len(image.id) < 16]
@@ -169,10 +182,12 @@ def open_dataset(card: Card) -> Dataset | None:
 
 
 def prepare_command(card: Card) -> str:
+    """Give the command that prepares a card's dataset."""
     source = "" if card.facts.scenes or card.data_path else " --from ARCHIVE_OR_FOLDER"
     return f"uavbench data prepare {shlex.quote(card.reference)}{source}"
 
 
 def not_prepared(card: Card) -> str:
+    """Say that a dataset is not prepared, and how to get it."""
     where = f"Get it from {card.facts.source} and run" if card.facts.source else "Run"
     return f"{card.title} is not prepared. {where}: {prepare_command(card)}"

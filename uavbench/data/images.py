@@ -81,10 +81,12 @@ def is_plain_jpeg(path: Path) -> bool:
 
 
 def encode(image: Image, suffix: str) -> bytes:
+    """Encode an image in the format that a file suffix names."""
     return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def write_image(image: Image, path: Path) -> None:
+    """Save an image in the format that the path's suffix names."""
     with atomic_write(path) as file:
         file.write(encode(image, path.suffix.lower()))
 

@@ -20,11 +20,12 @@ _ROBOFLOW_NAME = re.compile(r"(.+?)(?:_[a-zA-Z]{3,4})?\.rf\.[0-9a-zA-Z]{16,}")
 
 
 def composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, while the lists that name the file do not."""
+    """Join each accent to its letter. macOS stores them apart, while lists that name the file do not."""
     return unicodedata.normalize("NFC", name)
 
 
 def plain(name: str) -> str:
+    """Drop a name's case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", composed(name)).casefold()
 
 
@@ -36,21 +37,24 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def is_clutter(name: str) -> bool:
+    """Say whether a file is hidden, or was added by macOS."""
     return name.startswith(".") or name == "__MACOSX"
 
 
 def stem_and_suffix(name: str) -> tuple[str, str]:
+    """Split a file's name, with the suffix in lower case."""
     stem, dot, suffix = name.rpartition(".")
     return (composed(stem), dot + suffix.lower()) if dot else (composed(name), "")
 
 
 def without_image_suffix(name: str) -> str:
+    """Drop a name's suffix if it is that of an image."""
     stem, suffix = stem_and_suffix(name)
     return stem if suffix in IMAGE_SUFFIXES else composed(name)
 
 
 def split_named_by(path: PurePath) -> Split | None:
-    """From the innermost part that names one, as in `images/val2017` or `valid/_annotations.coco.json`."""
+    """Give the split that a path's innermost part names, as in `images/val2017` or `valid/labels.json`."""
     for part in reversed(path.parts):
         if words := SPLIT_WORD.findall(part):
             return _SPLITS[words[-1][:3].lower()]

@@ -12,6 +12,8 @@ _STRIP_PIXELS = 2**20
 
 @dataclass(frozen=True)
 class Raster:
+    """An image's values, with what its file says about reading them."""
+
     values: NDArray[Any]  # (H, W, 1) for grey, or (H, W, 3) for RGB
     hidden: NDArray[np.bool_] | None = None  # (H, W): where a mask or transparency says that there is no data
     no_data: float | None = None  # the value that says the same

@@ -19,7 +19,7 @@ Indices = NDArray[np.intp]
 
 
 def thumbnails(paths: Sequence[Path]) -> Image:
-    """(N, SIDE, SIDE)."""
+    """Read the images as grey thumbnails, (N, SIDE, SIDE)."""
     found = np.empty((len(paths), SIDE, SIDE), np.uint8)
     for index, thumbnail in enumerate(in_parallel("Reading images", _thumbnail, paths)):
         found[index] = thumbnail

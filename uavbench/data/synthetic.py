@@ -112,6 +112,7 @@ def _sprite(label: int, length: int, width: int, rng: Generator) -> tuple[Image,
 
 
 def scene(width: int, height: int, rng: Generator) -> Example:
+    """Paint one scene with its labels."""
     painter = _Painter(width, height, rng)
     sites = range(max(1, round(width * height / _AREA_PER_SITE)))
     for _ in sites:

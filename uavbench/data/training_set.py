@@ -17,7 +17,7 @@ DEFAULT_CACHE_BYTES = 6 * 2**30
 
 
 def default_cache_bytes(runs_at_once: int = 1, memory: int | None = None) -> int:
-    """For runs that share so many bytes, or else this machine's."""
+    """Give one run's room for images, among runs that share `memory` bytes or else this machine's."""
     return min(DEFAULT_CACHE_BYTES, (memory or psutil.virtual_memory().total) // 4 // runs_at_once)
 
 
@@ -34,6 +34,8 @@ def too_small_share(samples: Sequence[Sample], recipe: Recipe) -> float:
 
 
 class TrainingSet:
+    """A split's images, cached at the input's size as far as memory allows, and augmented on request."""
+
     def __init__(
         self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None
     ) -> None:

@@ -14,11 +14,13 @@ SIZE_EDGES = (4, 8, 16, 32, 64, 128, 256)  # of the square root of a box's area,
 
 
 class DatasetCounts(Manifest):
+    """A dataset's manifest, with the sizes of its objects."""
+
     sizes: dict[Split, list[int]] = {}  # scored boxes below, between and above the edges
 
 
 def dataset_counts(card: Card, results: Path) -> DatasetCounts | None:
-    """Of the prepared data, or else as stored."""
+    """Count the prepared data or, if it is not on this machine, give the stored counts."""
     path, dataset = dataset_counts_path(results, card.name, card.digest), current_dataset(card)
     stored = DatasetCounts.read_if_there(path)
     if not dataset or (stored and stored.sizes and stored.label_files == dataset.manifest.label_files):
@@ -31,6 +33,7 @@ def dataset_counts(card: Card, results: Path) -> DatasetCounts | None:
 
 
 def store_counts(card: Card, results: Path) -> None:
+    """Store a dataset's counts among the results."""
     if counts := dataset_counts(card, results):
         counts.write(dataset_counts_path(results, card.name, card.digest))
 

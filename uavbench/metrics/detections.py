@@ -21,6 +21,8 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Detections:
+    """The detections of a whole split, one in each row."""
+
     images: Array  # (N,) index into the split
     xywh: Array  # (N, 4) in the original image's pixels
     labels: Array  # negative for VisDrone's two categories that are not scored
@@ -46,7 +48,7 @@ class Detections:
 
     @classmethod
     def load(cls, path: Path) -> tuple[Self, list[str], list[str]]:
-        """With the image ids and the classes that it was saved with."""
+        """Load a run's detections, with the image ids and the classes that they were saved with."""
         stored = load_arrays(path)
         try:
             found = cls(*(stored[name] for name in ("images", "xywh", "labels", "scores")))
@@ -72,6 +74,8 @@ class Scenes:
 
 @dataclass(frozen=True)
 class Truth:
+    """The objects of a whole split, one in each row."""
+
     classes: Sequence[str]
     scenes: Scenes
     images: Array
@@ -91,15 +95,18 @@ class Truth:
 
 
 def image_indices(rows_per_image: Sequence[int] | Array) -> Array:
+    """Give each row the index of its image."""
     return np.repeat(np.arange(len(rows_per_image)), rows_per_image)
 
 
 def from_corners(xyxy: Array) -> Array:
+    """Turn (N, 4) corners into x, y, width and height."""
     near, far = np.hsplit(xyxy.astype(np.float64), 2)
     return np.hstack([near, far - near])
 
 
 def load_arrays(path: Path, *only: str) -> dict[str, Array]:
+    """Load the arrays of an .npz file, or `only` some of them."""
     try:
         with np.load(path, allow_pickle=False) as stored:
             return {name: stored[name] for name in only or stored}

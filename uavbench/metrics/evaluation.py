@@ -17,6 +17,8 @@ _CELLS = 2**20  # weightings times detections at a time
 
 
 class Evaluation:
+    """The detections and objects that a protocol keeps, and which of them overlap."""
+
     def __init__(self, detections: Detections, truth: Truth, rules: Rules) -> None:
         self.rules = rules
         self.detections, self.places, self.truth = select(detections, truth, rules)
@@ -74,7 +76,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Curves:
-    """The methods take (R, images) weights: how often each of R resamples holds each image."""
+    """The matches for some of the objects. `weights` are (R, images): how often a resample holds an image."""
 
     evaluation: Evaluation
     matches: list[Pairs]  # at each threshold

@@ -16,6 +16,8 @@ RECALLS = np.linspace(0, 1, 101)
 
 @dataclass(frozen=True)
 class Integration:
+    """How a protocol weights the stretches of recall."""
+
     samples: Array | None = None  # recalls; None for the exact area
     weights: Array | None = None
     reached: Literal["left", "right"] = "right"  # "right": a sample is reached by a recall equal to it
@@ -37,6 +39,7 @@ class Integration:
 
 
 def envelope(precision: Array) -> Array:
+    """Raise each precision to the best one at any higher recall."""
     return np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
 
 

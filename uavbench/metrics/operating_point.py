@@ -42,7 +42,7 @@ def resampled_point(curves: Curves, confidence: float, weights: Array) -> tuple[
     speaks = np.diff(curves.evaluation.class_starts) > 0
     precision = np.where(hits + false > 0, hits / (hits + false).clip(1), speaks)
     present = np.where((totals > 0).any(axis=1), (totals > 0).sum(axis=1), np.nan)
-    return (precision * (totals > 0)).sum(axis=1) / present, (hits / totals.clip(1)).sum(axis=1) / present
+    return precision.sum(axis=1, where=totals > 0) / present, (hits / totals.clip(1)).sum(axis=1) / present
 
 
 def _by_confidence(scores: Array, is_hit: Array, objects: float) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ _SLACK = 0.05  # pixels, for rounding
 
 @dataclass(frozen=True)
 class Pairs:
+    """Pairs of a detection and an object, by their rows, with the overlap of each pair."""
+
     detections: Array
     objects: Array
     overlaps: Array

@@ -21,6 +21,8 @@ class GrowingCap:
 
 @dataclass(frozen=True)
 class Rules:
+    """Everything in which the protocols differ."""
+
     thresholds: Array
     integration: Integration
     cap: int | GrowingCap | None  # on the detections of an image
@@ -71,5 +73,5 @@ _RULES = {
 
 
 def rules_of(protocol: str) -> Rules:
-    """Also of `coco-100` and the like, which name a fixed cap."""
+    """Give a protocol's rules. A name such as `coco-100` fixes the cap."""
     return _RULES.get(protocol) or replace(_RULES["coco"], cap=int(protocol.removeprefix("coco-")))

@@ -21,11 +21,13 @@ FigurePath = tuple[str, ...]  # within Scores, as ("per_class", "ship", "ap50")
 
 
 def of_size(evaluation: Evaluation, name: str) -> Curves:
+    """Give the curves for the objects that a figure such as `ap_small` covers."""
     low, high = AP_SIZES[name]
     return evaluation.of_size(low, high * _JUST_UNDER if name in TINY_SIZES else high)
 
 
 def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
+    """Work out all of a protocol's figures, with AP for each of `sizes`."""
     whole, rules, truth = evaluation.whole, evaluation.rules, evaluation.truth
     ones = whole.unweighted
     per_class = whole.average_precision(ones)
@@ -47,7 +49,7 @@ def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
 
 
 def headline_scores(detections: Detections, truth: Truth) -> Scores:
-    """What validation needs."""
+    """Score under the coco protocol without the sizes, which is all that validation needs."""
     return score(Evaluation(detections, truth, rules_of("coco")), sizes=())
 
 
@@ -72,14 +74,16 @@ def resampled(
 
 
 def mean_ap(curves: Curves, weights: Array) -> dict[str, Array]:
+    """Give AP, AP50 and AP75 over the classes, for each weighting of the images."""
     return by_threshold(curves.class_mean(curves.average_precision(weights), weights))
 
 
 def by_threshold(values: Array) -> dict[str, Array]:
-    """From (R, thresholds). VOC has the one threshold of 0.5."""
+    """Read AP, AP50 and AP75 off (R, thresholds) values. VOC has only the threshold of 0.5."""
     ap75 = values[:, 5] if values.shape[1] > 1 else np.full(len(values), np.nan)
     return {"ap": values.mean(axis=1), "ap50": values[:, 0], "ap75": ap75}
 
 
 def defined(figures: dict[str, Array], row: int = 0) -> dict[str, float | None]:
+    """Take one row of the figures, with None in place of NaN."""
     return {name: None if np.isnan(values[row]) else float(values[row]) for name, values in figures.items()}

@@ -22,6 +22,8 @@ class Observed:
 
 
 class Interval(NamedTuple):
+    """The two ends of a 95% interval."""
+
     low: float
     high: float
 

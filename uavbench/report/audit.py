@@ -10,6 +10,8 @@ LISTED_PAIRS = 10
 
 
 def audit_tables(found: Audit) -> Iterator[Table]:
+    """Make the tables of `data check`, leaving out those that would be empty."""
+
     def row(label: str, cell: Callable[[SplitAudit], str]) -> Row:
         return Row([label, *map(cell, found.splits.values())])
 

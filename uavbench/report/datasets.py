@@ -43,6 +43,7 @@ def catalogue() -> list[dict[str, Any]]:
 
 
 def catalogue_table() -> Table:
+    """Make the table of `data list`."""
     datasets, rows = catalogue(), []
     for item in datasets:
         size = item["download_bytes"]

@@ -28,6 +28,7 @@ def resampling_note(images: int, groups: int) -> str:
 
 
 def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:
+    """Make the tables of `score`: the headline figures, the classes, and any analysis."""
     rows = []
     for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "precision", "recall"):
         cells = [_percent(getattr(s, name)) + _bounds((s.intervals or {}).get(name)) for s in scores.values()]

@@ -18,12 +18,16 @@ HEADLINE = ("ap", "ap50", "ap75")
 
 
 class Side(BaseModel):
+    """One detector's figure over its seeds."""
+
     mean: float
     std: float | None  # over seeds
     seeds: int
 
 
 class Difference(BaseModel):
+    """One figure of two detectors, and whether their difference is larger than the noise."""
+
     a: Side
     b: Side
     difference: float  # b less a
@@ -47,7 +51,7 @@ def observe(evaluation: Evaluation, scores: Scores) -> dict[str, Observed]:
 def compare(
     a: Sequence[Detections], b: Sequence[Detections], truth: Truth, rules: Rules
 ) -> dict[str, Difference]:
-    """Each side has one set of detections for each seed."""
+    """Compare the headline figures of two sides, each with one set of detections for each seed."""
     runs = []
     for detections in (*a, *b):
         evaluation = Evaluation(detections, truth, rules)

@@ -25,6 +25,8 @@ _PIECE_BYTES = 2**17
 
 @dataclass(frozen=True)
 class Rows:
+    """Detections as their files have them."""
+
     image_keys: list[int | str]  # image_ids, or the stems of text files
     images: Array  # index into those
     xywh: Array
@@ -49,6 +51,7 @@ class _Wrapped(msgspec.Struct):
 
 
 def read_coco_results(path: Path) -> Rows:
+    """Read a JSON list of COCO results, which may be wrapped as `annotations`."""
     content = read_json(path)
     try:
         return _rows(path, map(msgspec.json.Decoder(list[_Result], strict=False).decode, _pieces(content)))

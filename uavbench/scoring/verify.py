@@ -51,6 +51,7 @@ def with_pycocotools(detections: Detections, truth: Truth, cap: int) -> dict[str
 
 
 def largest_difference(ours: Scores, theirs: dict[str, float | None]) -> float:
+    """Give the largest gap between two sets of figures. It is 1 if only one defines a figure."""
     pairs = [(getattr(ours, name), value) for name, value in theirs.items()]
     return max(float(a is not b) if a is None or b is None else abs(a - b) for a, b in pairs)
 

@@ -13,11 +13,12 @@ MAX_BYTES = 2 * 2**30
 
 
 def read_json(path: Path) -> bytes:
+    """Read a JSON file's bytes, without a byte order mark."""
     return read_small_file(path, MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
 
 
 def decode(content: bytes, path: Path, shape: Any, expected: str) -> Any:
-    """`expected` tells users what the file should hold."""
+    """Decode JSON into `shape`, or name the fault. `expected` tells users what the file should hold."""
     try:
         return msgspec.json.decode(content, type=shape, strict=False)
     except msgspec.ValidationError as error:

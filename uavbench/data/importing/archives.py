@@ -28,7 +28,7 @@ Member = tuple[str, int, Callable[[], IO[bytes] | None]]  # name, size and how t
 
 
 def unpack(archive: Path, folder: Path, room: int | None = None) -> int:
-    """Returns the bytes that archives within this one may still unpack to."""
+    """Unpack an archive, and give the bytes that archives within it may still unpack to."""
     room = min(MAX_UNPACKED_BYTES, MAX_EXPANSION * archive.stat().st_size + 2**26) if room is None else room
     folder.mkdir(parents=True)
     require_room(folder, archive.stat().st_size, f"unpacking {archive.name}")

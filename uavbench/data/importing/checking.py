@@ -25,6 +25,8 @@ Known = dict[str, Pixels]  # the images that need no decoding again, by stored f
 
 @dataclass(frozen=True, slots=True)
 class Checked:
+    """One sound image in its stored form, with what checking it has shown."""
+
     source: str
     image: LabelledImage
     clipped: int
@@ -35,6 +37,7 @@ class Checked:
 
 
 def check_all(reader: Reader, known: Known) -> dict[Split, list[Checked]]:
+    """Check every image of a source against its labels, and raise all faults at once."""
     plan = _plan(reader)
     faults = [*reader.faults, *(f"the {split} split lists no images" for split in plan if not plan[split])]
     checked: dict[Split, list[Checked]] = {split: [] for split in plan}

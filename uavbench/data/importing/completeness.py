@@ -26,6 +26,7 @@ def require_same_dataset(reader: Reader) -> None:
 
 
 def difference_from_card(summaries: dict[Split, SplitSummary], card: Card) -> str | None:
+    """Say how a copy differs from the card's counts, or give None if it does not."""
     differences = [
         f"{split} {text}"
         for split, expected in card.facts.counts.items()

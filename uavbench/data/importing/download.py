@@ -32,6 +32,7 @@ class Broken(Exception):
 
 
 def can_download(card: Card) -> bool:
+    """Say whether the card has downloads and UAVBENCH_OFFLINE allows them."""
     return bool(card.facts.downloads) and os.environ.get("UAVBENCH_OFFLINE", "").lower() in ("", "0", "false")
 
 
@@ -41,6 +42,7 @@ def download_path(download: Download) -> Path:
 
 
 def fetch_all(card: Card) -> list[Path]:
+    """Download those of a card's archives that are not here yet, and give the paths of all."""
     downloads = card.facts.downloads
     targets = [download_path(download) for download in downloads]
     if downloads:

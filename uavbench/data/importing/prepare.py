@@ -29,11 +29,11 @@ from uavbench.data.dataset import (
 )
 from uavbench.data.importing.checking import Checked, Known, check_all
 from uavbench.data.importing.completeness import difference_from_card, require_same_dataset
-from uavbench.data.importing.download import can_download, download_path, fetch_all
+from uavbench.data.importing.download import can_download, fetch_all
 from uavbench.data.importing.formats.choose import open_reader
 from uavbench.data.importing.left_out import left_out_notes
 from uavbench.data.importing.pixels import JPEG_SUFFIXES, Pixels, choose_decoding, decoding_notes, inspect
-from uavbench.data.importing.presence import has_changed, has_images
+from uavbench.data.importing.presence import has_changed, source_is_here
 from uavbench.data.importing.sources import Source, opened
 from uavbench.data.names import listed, roboflow_original
 from uavbench.errors import MAX_LISTED_FAULTS, InputError
@@ -45,16 +45,17 @@ READERS_REVISION = 2
 
 
 def can_prepare(card: Card) -> bool:
-    """Without being told where the data is."""
+    """Say whether a dataset can be prepared without being told where the data is."""
     return bool(card.facts.scenes or card.data_path) or can_download(card)
 
 
 def ensure_prepared(card: Card) -> Dataset:
+    """Give the current dataset, after downloading and preparing it if that is needed."""
     return current_dataset(card) or prepare(card)
 
 
 def prepare_or_repair(card: Card) -> Dataset:
-    """A user's data read anew. Otherwise the prepared copy if it is whole, or else a new one."""
+    """Read a user's data anew. Of other data, give the prepared copy if it is whole, or a new one."""
     dataset = _previous(card)
     if not dataset or (card.data_path and card.data_path.exists()):
         return prepare(card)
@@ -82,9 +83,9 @@ def current_dataset(card: Card) -> Dataset | None:
     if dataset and not (origin and has_changed(origin)):
         if dataset.manifest.made_with == _made_with(card):
             return dataset
-        is_whole = all(path.exists() for path in given) and _source_is_here(card, given)
+        is_whole = all(path.exists() for path in given) and source_is_here(card, given)
         return prepare(card, given) if is_whole else _renew(dataset)
-    if not _source_is_here(card, given):
+    if not source_is_here(card, given):
         return None
     if dataset:
         say(f"The files of {card.title} have changed; preparing it again")
@@ -96,22 +97,16 @@ def _made_with(card: Card) -> str:
     return value_digest([READERS_REVISION, keys])
 
 
-def _source_is_here(card: Card, given: Sequence[Path]) -> bool:
-    if paths := [card.data_path] if card.data_path else given:
-        return any(has_images(path, card) for path in paths)
-    archives = [download_path(download) for download in card.facts.downloads]
-    return card.is_users_data and bool(archives) and all(path.is_file() for path in archives)
-
-
 def _download_keys(card: Card) -> list[str]:
     return sorted(download.key for download in card.facts.downloads)
 
 
 def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
+    """Check the `given` archives or folders, or else the card's own source, and store them as a dataset."""
     if given and (card.facts.scenes or card.data_path):
         reason = "is generated" if card.facts.scenes else "says where its data is"
         raise InputError(f"{card.reference} {reason}, so --from has no effect")
-    if not given and not can_prepare(card) and not _source_is_here(card, given):
+    if not given and not can_prepare(card) and not source_is_here(card, given):
         raise InputError(not_prepared(card))
     paths = list(given) or ([card.data_path] if card.data_path else fetch_all(card))
     download_names = [download.file for download in card.facts.downloads]

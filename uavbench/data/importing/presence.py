@@ -1,5 +1,6 @@
 """Whether a user's data is on this machine, and whether it still is what was prepared."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from uavbench.data.cards import Card
 from uavbench.data.data_yaml import DataYaml
 from uavbench.data.dataset import Origin
 from uavbench.data.importing.archives import ARCHIVE_SUFFIXES
+from uavbench.data.importing.download import download_path
 from uavbench.data.importing.formats.choose import open_reader
 from uavbench.data.importing.formats.yolo_layout import YoloLayout
 from uavbench.data.importing.sources import YAML_SUFFIXES, Source, entries, stamp
@@ -24,7 +26,15 @@ def has_changed(origin: Origin) -> bool:
     return any(stamp(path) != origin.stamps[path] for path in here)
 
 
-def has_images(path: Path, card: Card) -> bool:
+def source_is_here(card: Card, given: Sequence[Path]) -> bool:
+    """Say whether the data that a card names, or else the `given` data, is on this machine."""
+    if paths := [card.data_path] if card.data_path else given:
+        return any(_has_images(path, card) for path in paths)
+    archives = [download_path(download) for download in card.facts.downloads]
+    return card.is_users_data and bool(archives) and all(path.is_file() for path in archives)
+
+
+def _has_images(path: Path, card: Card) -> bool:
     """Whether any of a source's images is here. Its label files may have been copied without them."""
     if not path.exists():
         return False

@@ -26,11 +26,12 @@ _DATA_SUFFIXES = IMAGE_SUFFIXES | OTHER_IMAGE_SUFFIXES | {".txt", ".xml"}
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """List a folder by name, without hidden files."""
     return sorted((entry for entry in os.scandir(folder) if not is_clutter(entry.name)), key=lambda e: e.name)
 
 
 def stamp(path: Path) -> str:
-    """Changes when a file is written, or a folder's own images and labels, or what else it lists."""
+    """Give a digest that changes with a file, or with a folder's own images, labels and subfolders."""
     digest = hashlib.sha256()
     for item in entries(path) if path.is_dir() else [path]:
         if item.is_dir() or (item is not path and item.name.lower().endswith(".json")):
@@ -121,12 +122,12 @@ class Source:
         return doubled if doubled.is_dir() else found[0]
 
     def split_of(self, path: Path) -> Split | None:
-        """By name, from the roots down: the folders above them are no part of the dataset."""
+        """Tell a path's split by its names from the root down. The folders above are not the dataset's."""
         root = next(root for root in self.roots if path.is_relative_to(root))
         return split_named_by(root.name / path.relative_to(root))
 
     def watch(self, path: Path) -> Path:
-        """Call before reading, so that a later edit shows."""
+        """Stamp a path, so that a later edit shows. Call it before reading."""
         if path not in self.stamps:
             self.stamps[path] = stamp(path)
         return path
@@ -141,6 +142,7 @@ class Source:
                 self.watch(folder)
 
     def files(self, folders: Sequence[Path], suffixes: Collection[str], kind: str) -> Files:
+        """Index some folders' files, and remember that they were read."""
         for folder in folders:
             self.read_folders.setdefault(self.watch(folder), set()).update(suffixes)
         return Files(folders, suffixes, kind)

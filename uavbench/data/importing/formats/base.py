@@ -20,6 +20,8 @@ UNLABELLED = "no label file, so taken to hold no objects"
 
 @dataclass(frozen=True)
 class SourceObject:
+    """One object as the source has it, before it is checked against its image."""
+
     place: str  # file and line, for messages
     xyxy: Box
     label: int
@@ -41,7 +43,7 @@ class Labels:
     remarks: set[str] = field(default_factory=set)  # what was assumed; each follows "N images: "
 
     def add(self, place: str, parse: Callable[[], SourceObject]) -> None:
-        """A ValueError is a fault of that one object, and the rest are still read."""
+        """Add the object that `parse` gives. A ValueError becomes a fault, and the rest are still read."""
         try:
             self.objects.append(parse())
         except ValueError as error:
@@ -55,6 +57,8 @@ class Labels:
 
 
 class Reader(ABC):
+    """Finds the splits of a source in one format, and each image's file and labels."""
+
     def __init__(self, source: Source, card: Card) -> None:
         self.source, self.card = source, card
         self.splits: dict[Split, list[str]] = {}  # a source without splits lists everything under train
@@ -78,7 +82,7 @@ class Reader(ABC):
     def labels(self, split: Split, name: str) -> Labels: ...
 
     def label(self, class_name: str) -> int:
-        """By name, since re-packaged copies number their classes in other orders."""
+        """Give a class's label by its name, since re-packaged copies number their classes in other orders."""
         label = self._labels.get(class_name, self._labels.get(plain(class_name)))
         if label is None:
             raise ValueError(unknown("class", class_name, self.card.facts.classes))
@@ -86,7 +90,7 @@ class Reader(ABC):
 
 
 def numbers(texts: Sequence[str]) -> list[float]:
-    """Empty unless all are finite numbers."""
+    """Parse the texts, or give an empty list unless all are finite numbers."""
     try:
         values = list(map(float, texts))
     except ValueError:

@@ -22,6 +22,7 @@ READERS: dict[Format, type[Reader]] = {
 
 
 def open_reader(source: Source, card: Card) -> Reader:
+    """Open a source with the reader for the format that it is in."""
     if source.named_file:
         return READERS["coco" if source.named_file.suffix.lower() == ".json" else "yolo"](source, card)
     # A re-packaged copy of a built-in dataset need not have the folder.

@@ -24,6 +24,8 @@ _TRIED_NAMES = 50
 
 
 class CocoReader(Reader):
+    """Reads a COCO file for each split, and finds the folders of their images."""
+
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
         self._images_in = functools.cache(lambda folder: source.files([folder], IMAGE_SUFFIXES, "image"))

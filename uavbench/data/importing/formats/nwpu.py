@@ -15,6 +15,8 @@ _ROW = re.compile(rf"{_CORNER} , {_CORNER} , (\d{{1,6}})(?:\.0*)? ,?".replace(" 
 
 
 class NwpuReader(Reader):
+    """Reads NWPU's positive images, which the card's lists then split."""
+
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
         # The negative images are in no split, and their names repeat those of the positive ones.

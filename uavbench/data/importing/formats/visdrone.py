@@ -11,6 +11,8 @@ from uavbench.errors import InputError
 
 
 class VisDroneReader(Reader):
+    """Reads each `annotations` folder with the images beside it."""
+
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
         count = len(card.facts.classes)

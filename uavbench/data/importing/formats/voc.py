@@ -29,6 +29,8 @@ _NOT_IMAGES = ("segmentationclass", "segmentationobject")  # Pascal VOC's masks
 
 
 class VocReader(Reader):
+    """Reads XML labels, which are split by lists or by folders."""
+
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
         xml = [folder for folder in source.holding({".xml"}) if plain(folder.name) not in _NOT_LABELS]

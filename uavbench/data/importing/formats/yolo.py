@@ -20,6 +20,8 @@ _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
 
 
 class YoloReader(Reader):
+    """Reads YOLO's labels, with or without a data.yaml."""
+
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
         layout = YoloLayout(source, self.notes, self.faults)

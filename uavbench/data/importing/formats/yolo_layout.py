@@ -16,6 +16,8 @@ Place = tuple[Path, str]  # an image's folder and stem
 
 
 class YoloLayout:
+    """Finds the images of each split, and adds what it leaves out to `notes` and `faults`."""
+
     def __init__(self, source: Source, notes: list[str], faults: list[str]) -> None:
         self.source, self.notes, self.faults = source, notes, faults
         self.images_in = functools.cache(lambda folder: source.files([folder], IMAGE_SUFFIXES, "image"))
@@ -33,7 +35,7 @@ class YoloLayout:
         return places
 
     def found_splits(self, *, pooled: bool) -> dict[Split, list[Place]]:
-        """By folder names, since the paths in a re-packaged copy's data.yaml are those of another machine."""
+        """Find the splits by folder names, since a copy's data.yaml has another machine's paths."""
         pictured = self.source.holding(IMAGE_SUFFIXES)
         labelled = {_split_folder(folder) for folder in pictured if self.rows_in(folder).by_stem}
         folders = [folder for folder in pictured if _split_folder(folder) in labelled]
@@ -54,6 +56,7 @@ class YoloLayout:
         return {split: self._in_folders(folders) for split, folders in found.items() if folders}
 
     def stated_splits(self, stated: DataYaml, file: Path) -> dict[Split, list[Place]]:
+        """Find the splits where a data.yaml says that they are."""
         written: dict[Split, list[str]] = {"train": stated.train, "val": stated.val, "test": stated.test}
         paths: dict[Split, list[Path]] = {}
         for split, places in written.items():
