@@ -95,7 +95,8 @@ def audit(dataset: Dataset) -> Audit:
     numbers = np.repeat(np.arange(len(splits)), [split.images for split in splits.values()])
     pairs = []
     for (second, first), correlation in nearest_earlier(thumbnails(paths), numbers).items():
-        places, names = zip(members[first], members[second], strict=True)
+        (one_split, one), (other_split, other) = members[first], members[second]
+        names, places = (one, other), (one_split, other_split)
         pairs.append(NearDuplicate(images=names, splits=places, correlation=round(correlation, 4)))
     return Audit(
         dataset=dataset.card.name,

@@ -76,7 +76,7 @@ def _ignored_notes(title: str, truth: Truth) -> Iterator[str]:
             "scored. CVAT marks every mask so. If they are single objects, set iscrowd to 0 in the labels."
         )
     totals, ignored = np.bincount(objects.labels), np.bincount(objects.labels[objects.ignored])
-    if parts := [f"{truth.classes[n]} ({ignored[n]:,} of {totals[n]:,})" for n in np.flatnonzero(ignored)]:
+    if parts := [f"{truth.classes[n]} ({own:,} of {totals[n]:,})" for n, own in enumerate(ignored) if own]:
         yield f"Boxes that are marked iscrowd or ignored cannot be hits: {listed(parts, 10)}."
 
 
