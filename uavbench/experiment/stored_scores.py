@@ -23,7 +23,7 @@ class WantedScores:
     protocols: dict[str, dict[str, FigurePath]]  # under each, the figures that need resamples, by their keys
 
     @classmethod
-    def of(cls, tables: list[TableSpec]) -> "Needs":
+    def of(cls, tables: list[TableSpec]) -> "WantedScores":
         """Collect the protocols and the intervals that the tables ask for."""
         protocols: dict[str, dict[str, FigurePath]] = {"coco": {}}
         for table in tables:

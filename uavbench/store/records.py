@@ -49,7 +49,7 @@ class Stored(StoredPart):
 
     @classmethod
     def read_if_there(cls, path: Path) -> Self | None:
-        """Read the file, or return None. This is one step, since another command may move it at any moment."""
+        """Read the file, or return None. This is one step, since another command may move it meanwhile."""
         try:
             return cls.read(path)
         except FileNotFoundError:
