@@ -1,4 +1,3 @@
-import copy
 import os
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from uavbench.engine.backends import BackendError, Flat
 from uavbench.engine.devices import CPU, to_input
 from uavbench.engine.predict import Predictor, deployed, to_input_size_on_device
 from uavbench.models.factory import build_model
-from uavbench.models.rtdetr.cgwt import WaveletUnit
 
 SMALL_CGWT = ("rtdetr-r18", {"wtf": True, "cgd": True, "width": 64, "queries": 30, "decoder_layers": 2})
 FAMILIES = [("waveuav-yolo-n", {}), SMALL_CGWT]
@@ -51,29 +49,6 @@ def assert_same_detections(model, backend, device=CPU, precision="fp32", pixels=
         assert np.median(np.abs(xyxy[:, None] - other_xyxy).max(axis=2).min(axis=1)) < pixels
 
 
-@pytest.mark.parametrize(
-    ("name", "args"), [*FAMILIES, ("yolov13n", {"whfd": True, "wavelet": "db4"})], ids=str
-)
-@pytest.mark.parametrize("device", ["cpu", "cuda"])  # only chooses the forms
-def test_accelerated_forms_compute_the_same(name, args, device):
-    folded, images = deployed(settled(name, args)).double(), torch.rand(2, 3, 96, 160).double()
-    faster = copy.deepcopy(folded)
-    faster.accelerate(torch.device(device))
-    assert repr(faster) != repr(folded)
-    torch.testing.assert_close(faster(images), folded(images), atol=1e-6, rtol=1e-6)
-
-
-def test_a_subclassed_block_is_not_taken_for_ours():
-    class Doubled(WaveletUnit):
-        def forward(self, x):
-            return 2 * super().forward(x)
-
-    model = deployed(settled(*SMALL_CGWT))
-    model.encoder.top_down3.units[0] = Doubled(32, "haar")
-    model.accelerate(CPU)
-    assert [type(unit).__name__ for unit in model.encoder.top_down3.units] == ["Doubled", *["Butterfly"] * 2]
-
-
 @pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)
 def test_networks_neither_read_from_the_device_nor_copy_to_it(name, args):
     """Either would break a CUDA graph. Reading raises on the meta device, which holds no values."""
@@ -83,7 +58,7 @@ def test_networks_neither_read_from_the_device_nor_copy_to_it(name, args):
             assert all(a.is_meta or not a.ndim for a in args if isinstance(a, torch.Tensor)), func
             return func(*args, **kwargs or {})
 
-    flat = Flat(deployed(settled(name, args))).accelerated(torch.device("cuda")).to("meta")
+    flat = Flat(deployed(settled(name, args))).to("meta")
     with HostTensors():
         boxes, scores = flat(torch.empty(1, 3, 96, 96, device="meta"))
     assert (boxes.shape[2], scores.shape[2]) == (4, 3)
@@ -135,8 +110,7 @@ def test_a_models_own_decoding_is_kept(project, cli):
 
 
 def test_a_back_end_that_disagrees_is_refused_and_auto_does_without_it(project, cli):
-    wrong = "    def accelerate(self, device):\n        self.head.bias.add_(0.1)\n\n    def candidates"
-    edit("net.py", "    def candidates", wrong)
+    edit("net.py", "self.body(images)", "(self.body(images) + torch.compiler.is_exporting())")
     with pytest.raises(BackendError, match="does not give the expected output"):
         Predictor(settled("net.py:build", {}), Size.square(96), Inference(), CPU, backend="onnxruntime")
     (found,) = cli("profile", "net.py:build", "--image-size", 64, "--json").json

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from uavbench.config.schema import Resize
@@ -66,9 +65,6 @@ class Detector(nn.Module, ABC):
 
     def deploy(self) -> None:
         """Fold layers for inference. The output stays the same, and the model can no longer be trained."""
-
-    def accelerate(self, device: torch.device) -> None:
-        """After `deploy`, for every back end but eager: take forms that compute the same, but faster."""
 
     def static_parts(self) -> list[nn.Module]:
         """The modules to compile for training. Their shapes must not depend on the labels."""

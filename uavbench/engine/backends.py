@@ -73,11 +73,6 @@ class Flat(nn.Module):
         raw = self.raw(images)
         return tuple(pytree.tree_leaves(raw)) if self.has_own_decoding else self.model.candidates(raw)
 
-    def accelerated(self, device: torch.device) -> "Flat":
-        faster = copy.deepcopy(self)
-        faster.model.accelerate(device)
-        return faster.eval()
-
 
 class Tuned:
     """A folded model under a back end, for batches of the example's shape."""
@@ -149,7 +144,7 @@ def _difference(wanted: Tensor, given: Tensor, *, is_ranked: bool) -> float:
 
 
 def _build(backend: str, eager: Flat, example: Tensor, precision: Precision) -> Network:
-    flat = eager.accelerated(example.device)
+    flat = copy.deepcopy(eager)
     if backend in RUNTIMES:
         flat.autocast = None  # the graph is float32, and the runtime lowers it
         graph = runtimes.to_onnx(flat.float(), example[:1].float()).SerializeToString()

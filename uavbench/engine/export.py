@@ -30,7 +30,7 @@ def export(model: Detector, header: ExportHeader, path: Path, calibration: Itera
         )
     flat, example = Flat(deployed(model).float()), example_batch(header.image_size, CPU)
     try:
-        graph = runtimes.to_onnx(flat.accelerated(CPU), example, ["boxes", "scores"])
+        graph = runtimes.to_onnx(flat, example, ["boxes", "scores"])
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise BackendError(f"the model cannot be exported: {cause}") from error

@@ -1,6 +1,7 @@
 """ONNX: making a graph from a module, and running one in ONNX Runtime or OpenVINO."""
 
 import contextlib
+import copy
 import importlib
 import importlib.util
 import io
@@ -59,8 +60,8 @@ def to_onnx(module: nn.Module, example: Tensor, output_names: Sequence[str] | No
     library("onnxscript")
     with quietly(), torch.no_grad():
         program = torch.onnx.export(
-            module.eval(),
-            (example.contiguous(),),
+            copy.deepcopy(module).float().eval(),  # tracing must leave nothing behind in the model
+            (example.float().contiguous(),),
             input_names=["images"],
             output_names=output_names,
             opset_version=OPSET,

@@ -1,7 +1,6 @@
 """Convolution blocks that the networks share."""
 
 from collections.abc import Callable
-from typing import Any, TypeGuard, cast
 
 import torch
 import torch.nn.functional as F
@@ -65,9 +64,6 @@ class SeparableConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.silu(self.norm(self.pointwise(self.depthwise(x))))
 
-    def accelerated(self, _device: torch.device) -> nn.Module:
-        return nn.Sequential(self.depthwise, fuse_conv_bn_eval(self.pointwise, self.norm), nn.SiLU())
-
 
 @torch.no_grad()
 def merge_point_branch(square: nn.Conv2d, point: nn.Conv2d) -> None:
@@ -83,34 +79,6 @@ def fold_layers(model: nn.Module) -> None:
     for module in list(model.eval().modules()):
         if callable(fold := getattr(module, "fold", None)):
             fold()
-
-
-@torch.no_grad()
-def accelerate_layers(model: nn.Module, device: torch.device) -> None:
-    """Put in each layer's place what its `accelerated` method returns, where it has one."""
-    for name, layer in list(model.named_children()):
-        # Not an inherited one: a subclass may compute something else.
-        if "accelerated" in vars(type(layer)):
-            layer = cast(Any, layer).accelerated(device)
-            setattr(model, name, layer)
-        accelerate_layers(layer, device)
-
-
-def is_plain(layer: nn.Module) -> TypeGuard[ConvNorm]:
-    """Whether a layer is still a folded, ungrouped 1x1 `ConvNorm`. Users may have swapped it."""
-    if type(layer) is not ConvNorm or type(layer.conv) is not nn.Conv2d:
-        return False
-    return isinstance(layer.norm, nn.Identity) and (layer.conv.kernel_size, layer.conv.groups) == ((1, 1), 1)
-
-
-def convolution_of(weight: Tensor, bias: Tensor | None = None, **geometry: Any) -> nn.Conv2d:
-    """A frozen convolution with these weights."""
-    outputs, inputs, height, width = weight.shape
-    inputs *= geometry.get("groups", 1)
-    conv = nn.Conv2d(inputs, outputs, (height, width), bias=False, device="meta", **geometry)
-    conv.weight = nn.Parameter(weight.clone(), requires_grad=False)
-    conv.bias = None if bias is None else nn.Parameter(bias.clone(), requires_grad=False)
-    return conv
 
 
 def upsample(x: Tensor) -> Tensor:

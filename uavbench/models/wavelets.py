@@ -38,11 +38,6 @@ class FilterBank(nn.Module):
         self.register_buffer("kernels", kernels, persistent=False)
         self.channels = channels
         self.padding = len(low) // 2 - 1
-        self.is_haar = wavelet == "haar"
-
-    def filters(self) -> Tensor:
-        """(4, taps, taps), by band."""
-        return self.kernels[:: self.channels, 0]
 
     def bands(self, x: Tensor) -> Tensor:
         """(B, C, H, W) -> (B, 4C, H/2, W/2), for even H and W."""

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from uavbench.config.catalog import Wavelet
 from uavbench.models.layers import ConvNorm
-from uavbench.models.rtdetr import haar
 from uavbench.models.wavelets import FilterBank
 
 
@@ -27,13 +26,6 @@ class WaveletUnit(nn.Module):
         filtered = self.wavelet.reconstruct(self.spectral(self.wavelet.bands(even)))
         return self.spatial(x) + filtered[..., :height, :width]
 
-    def accelerated(self, device: torch.device) -> nn.Module:
-        parts = (type(self.wavelet), type(self.spatial), type(self.spectral))
-        if parts != (FilterBank, ScaledDepthwise, ScaledDepthwise) or not self.wavelet.is_haar:
-            return self
-        form = haar.Butterfly if device.type == "cpu" else haar.Polyphase
-        return form(self.spatial.kernel(), self.spectral.kernel(), self.wavelet.filters())
-
 
 class ScaledDepthwise(nn.Conv2d):
     """A depthwise 5x5 with a learned scale for each channel."""
@@ -44,10 +36,7 @@ class ScaledDepthwise(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         # Scaling the kernel is the same as scaling the map, and much less work.
-        return F.conv2d(x, self.kernel(), padding=2, groups=self.groups)
-
-    def kernel(self) -> Tensor:
-        return self.weight * self.scale.view(-1, 1, 1, 1)
+        return F.conv2d(x, self.weight * self.scale.view(-1, 1, 1, 1), padding=2, groups=self.groups)
 
 
 class CGD(nn.Module):

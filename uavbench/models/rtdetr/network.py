@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from uavbench.config.catalog import DetrArgs
 from uavbench.detector import Detector, Target
 from uavbench.models.boxes import extent, to_corners
-from uavbench.models.layers import accelerate_layers, fold_layers
+from uavbench.models.layers import fold_layers
 from uavbench.models.rtdetr.backbones import hgnet_l, resnet18, resnet50
 from uavbench.models.rtdetr.decoder import Decoder
 from uavbench.models.rtdetr.denoising import Denoising, shuffled_if_crowded
@@ -46,9 +46,6 @@ class RTDETR(Detector):
 
     def deploy(self) -> None:
         fold_layers(self)
-
-    def accelerate(self, device: torch.device) -> None:
-        accelerate_layers(self, device)
 
     def static_parts(self) -> list[nn.Module]:
         return [self.backbone, self.encoder]  # the decoder's denoising queries follow the labels

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from uavbench.models.layers import ConvNorm, SeparableConv, convolution_of, is_plain
+from uavbench.models.layers import ConvNorm, SeparableConv
 
 
 class DSBottleneck(nn.Module):
@@ -51,27 +51,6 @@ class SplitStage(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         halves = self.project(x)
         return self.merge(torch.cat([halves, self.unit(halves.chunk(2, dim=1)[1])], dim=1))
-
-    def accelerated(self, device: torch.device) -> nn.Module:
-        return _ProjectedApart(self) if device.type == "cpu" and is_plain(self.project) else self
-
-
-class _ProjectedApart(nn.Module):
-    """A `SplitStage` with a convolution for each half. CPU runtimes would copy both to split them."""
-
-    def __init__(self, stage: SplitStage) -> None:
-        super().__init__()
-        conv = stage.project.conv
-        assert conv.bias is not None
-        halves = zip(conv.weight.chunk(2), conv.bias.chunk(2), strict=True)
-        self.kept, self.refined = (
-            nn.Sequential(convolution_of(*half), stage.project.activation) for half in halves
-        )
-        self.unit, self.merge = stage.unit, stage.merge
-
-    def forward(self, x: Tensor) -> Tensor:
-        half = self.refined(x)
-        return self.merge(torch.cat([self.kept(x), half, self.unit(half)], dim=1))
 
 
 class Concat(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from uavbench.config.catalog import YoloArgs
 from uavbench.detector import Detector, Target
-from uavbench.models.layers import ConvNorm, SeparableConv, accelerate_layers, fold_layers, is_plain, upsample
+from uavbench.models.layers import ConvNorm, SeparableConv, fold_layers, upsample
 from uavbench.models.yolo.attention import AttentionStage
 from uavbench.models.yolo.blocks import Concat, DSBottleneck, SplitStage, Tunnel, dsc3k
 from uavbench.models.yolo.head import AnchorOutput, Head, Levels
@@ -94,16 +94,6 @@ class Neck(nn.Module):
         p5 = self.bottom_up5(self.bottom_up_join5(self.down5(p4), p5))
         return p3, self.exit4(p4, context4), self.exit5(p5, context5)
 
-    def accelerated(self, _device: torch.device) -> nn.Module:
-        """Fold each FFM's channel weights into the convolution that follows it."""
-        for name in ("top_down4", "top_down3", "bottom_up4", "bottom_up5"):
-            join_name = f"{name[:-1]}_join{name[-1]}"
-            join, stage = getattr(self, join_name), getattr(self, name)
-            if type(join) is FFMConcat and type(stage) is SplitStage and is_plain(stage.project):
-                stage.project.conv.weight.mul_(join.channel_weights().view(-1, 1, 1))
-                setattr(self, join_name, Concat())
-        return self
-
 
 def _amsb_stage(in_channels: int, out_channels: int, args: YoloArgs) -> SplitStage:
     """C2f_AMSB."""
@@ -134,9 +124,6 @@ class YOLOv13(Detector):
 
     def deploy(self) -> None:
         fold_layers(self)
-
-    def accelerate(self, device: torch.device) -> None:
-        accelerate_layers(self, device)
 
     def feature_layers(self) -> list[str]:
         return [f"head.classes.{level}.1" for level in range(len(self.head.classes))]

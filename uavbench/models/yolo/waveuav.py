@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavbench.config.catalog import FfmNorm, Wavelet
-from uavbench.models.layers import ConvNorm, convolution_of, is_plain
+from uavbench.models.layers import ConvNorm
 from uavbench.models.wavelets import FilterBank
 
 
@@ -15,7 +15,7 @@ class WHFD(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, wavelet: Wavelet, *, pointwise: bool) -> None:
         super().__init__()
         self.downsample = ConvNorm(in_channels, out_channels, 3, stride=2)
-        self.wavelet: FilterBank | _FoldedBank = FilterBank(wavelet, in_channels)
+        self.wavelet = FilterBank(wavelet, in_channels)
         self.project = ConvNorm(3 * in_channels, out_channels)
         self.gate = nn.Sequential(
             nn.Conv2d(out_channels, out_channels, 3, padding=1, groups=out_channels, bias=not pointwise)
@@ -29,20 +29,6 @@ class WHFD(nn.Module):
         edges = self.project(self.wavelet.high_bands(x))  # Eq. 3
         mask = self.gate(edges).sigmoid()  # Eq. 4
         return F.silu(spatial + spatial * mask + edges)  # Eq. 5
-
-    def accelerated(self, _device: torch.device) -> nn.Module:
-        """Haar's transform and the projection of its bands are together one 2x2 convolution."""
-        if type(self.wavelet) is FilterBank and self.wavelet.is_haar and is_plain(self.project):
-            conv, filters = self.project.conv, self.wavelet.filters()[1:]
-            weight = torch.einsum("obc,bij->ocij", conv.weight.reshape(conv.out_channels, 3, -1), filters)
-            self.project.conv = convolution_of(weight, conv.bias, stride=2)
-            self.wavelet = _FoldedBank()
-        return self
-
-
-class _FoldedBank(nn.Module):
-    def high_bands(self, x: Tensor) -> Tensor:
-        return x
 
 
 class AMSB(nn.Module):
