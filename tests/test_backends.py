@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import edit
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from uavbench.config.catalog import resolve_model
@@ -14,9 +15,12 @@ from uavbench.config.sizes import Size
 from uavbench.contract import _disturb
 from uavbench.data.images import to_input_size
 from uavbench.data.synthetic import scene
-from uavbench.engine.backends import BackendError, Flat
+from uavbench.engine.backends.agreement import BackendError
+from uavbench.engine.backends.base import Backend, Flat, to_input_size_on_device
+from uavbench.config.backends import BACKENDS, BackendRow
+from uavbench.config.columns import measured_column
 from uavbench.engine.devices import CPU, to_input
-from uavbench.engine.predict import Predictor, deployed, to_input_size_on_device
+from uavbench.engine.predict import Predictor, deployed
 from uavbench.models.factory import build_model
 
 SMALL_CGWT = ("rtdetr-r18", {"wtf": True, "cgd": True, "width": 64, "queries": 30, "decoder_layers": 2})
@@ -121,6 +125,21 @@ def test_auto_is_the_default_and_takes_the_fastest(project, cli):
     (found,) = cli("profile", "net.py:build", "--image-size", 64, "--device", "cpu", "--json").json
     assert found["fps_by_backend"].keys() == {"eager", "onnxruntime", "openvino"}
     assert found["fps_by_backend"][found["backend"]] == found["fps"] == max(found["fps_by_backend"].values())
+
+
+class Traced(Backend):
+    def build(self, flat, example):
+        return make_fx(flat)(example)
+
+
+def test_a_back_end_is_one_class_and_one_row(project, cli, monkeypatch):
+    for name in ("openvino", "onnxruntime"):  # only to save the time that they take to start
+        monkeypatch.delitem(BACKENDS, name)
+    monkeypatch.setitem(BACKENDS, "traced", BackendRow("test_backends:Traced", auto_on="cpu"))
+    assert_same_detections(settled("net.py:build", {}), "traced")
+    (found,) = cli("profile", "net.py:build", "--image-size", 64, "--device", "cpu", "--json").json
+    assert found["fps_by_backend"].keys() == {"eager", "traced"}
+    assert measured_column("fps@traced").backend == "traced"
 
 
 def test_an_unavailable_back_end_says_why(project, cli):

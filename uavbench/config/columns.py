@@ -4,7 +4,8 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from uavbench.config.schema import BACKENDS, is_protocol
+from uavbench.config.backends import AUTO, BACKENDS, EAGER
+from uavbench.config.schema import is_protocol
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Column:
     factor: float = 1
     decimals: int = 1
     protocol: str = "coco"  # of a score
-    backend: str = "eager"  # of a timing
+    backend: str = EAGER  # of a timing
     exported_as: str | None = None  # the precision of the exported files that a timing is of
 
     @property
@@ -69,8 +70,8 @@ def measured_column(name: str, protocol: str = "coco") -> Column | None:
     figure, _, own = name.rpartition("@")
     if figure in COLUMNS and COLUMNS[figure].source == "timing":
         if own in ("fp16", "int8"):
-            return replace(COLUMNS[figure], backend="auto", exported_as=own)
-        return replace(COLUMNS[figure], backend=own) if own in BACKENDS else None
+            return replace(COLUMNS[figure], backend=AUTO, exported_as=own)
+        return replace(COLUMNS[figure], backend=own) if own in (AUTO, *BACKENDS) else None
     if figure and is_protocol(own):
         column = _plain_column(figure, own)
         return column if column and column.source == "scores" else None

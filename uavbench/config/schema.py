@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
+from uavbench.config.backends import BACKENDS
 from uavbench.config.sizes import DEFAULT_SIZE, InputSize, Size, TrainingSize
 from uavbench.errors import InputError, unknown
 
@@ -14,8 +15,7 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Precision = Literal["fp32", "bf16", "fp16"]
 Resize = Literal["letterbox", "stretch"]
 ExportPrecision = Literal["fp32", "fp16", "int8"]
-RUNTIMES = ("openvino", "onnxruntime")  # the back ends that run an ONNX graph
-BACKENDS = ("auto", "eager", "compile", "cuda-graph", *RUNTIMES)
+RUNTIMES = tuple(name for name, row in BACKENDS.items() if row.runs_files)
 
 PROTOCOLS = ("coco", "visdrone", "voc07", "voc12", "ultralytics", "ultralytics-8.3")
 COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few for aerial images

@@ -13,7 +13,10 @@ from torch import Tensor
 from uavbench.data.images import Image, to_input_size
 from uavbench.detector import Detector
 from uavbench.engine import runtimes
-from uavbench.engine.backends import BackendError, Flat, require_agreement
+from uavbench.engine import backends
+from uavbench.engine.backends.agreement import BackendError, first_line, require_agreement
+from uavbench.engine.backends.base import Flat
+from uavbench.config.backends import REFERENCE_RUNTIME
 from uavbench.engine.devices import CPU, to_input
 from uavbench.engine.exported import ExportHeader
 from uavbench.engine.predict import deployed, example_batch
@@ -32,8 +35,7 @@ def export(model: Detector, header: ExportHeader, path: Path, calibration: Itera
     try:
         graph = runtimes.to_onnx(flat, example, ["boxes", "scores"])
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise BackendError(f"the model cannot be exported: {cause}") from error
+        raise BackendError(f"the model cannot be exported: {first_line(error)}") from error
     with torch.no_grad():
         expected = flat(example)
     require_agreement("the exported graph", model, expected, _run(graph, example), CPU, "fp32")
@@ -51,7 +53,7 @@ def export(model: Detector, header: ExportHeader, path: Path, calibration: Itera
 
 
 def _run(graph: Any, example: Tensor) -> Sequence[Tensor]:
-    return runtimes.load("onnxruntime", graph.SerializeToString(), CPU)(example)
+    return backends.runtime(REFERENCE_RUNTIME, CPU).load(graph.SerializeToString())(example)
 
 
 def _convolutions(graph: Any) -> list[Any]:

@@ -6,10 +6,13 @@ from typing import Any
 
 from torch import Tensor
 
-from uavbench.config.schema import RUNTIMES, ExportPrecision, Inference
+from uavbench.config.schema import RUNTIMES, ExportPrecision, Precision
 from uavbench.detector import Boxes, Checkpoint, Detector, Target
 from uavbench.engine import runtimes
-from uavbench.engine.backends import BackendError, decode_candidates, require_agreement
+from uavbench.engine import backends
+from uavbench.engine.backends.agreement import BackendError, require_agreement
+from uavbench.engine.backends.base import Runnable, refuse_if
+from uavbench.config.backends import BACKENDS, REFERENCE_RUNTIME
 from uavbench.engine.devices import CPU
 from uavbench.engine.weights import HEADER_KEY, TrainedAs
 from uavbench.errors import InputError
@@ -51,27 +54,22 @@ class Exported(Detector):
     def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
         raise InputError(f"{self.path}: an exported file cannot be trained")
 
-
-class LoadedGraph:
-    """An exported file in a runtime. It stands where a `Tuned` model would."""
-
-    def __init__(self, model: Exported, runtime: str, example: Tensor, settings: Inference) -> None:
+    def under(self, name: str, example: Tensor, precision: Precision) -> Runnable:
+        """Load the graph into a runtime. Raise `BackendError` unless it agrees with the reference runtime."""
         device = example.device
-        if settings.precision != "fp32":
-            raise InputError(f"{model.path}: has its own precision, so {settings.precision} has no effect")
-        if runtime not in RUNTIMES:
-            raise BackendError(f"{model.path}: runs in {' or '.join(RUNTIMES)}, not under {runtime}")
-        if reason := runtimes.why_unavailable(runtime, device, "fp32"):
-            raise BackendError(f"the {runtime} back end is not available: {reason}")
-        self.model, self.run = model, runtimes.load(runtime, model.graph, device, images=len(example))
+        if precision != "fp32":
+            raise InputError(f"{self.path}: has its own precision, so {precision} has no effect")
+        if not BACKENDS[name].runs_files:
+            raise BackendError(f"{self.path}: runs in {' or '.join(RUNTIMES)}, not under {name}")
+        runtime, reference = backends.runtime(name, device), backends.runtime(REFERENCE_RUNTIME, CPU)
+        refuse_if(name, runtime.why_no_graph())
+        network = runtime.load(self.graph, len(example))
         # `export` held the graph to eager under this reference. Other kernels can get INT8 badly wrong.
-        if (runtime, device) != ("onnxruntime", CPU):
-            expected = runtimes.load("onnxruntime", model.graph, CPU)(example[:1].cpu())
-            what, found = f"{model.path} under {runtime}", [output[-1:] for output in self.run(example)]
-            require_agreement(what, model, expected, found, device, model.header.precision)
-
-    def decode(self, outputs: Sequence[Tensor], settings: Inference) -> list[Boxes]:
-        return decode_candidates(self.model, outputs, settings)
+        if runtime != reference:
+            expected = reference.load(self.graph)(example[:1].cpu())
+            what, found = f"{self.path} under {name}", [output[-1:] for output in network(example)]
+            require_agreement(what, self, expected, found, device, self.header.precision)
+        return Runnable(self, network, fixed_batch=len(example))
 
 
 def build(*, num_classes: int | None, source: str) -> Detector:  # its classes are checked by name

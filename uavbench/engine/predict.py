@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from uavbench.config.backends import EAGER
 from uavbench.config.schema import RUNTIMES, ExportPrecision, Inference, Resize
 from uavbench.config.sizes import Size
 from uavbench.data.dataset import Sample
@@ -18,14 +19,11 @@ from uavbench.data.synthetic import scene
 from uavbench.detector import Boxes, Detector
 from uavbench.engine import backends, runtimes, slices
 from uavbench.engine.devices import DTYPES, memory_format, place, to_input
-from uavbench.engine.exported import Exported, LoadedGraph
+from uavbench.engine.exported import Exported
+from uavbench.engine.backends.base import Flat
 from uavbench.engine.slices import ImageBoxes
 from uavbench.metrics.detections import Detections, from_corners, image_indices
 from uavbench.util.progress import read_ahead
-
-# A batch is bounded by its pixels, so that memory holds at any input size.
-BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}
-MAX_BATCH = 16  # the images behind a batch may be far larger than the input
 
 Stage = Literal["preprocess", "network", "postprocess"]
 
@@ -45,19 +43,9 @@ def example_batch(
     return to_input(torch.from_numpy(np.stack([image] * count)), device, dtype)
 
 
-def to_input_size_on_device(
-    image: Image, size: Size, mode: Resize, device: torch.device, dtype: torch.dtype
-) -> tuple[Tensor, Placement]:
-    """As `to_input_size` and `to_input`, to within one grey level."""
-    placement = Placement.of(image, size, mode)
-    pixels = torch.from_numpy(image).to(device).permute(2, 0, 1)[None].float()
-    resized = F.interpolate(pixels, placement.resized[::-1], mode="bilinear").round()
-    top, bottom, left, right = placement.margins(size)
-    padded = F.pad(resized, (left, right, top, bottom), value=GREY) / 255
-    return padded.to(dtype, memory_format=memory_format(device)), placement
-
-
 class Predictor:
+    """Finds the objects in images with one model, under one back end."""
+
     def __init__(
         self,
         model: Detector,
@@ -65,7 +53,7 @@ class Predictor:
         settings: Inference,
         device: torch.device,
         resize: Resize = "letterbox",
-        backend: str = "eager",
+        backend: str = EAGER,
         *,
         one_at_a_time: bool = False,
     ) -> None:
@@ -73,24 +61,21 @@ class Predictor:
         self.image_size, self.settings, self.device = image_size, settings, device
         self.resize, self.backend = resize, backend
         self.full_frames = 0  # those so far in which `max_det` or the model's queries were used up
-        self.batch_size = 1 if one_at_a_time else _batch_size(model, image_size, device, backend)
+        self._backend = backends.named(backend, device, settings.precision)
+        self.batch_size = 1 if one_at_a_time else self._backend.images_at_once(model, image_size)
         if device.type == "cuda":  # always, so that no timing depends on what ran before it
             torch.backends.cudnn.benchmark = True
         lowered = DTYPES[settings.precision]
         autocast = lowered if model.needs_autocast and settings.precision != "fp32" else None
         self.dtype = torch.float32 if autocast else lowered
-        self._tuned: backends.Tuned | LoadedGraph | None = None
+        example = example_batch(image_size, device, self.dtype, self.batch_size)
         if isinstance(model, Exported):
-            self.model: Detector = model
-            example = example_batch(image_size, device, count=self.batch_size)
-            self._tuned = LoadedGraph(model, backend, example, settings)
-            return
-        self.model = place(deployed(model), device, self.dtype)
-        self._eager = backends.Flat(self.model, autocast)
-        if backend != "eager":
+            self._runnable = model.under(backend, example, settings.precision)
+        else:
             backends.require(backend, device, settings.precision)
-            example = example_batch(image_size, device, self.dtype, self.batch_size)
-            self._tuned = backends.Tuned(backend, self._eager, example, settings.precision)
+            flat = Flat(place(deployed(model), device, self.dtype), autocast)
+            self._runnable = self._backend.prepare(flat, example)
+        self.model = self._runnable.model
 
     @property
     def exported_as(self) -> ExportPrecision | None:
@@ -99,33 +84,18 @@ class Predictor:
         return None if precision == "fp32" else precision
 
     def preprocess(self, images: Sequence[Image]) -> tuple[Tensor, Sequence[Placement]]:
-        size = self.image_size
-        if self._tuned and self.device.type == "cuda":
-            parts = [
-                to_input_size_on_device(image, size, self.resize, self.device, self.dtype) for image in images
-            ]
-            return torch.cat([batch for batch, _ in parts]), [placement for _, placement in parts]
-        padded, placements = zip(*(to_input_size(image, size, self.resize) for image in images), strict=True)
-        if self.backend in RUNTIMES:  # in NumPy: PyTorch's threads would spin on while the runtime's work
-            planes = np.stack(padded).transpose(0, 3, 1, 2).astype(np.float32, order="C")
-            return torch.from_numpy(np.divide(planes, 255, out=planes)), placements
-        return to_input(torch.from_numpy(np.stack(padded)), self.device, self.dtype), placements
+        """Resize images into one batch, and say where each lies in it."""
+        return self._backend.preprocess(images, self.image_size, self.resize, self.dtype)
 
     @torch.no_grad()
     def network(self, batch: Tensor) -> Any:
-        if not self._tuned:
-            with torch.inference_mode():
-                return self._eager.raw(batch)
-        spare = self.batch_size - len(batch)  # a tuned network has one shape
-        return self._tuned.run(torch.cat([batch, *[batch[:1]] * spare]) if spare else batch)
+        """Run the network on a batch."""
+        return self._runnable.run(batch)
 
     @torch.inference_mode()
     def postprocess(self, raw: Any, placements: Sequence[Placement]) -> list[ImageBoxes]:
-        settings = self.settings
-        if self._tuned:
-            found = self._tuned.decode(raw, settings)[: len(placements)]
-        else:
-            found = self.model.decode(raw, conf=settings.conf, iou=settings.iou, max_det=settings.max_det)
+        """Turn the network's output into boxes in each image's own pixels."""
+        found = self._runnable.decode(raw, len(placements), self.settings)
         return [self._on_host(boxes, placement) for boxes, placement in zip(found, placements, strict=True)]
 
     def __call__(
@@ -188,12 +158,6 @@ class Predictor:
         if not np.isfinite(rows).all():
             raise FloatingPointError(f"the model gave NaN or infinite boxes in {self.settings.precision}")
         return placement.to_original(rows[:, :4]).astype(np.float32), rows[:, 4].astype(np.int64), rows[:, 5]
-
-
-def _batch_size(model: Detector, image_size: Size, device: torch.device, backend: str) -> int:
-    if backend in RUNTIMES:  # whose outputs are joined by their first axis, as only `candidates` promises
-        return 1 if model.has_own_decoding else runtimes.images_at_once(backend)
-    return min(max(1, BATCH_PIXELS[device.type] // image_size.area), MAX_BATCH)
 
 
 def as_detections(found: Sequence[ImageBoxes]) -> Detections:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
+from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.tables import TableSpec
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import RunState, Snapshot
@@ -26,11 +27,11 @@ def wanted_backends(grid: Grid, run: Run, machine: Machine, backend: str | None 
     """The one given, or else eager and those that the run's tables show, as far as they run here."""
     if run.variant.is_exported:
         return machine.runtimes
-    if backend not in (None, "auto"):
+    if backend not in (None, AUTO):
         return [backend]
     columns = [column for table in grid.tables_of(run) for column in table.measured("timing")]
-    names = {backend or "eager", "eager", *(column.backend for column in columns if not column.exported_as)}
-    return sorted(names.union(machine.candidates if "auto" in names else ()).intersection(machine.backends))
+    names = {backend or EAGER, EAGER, *(column.backend for column in columns if not column.exported_as)}
+    return sorted(names.union(machine.candidates if AUTO in names else ()).intersection(machine.backends))
 
 
 def speed_tables(grid: Grid, run: Run) -> list[TableSpec]:

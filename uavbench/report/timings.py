@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
+from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.columns import Column
 from uavbench.config.schema import Inference
 from uavbench.store.profile_records import ROUNDS, SMALLEST_DIFFERENCE, ProfileRecord, Timing, fastest
@@ -63,10 +64,10 @@ class Timings:
             for profile in [profile for profile in found if profile.weights] or found:
                 if (timing := timing_of(profile)).exported_as == exported_as:
                     groups.setdefault(timing.backend, {}).setdefault(key, []).append(profile)
-        if backend != "auto":
+        if backend != AUTO:
             return groups.get(backend, {})
         # One row that no tuned back end can run must not send the whole column back to eager.
-        tuned = [groups[name] for name in sorted(groups) if name != "eager"]
+        tuned = [groups[name] for name in sorted(groups) if name != EAGER]
         keys = max(tuned or groups.values(), key=len, default={}).keys()
         speeds = {
             name: {key: statistics.fmean(timing_of(profile).fps for profile in rows[key]) for key in keys}

@@ -10,7 +10,8 @@ from uavbench.data.images import Decoding
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.detector import Detector
 from uavbench.engine import backends
-from uavbench.engine.backends import BackendError
+from uavbench.engine.backends.agreement import BackendError
+from uavbench.config.backends import AUTO, EAGER
 from uavbench.engine.classes import are_same, other_order, reorder_classes, require_same_classes
 from uavbench.engine.exported import Exported
 from uavbench.engine.matching import outermost_modules
@@ -54,7 +55,7 @@ class Loaded:
         """What `auto` stands for on this machine, with the surest last."""
         if self.is_exported:
             return backends.runtimes_for(device)
-        return [*backends.candidates(device, settings.precision), "eager"]
+        return [*backends.candidates(device, settings.precision), EAGER]
 
     def under(
         self, backend: str, settings: Inference, device: torch.device, *, one_at_a_time: bool = False
@@ -65,10 +66,10 @@ class Loaded:
         )
 
     def predictor(
-        self, settings: Inference, device: torch.device, backend: str = "auto", passes: int = 1
+        self, settings: Inference, device: torch.device, backend: str = AUTO, passes: int = 1
     ) -> Predictor:
         """For a job of so many network passes. No stopwatch decides `auto` here, so results repeat."""
-        *faster, surest = self.contenders(device, settings) if backend == "auto" else [backend]
+        *faster, surest = self.contenders(device, settings) if backend == AUTO else [backend]
         for name in faster if passes >= PASSES_WORTH_TUNING or self.is_exported else ():
             try:
                 return self.under(name, settings, device, one_at_a_time=passes == 1)

@@ -1,6 +1,6 @@
 """Asks a device what a plan needs to know of it."""
 
-from uavbench.config.schema import BACKENDS, Precision
+from uavbench.config.schema import Precision
 from uavbench.experiment.profile_plan import Machine
 
 
@@ -12,7 +12,7 @@ def describe(name: str, precision: Precision) -> Machine:
     device = choose_device(name)
     return Machine(
         identity=environment(device).machine(),
-        backends=[b for b in BACKENDS if b != "auto" and not backends.why_unavailable(b, device, precision)],
+        backends=backends.available(device, precision),
         candidates=backends.candidates(device, precision),
         runtimes=backends.runtimes_for(device),
     )

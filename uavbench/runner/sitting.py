@@ -11,7 +11,7 @@ import torch
 
 from uavbench.config.schema import Inference
 from uavbench.config.sizes import Size
-from uavbench.engine.backends import BackendError
+from uavbench.engine.backends.agreement import BackendError
 from uavbench.engine.count import count
 from uavbench.engine.latency import Entrant, Round, summarise, time_in_rounds
 from uavbench.errors import raise_faults
