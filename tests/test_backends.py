@@ -9,7 +9,9 @@ from conftest import edit
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from uavbench.config.backends import BACKENDS, BackendRow
 from uavbench.config.catalog import resolve_model
+from uavbench.config.columns import measured_column
 from uavbench.config.schema import Inference
 from uavbench.config.sizes import Size
 from uavbench.contract import _disturb
@@ -17,8 +19,6 @@ from uavbench.data.images import to_input_size
 from uavbench.data.synthetic import scene
 from uavbench.engine.backends.agreement import BackendError
 from uavbench.engine.backends.base import Backend, Flat, to_input_size_on_device
-from uavbench.config.backends import BACKENDS, BackendRow
-from uavbench.config.columns import measured_column
 from uavbench.engine.devices import CPU, to_input
 from uavbench.engine.predict import Predictor, deployed
 from uavbench.models.factory import build_model

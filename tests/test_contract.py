@@ -1,23 +1,32 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from conftest import ROOT, edit
+from conftest import ROOT, edit, samples_of, write
 
-from uavbench.config.catalog import FAMILIES, MODELS, resolve_model
-from uavbench.config.schema import Inference
+from uavbench.config.catalog import FAMILIES, Family, named_models, resolve_model
+from uavbench.config.schema import Inference, Recipe
 from uavbench.config.sizes import Size
+from uavbench.config.suite import load_suite
 from uavbench.contract import ContractError, check_detector
+from uavbench.data.synthetic import scene
+from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Target
+from uavbench.engine.devices import CPU
 from uavbench.engine.predict import Predictor
+from uavbench.engine.train import Trainer
 from uavbench.models.factory import Factory, build_model
+from uavbench.store.records import Scores
 
 ULTRALYTICS = ["yolov5nu", "yolov8n", "yolov9t", "yolov10n", "yolo11n", "yolo12n", "yolo26n"]
 EVERY_MODEL = [
-    *((name, {}) for name in MODELS),
+    *((name, {}) for name in named_models()),
     ("waveuav-yolo-n", {"wavelet": "db4", "amsb_square": False, "ffm_norm": "softmax", "nwd": True}),
     ("rtdetr-r18", {"wtf": True, "cgd": True, "wavelet": "db3"}),
     *((f"ultralytics:{name}", {}) for name in ULTRALYTICS),
@@ -46,6 +55,30 @@ def batch(device="cpu", size=(64, 96)):
 @pytest.mark.parametrize(("name", "args"), EVERY_MODEL, ids=str)
 def test_every_model_keeps_the_contract(name, args):
     check_detector(build(name, args), num_classes=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("waveuav-yolo-n", {}),
+        SMALL_DETR,
+        ("ultralytics:yolo11n", {}),
+        ("ultralytics:yolo26n", {}),
+        ("transformers:dfine-s", {}),
+        ("transformers:deformable-detr", {"config": {"encoder_layers": 1, "decoder_layers": 2}}),
+    ],
+    ids=str,
+)
+def test_every_family_trains_a_step_and_predicts_at_16_to_9(project, name, args):
+    samples, recipe = samples_of("tiny.yaml")[:2], Recipe(image_size="224x128", epochs=1, batch_size=2)
+    trainer = Trainer(build(name, args), TrainingSet(samples, recipe, 0), CPU)
+    trainer.train_epoch(lambda _: Scores(ap=0, ap50=0, ap75=0, per_class={}))
+    assert trainer.optimisation.steps == 1
+    frame = scene(448, 256, np.random.default_rng(0)).image
+    ((xyxy, _, _),) = Predictor(trainer.average, recipe.size, Inference(conf=0), CPU)([frame])
+    # With width and height swapped, no box would reach the right part of the frame.
+    assert xyxy[:, 2].max() > 300
+    assert (xyxy <= [448, 256, 448, 256]).all()
 
 
 @pytest.mark.parametrize(
@@ -105,7 +138,7 @@ def fingerprint(name):
     return {"revision": resolve_model(name, {}).revision, **{key: term.item() for key, term in terms.items()}}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", named_models())
 def test_a_models_output_is_tied_to_its_revision(name):
     """If this fails on purpose, raise the family's revision in catalog.py and store the new values."""
     assert fingerprint(name) == pytest.approx(json.loads(REVISIONS.read_text())[name], rel=2e-3)
@@ -120,6 +153,45 @@ def test_the_documented_suite_runs_and_swapped_models_follow_their_family(projec
     monkeypatch.setitem(FAMILIES, "yolov13", replace(FAMILIES["yolov13"], revision=99))
     revised = cli("report", "suite.yaml", "--set", "epochs=1", "--set", "image_size=64")
     assert [revised.row(label)[1] == "stale" for label in ("With my block", "My network")] == [True, False]
+
+
+TOY_ARGS = """\
+from uavbench.config.catalog import ModelArgs
+
+class ToyArgs(ModelArgs):
+    width: int = 16
+"""
+
+
+def test_a_family_is_one_package_and_one_row(project, cli, monkeypatch):
+    write("packages/toy_family/args.py", TOY_ARGS)
+    Path("net.py").rename("packages/toy_family/network.py")
+    monkeypatch.syspath_prepend(project / "packages")
+    row = Family(
+        "toy_family.network:build",
+        "toy_family.args:ToyArgs",
+        revision=4,
+        models={"toy-n": {"width": 8}},
+        recipe={"clip_norm": 0.5, "optimizer": {"weight_decay": 0.25}},
+    )
+    monkeypatch.setitem(FAMILIES, "toy", row)
+    edit("suite.yaml", '"./net.py:build", args: {width: 8}', "toy-n")
+    edit("suite.yaml", '"./net.py:build", args: {width: 16}', "toy-n, args: {width: 16}")
+    edit("suite.yaml", "kind: adamw, ", "")
+    narrow, wide = load_suite("suite.yaml").variants.values()
+    assert narrow.model.model_dump() == {"family": "toy", "revision": 4, "args": {"width": 8}}
+    assert (wide.model.args, wide.recipe.clip_norm, wide.recipe.optimizer.weight_decay) == ({}, 0.5, 0.25)
+    assert cli("profile", "toy-n", "--counts-only", "--image-size", 64, "--json").json[0]["gflops"] > 0
+    check_detector(build_model(narrow.model, 3), num_classes=3)
+
+
+def test_every_familys_arguments_are_checked_without_torch():
+    script = """
+import sys
+from uavbench.config.catalog import FAMILIES
+assert all(family.args for family in FAMILIES.values()) and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_factory_in_a_package_is_found_beside_the_suite(project):

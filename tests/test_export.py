@@ -5,7 +5,7 @@ import pytest
 import torch
 from conftest import edit, write
 
-from uavbench.config.catalog import MODELS, resolve_model
+from uavbench.config.catalog import named_models, resolve_model
 from uavbench.config.sizes import Size
 from uavbench.detector import Target
 from uavbench.engine.devices import CPU
@@ -104,12 +104,14 @@ def settled_weights(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize(
-    "name", [*MODELS, "ultralytics:yolo11n", "ultralytics:yolov10n", "transformers:dfine-s"]
+    "name", [*named_models(), "ultralytics:yolo11n", "ultralytics:yolov10n", "transformers:dfine-s"]
 )
 def test_every_model_exports_and_runs(project, cli, name, precision):
     calibration = ["--calibration", "tiny.yaml"] * (precision == "int8")
     options = ["--image-size", 160, "--precision", precision, *calibration]
-    if name not in MODELS:  # untrained, these score all places alike, and runtimes break the ties differently
+    if (
+        name not in named_models()
+    ):  # untrained, these score all places alike, and runtimes break the ties differently
         options += ["--weights", settled_weights(name)]
     cli("export", name, *options, "--out", "m.onnx")
     (found,) = cli("profile", "m.onnx", "--device", "cpu", "--json").json

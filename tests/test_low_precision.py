@@ -7,7 +7,7 @@ from test_contract import SMALL_DETR, batch, build
 from uavbench.config.schema import Inference
 from uavbench.config.sizes import Size
 from uavbench.engine import runtimes
-from uavbench.engine.backends import Flat
+from uavbench.engine.backends.base import Flat
 from uavbench.engine.devices import CPU, DTYPES, place
 from uavbench.engine.export import _after_the_convolutions, _convolutions
 from uavbench.engine.predict import Predictor, deployed

@@ -1,19 +1,17 @@
-"""Names and arguments of the built-in models. Free of torch, so that reports can compute run keys."""
+"""The table of model families. It needs no torch, so that reports can compute run keys."""
 
 import importlib.util
+import pkgutil
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from uavbench.config.schema import ModelSpec, Settings
+from uavbench.config.schema import ModelSpec, Optimizer, Settings
 from uavbench.errors import InputError, unknown
 from uavbench.util.yamlfile import typed
-
-Wavelet = Literal["haar", "db3", "db4", "sym2"]
-FfmNorm = Literal["mean", "sum", "softmax"]
 
 
 class ModelArgs(Settings):
@@ -32,53 +30,9 @@ class ModelArgs(Settings):
         return self
 
 
-class YoloArgs(ModelArgs):
-    LOSS_ONLY = frozenset({"nwd", "nwd_weight", "nwd_constant"})
-    OPTIONS_OF = {
-        "whfd": ("wavelet", "whfd_pointwise"),
-        "amsb": ("amsb_square", "amsb_asymmetric"),
-        "ffm": ("ffm_norm",),
-        "nwd": ("nwd_weight", "nwd_constant"),
-    }
-
-    scale: Literal["n", "s"]
-    whfd: bool = False
-    wavelet: Wavelet = "haar"
-    whfd_pointwise: bool = True
-    amsb: bool = False
-    amsb_square: bool = True
-    amsb_asymmetric: bool = True
-    ffm: bool = False
-    ffm_norm: FfmNorm = "mean"
-    csfm: bool = False
-    nwd: bool = False
-    nwd_weight: float = Field(default=0.5, gt=0, le=1)
-    nwd_constant: float = Field(default=12.8, gt=0)
-
-    @model_validator(mode="after")
-    def _amsb_has_a_branch(self) -> Self:
-        if not (self.amsb_square or self.amsb_asymmetric):
-            raise ValueError("C2f_AMSB needs a branch: keep amsb_square or amsb_asymmetric on")
-        return self
-
-
-class DetrArgs(ModelArgs):
-    OPTIONS_OF = {"wtf": ("wavelet",)}
-
-    backbone: Literal["r18", "r50", "l"]
-    wtf: bool = False
-    wavelet: Wavelet = "haar"
-    cgd: bool = False
-    queries: int = Field(default=300, ge=1, le=10_000)
-    width: int = Field(default=256, ge=32, le=2048, multiple_of=32)  # a ResNet backbone scales with it
-    decoder_layers: int | None = Field(default=None, ge=1, le=24)
-
-    @property
-    def depth(self) -> int:
-        return self.decoder_layers or (3 if self.backbone == "r18" else 6)
-
-
 class AdapterArgs(ModelArgs):
+    """The arguments of a family whose models are named as `FAMILY:SOURCE`."""
+
     source: str = Field(min_length=1)  # what follows the colon in the model's name
 
     @property
@@ -88,6 +42,7 @@ class AdapterArgs(ModelArgs):
 
     @property
     def must_be_file(self) -> bool:
+        """Whether the source can only be a path."""
         return self.source.endswith((".pt", ".json")) or self.source.startswith((".", "/", "~"))
 
     @property
@@ -97,6 +52,8 @@ class AdapterArgs(ModelArgs):
 
 
 class ExportedArgs(AdapterArgs):
+    """The path of an exported file."""
+
     @property
     def is_checkpoint(self) -> bool:
         return True
@@ -106,40 +63,74 @@ class ExportedArgs(AdapterArgs):
         return True
 
 
-class TransformersArgs(AdapterArgs):
-    PRESETS: ClassVar[tuple[str, ...]] = ("dfine-s", "deformable-detr")
-
-    config: Annotated[dict[str, Any], BeforeValidator(typed)] = {}  # changes to the model's own config
-
-    @property
-    def is_checkpoint(self) -> bool:
-        return self.source not in self.PRESETS and not self.source.endswith(".json")
-
-
 @dataclass(frozen=True)
 class Family:
-    factory: str  # "module:function", called as function(num_classes=..., **args)
-    args: type[ModelArgs]
-    revision: int  # raise it when the same arguments start to give other outputs or losses
-    is_detr: bool = False
+    """All that the harness knows of a model family before it imports the family's network."""
 
+    factory: str  # "module:function", called as function(num_classes=..., **args)
+    args_class: str  # "module:Class", a subclass of `ModelArgs` in a module that needs no torch
+    revision: int  # raise it when the same arguments start to give other outputs or losses
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each name's arguments
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # where it departs from `Recipe`'s defaults
+    uses_nms: bool | None = None  # None if that differs among its models
+
+    @property
+    def args(self) -> type[ModelArgs]:
+        """The class that checks the family's arguments."""
+        return pkgutil.resolve_name(self.args_class)
+
+    @property
+    def is_detr(self) -> bool:
+        """Whether none of its models uses NMS."""
+        return self.uses_nms is False
+
+
+_WAVEUAV_BLOCKS = {"whfd": True, "amsb": True, "ffm": True, "csfm": True}
+# A DETR does not learn under YOLO's optimiser.
+_DETR_RECIPE = {
+    "optimizer": {"kind": "adamw", "lr": 1e-4, "weight_decay": 1e-4},
+    "clip_norm": 0.1,
+    "loss_scale": "none",
+}
 
 EXPORTED = "onnx"
 FAMILIES = {
-    "yolov13": Family("uavbench.models.yolo.network:build", YoloArgs, revision=1),
-    "rtdetr": Family("uavbench.models.rtdetr.network:build", DetrArgs, revision=1, is_detr=True),
-    "ultralytics": Family(
-        "uavbench.models.adapters.ultralytics:build",
-        AdapterArgs,
+    "yolov13": Family(
+        "uavbench.models.yolo.network:build",
+        "uavbench.models.yolo.args:YoloArgs",
         revision=1,
+        models={
+            "yolov13n": {"scale": "n"},
+            "yolov13s": {"scale": "s"},
+            "waveuav-yolo": {"scale": "s", **_WAVEUAV_BLOCKS},
+            "waveuav-yolo-n": {"scale": "n", **_WAVEUAV_BLOCKS},
+        },
+        uses_nms=True,
+    ),
+    "rtdetr": Family(
+        "uavbench.models.rtdetr.network:build",
+        "uavbench.models.rtdetr.args:DetrArgs",
+        revision=1,
+        models={
+            "rtdetr-r18": {"backbone": "r18"},
+            "rtdetr-r50": {"backbone": "r50"},
+            "rtdetr-l": {"backbone": "l"},
+            "cgwt-detr": {"backbone": "r50", "wtf": True, "cgd": True},
+        },
+        recipe=_DETR_RECIPE,
+        uses_nms=False,
+    ),
+    "ultralytics": Family(
+        "uavbench.models.adapters.ultralytics:build", f"{__name__}:AdapterArgs", revision=1
     ),
     "transformers": Family(
         "uavbench.models.adapters.transformers:build",
-        TransformersArgs,
+        "uavbench.models.adapters.args:TransformersArgs",
         revision=1,
-        is_detr=True,
+        recipe=_DETR_RECIPE,
+        uses_nms=False,
     ),
-    EXPORTED: Family("uavbench.engine.exported:build", ExportedArgs, revision=1),
+    EXPORTED: Family("uavbench.engine.exported:build", f"{__name__}:ExportedArgs", revision=1),
 }
 # Each extra's libraries and how to install them. An adapter's library has its family's name.
 EXTRAS = {
@@ -148,21 +139,12 @@ EXTRAS = {
     "export": (("onnx", "onnxscript", "onnxruntime", "openvino"), "onnx onnxscript onnxruntime openvino"),
     "slurm": (("submitit",), "submitit"),
 }
-
-_WAVEUAV_BLOCKS = {"whfd": True, "amsb": True, "ffm": True, "csfm": True}
-MODELS: dict[str, tuple[str, dict[str, Any]]] = {
-    "yolov13n": ("yolov13", {"scale": "n"}),
-    "yolov13s": ("yolov13", {"scale": "s"}),
-    "waveuav-yolo": ("yolov13", {"scale": "s", **_WAVEUAV_BLOCKS}),
-    "waveuav-yolo-n": ("yolov13", {"scale": "n", **_WAVEUAV_BLOCKS}),
-    "rtdetr-r18": ("rtdetr", {"backbone": "r18"}),
-    "rtdetr-r50": ("rtdetr", {"backbone": "r50"}),
-    "rtdetr-l": ("rtdetr", {"backbone": "l"}),
-    "cgwt-detr": ("rtdetr", {"backbone": "r50", "wtf": True, "cgd": True}),
-}
-
-
 USER_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+")  # ./net.py:build or my_pkg.nets:build
+
+
+def named_models() -> dict[str, str]:
+    """Return the name of each built-in model, with that of its family."""
+    return {model: name for name, family in FAMILIES.items() for model in family.models}
 
 
 def resolve_model(name: str, args: Mapping[str, Any]) -> ModelSpec:
@@ -174,11 +156,11 @@ def resolve_model(name: str, args: Mapping[str, Any]) -> ModelSpec:
         family_name, preset = EXPORTED, {"source": name}
     elif USER_FACTORY.fullmatch(name):
         return ModelSpec(family=name.removeprefix("./"), revision=0, args=typed(dict(args)))
-    elif name in MODELS:
-        family_name, preset = MODELS[name]
+    elif family_name := named_models().get(name, ""):
+        preset = dict(FAMILIES[family_name].models[name])
     else:
         forms = ["ultralytics:NAME", "transformers:NAME", "./FILE.py:FUNCTION", "FILE.onnx"]
-        raise InputError(unknown("model", name, [*MODELS, *forms]))
+        raise InputError(unknown("model", name, [*named_models(), *forms]))
     family = FAMILIES[family_name]
     resolved = family.args.model_validate(preset | dict(args))
     return ModelSpec(family=family_name, revision=family.revision, args=resolved.changed())
@@ -217,6 +199,7 @@ def revision_marks(modules: Iterable[str] | None = None) -> dict[str, str]:
 
 
 def adapter_args(model: ModelSpec) -> AdapterArgs | None:
+    """Return the arguments of an adapter's model, or None for any other model."""
     args = FAMILIES[model.family].args.model_validate(model.args) if model.family in FAMILIES else None
     return args if isinstance(args, AdapterArgs) else None
 
@@ -233,6 +216,7 @@ def missing_extra(model: ModelSpec) -> str | None:
 
 
 def missing_library(name: str) -> str | None:
+    """Say how to install an extra's library, or return None if it is there."""
     for extra, (libraries, requirements) in EXTRAS.items():
         if name in libraries and not importlib.util.find_spec(name):
             return f"the '{extra}' extra is not installed. Install it with: pip install {requirements}"
@@ -240,8 +224,8 @@ def missing_library(name: str) -> str | None:
 
 
 def recipe_defaults(model: ModelSpec, optimizer_kind: str | None) -> dict[str, Any]:
-    """Where a family departs from `Recipe`'s defaults: a DETR does not learn under YOLO's optimiser."""
-    if model.family not in FAMILIES or not FAMILIES[model.family].is_detr:
-        return {}
-    adamw = {} if optimizer_kind == "sgd" else {"kind": "adamw", "lr": 1e-4, "weight_decay": 1e-4}
-    return {"optimizer": adamw, "clip_norm": 0.1, "loss_scale": "none"}
+    """Return the family's recipe. Its optimiser's settings are left out if the user chose another kind."""
+    defaults = dict(FAMILIES[model.family].recipe) if model.family in FAMILIES else {}
+    if optimizer_kind not in (None, Optimizer(**defaults.get("optimizer", {})).kind):
+        defaults.pop("optimizer", None)
+    return defaults

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uavbench.config.backends import REFERENCE_RUNTIME
 from uavbench.data.images import Image, to_input_size
 from uavbench.detector import Detector
-from uavbench.engine import runtimes
-from uavbench.engine import backends
+from uavbench.engine import backends, runtimes
 from uavbench.engine.backends.agreement import BackendError, first_line, require_agreement
 from uavbench.engine.backends.base import Flat
-from uavbench.config.backends import REFERENCE_RUNTIME
 from uavbench.engine.devices import CPU, to_input
 from uavbench.engine.exported import ExportHeader
 from uavbench.engine.predict import deployed, example_batch

@@ -1,18 +1,16 @@
 """An ONNX file that `export` wrote, as a model that can be scored and timed."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from uavbench.config.backends import BACKENDS, REFERENCE_RUNTIME
 from uavbench.config.schema import RUNTIMES, ExportPrecision, Precision
-from uavbench.detector import Boxes, Checkpoint, Detector, Target
-from uavbench.engine import runtimes
-from uavbench.engine import backends
+from uavbench.detector import Checkpoint, Detector, Target
+from uavbench.engine import backends, runtimes
 from uavbench.engine.backends.agreement import BackendError, require_agreement
 from uavbench.engine.backends.base import Runnable, refuse_if
-from uavbench.config.backends import BACKENDS, REFERENCE_RUNTIME
 from uavbench.engine.devices import CPU
 from uavbench.engine.weights import HEADER_KEY, TrainedAs
 from uavbench.errors import InputError

@@ -7,20 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from uavbench.config.backends import EAGER
-from uavbench.config.schema import RUNTIMES, ExportPrecision, Inference, Resize
+from uavbench.config.schema import ExportPrecision, Inference, Resize
 from uavbench.config.sizes import Size
 from uavbench.data.dataset import Sample
-from uavbench.data.images import GREY, Image, Placement, to_input_size
+from uavbench.data.images import Image, Placement, to_input_size
 from uavbench.data.synthetic import scene
 from uavbench.detector import Boxes, Detector
-from uavbench.engine import backends, runtimes, slices
-from uavbench.engine.devices import DTYPES, memory_format, place, to_input
-from uavbench.engine.exported import Exported
+from uavbench.engine import backends, slices
 from uavbench.engine.backends.base import Flat
+from uavbench.engine.devices import DTYPES, place, to_input
+from uavbench.engine.exported import Exported
 from uavbench.engine.slices import ImageBoxes
 from uavbench.metrics.detections import Detections, from_corners, image_indices
 from uavbench.util.progress import read_ahead

@@ -7,18 +7,14 @@ import io
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.dlpack import from_dlpack
 
 from uavbench.config.catalog import missing_library
-from uavbench.config.schema import Precision
-from uavbench.engine.devices import synchronize
 from uavbench.errors import InputError
 
 OPSET = 18

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.config.catalog import Wavelet
+from uavbench.models.wavelet_names import Wavelet
 
 # Low-pass taps in cross-correlation order.
 LOW_PASS: dict[Wavelet, tuple[float, ...]] = {

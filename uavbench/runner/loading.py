@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.schema import Inference, Resize
 from uavbench.config.sizes import DEFAULT_SIZE, Size
 from uavbench.data.images import Decoding
@@ -11,7 +12,6 @@ from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.detector import Detector
 from uavbench.engine import backends
 from uavbench.engine.backends.agreement import BackendError
-from uavbench.config.backends import AUTO, EAGER
 from uavbench.engine.classes import are_same, other_order, reorder_classes, require_same_classes
 from uavbench.engine.exported import Exported
 from uavbench.engine.matching import outermost_modules

@@ -52,5 +52,3 @@ def _difference(wanted: Tensor, given: Tensor, *, is_ranked: bool) -> float:
         errors.append(nearest.median() if given.isfinite().all() else errors[0])
     size = wanted.abs().mean().clamp(min=1e-3)  # runtimes approximate tiny scores coarsely
     return float(min(errors) / size)
-
-

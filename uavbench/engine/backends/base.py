@@ -143,5 +143,3 @@ def to_input_size_on_device(
     top, bottom, left, right = placement.margins(size)
     padded = F.pad(resized, (left, right, top, bottom), value=GREY) / 255
     return padded.to(dtype, memory_format=memory_format(device)), placement
-
-

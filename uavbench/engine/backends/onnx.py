@@ -56,7 +56,8 @@ class OpenVino(Runtime):
             return "it runs on --device cpu"
         if self.precision == "fp32":
             return None
-        if self.precision.upper() in library("openvino").Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        offered = library("openvino").Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if self.precision.upper() in offered:
             return None
         return f"this processor does not compute in {self.precision}"
 

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.config.catalog import Wavelet
 from uavbench.models.layers import ConvNorm
+from uavbench.models.wavelet_names import Wavelet
 from uavbench.models.wavelets import FilterBank
 
 

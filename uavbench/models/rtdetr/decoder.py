@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from uavbench.config.catalog import DetrArgs
 from uavbench.models.layers import ConvNorm
+from uavbench.models.rtdetr.args import DetrArgs
 from uavbench.models.rtdetr.attention import (
     LEVELS,
     DeformableAttention,

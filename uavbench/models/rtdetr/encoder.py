@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.config.catalog import DetrArgs
 from uavbench.models.layers import ConvNorm, merge_point_branch, upsample
+from uavbench.models.rtdetr.args import DetrArgs
 from uavbench.models.rtdetr.attention import SelfAttention, at_least_float32, mlp
 from uavbench.models.rtdetr.backbones import Pyramid
 from uavbench.models.rtdetr.cgwt import CGD, WaveletUnit

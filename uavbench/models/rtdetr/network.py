@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uavbench.config.catalog import DetrArgs
 from uavbench.detector import Detector, Target
 from uavbench.models.boxes import extent, to_corners
 from uavbench.models.layers import fold_layers
+from uavbench.models.rtdetr.args import DetrArgs
 from uavbench.models.rtdetr.backbones import hgnet_l, resnet18, resnet50
 from uavbench.models.rtdetr.decoder import Decoder
 from uavbench.models.rtdetr.denoising import Denoising, shuffled_if_crowded

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.config.catalog import YoloArgs
 from uavbench.detector import Detector, Target
 from uavbench.models.layers import ConvNorm, SeparableConv, fold_layers, upsample
+from uavbench.models.yolo.args import YoloArgs
 from uavbench.models.yolo.attention import AttentionStage
 from uavbench.models.yolo.blocks import Concat, DSBottleneck, SplitStage, Tunnel, dsc3k
 from uavbench.models.yolo.head import AnchorOutput, Head, Levels

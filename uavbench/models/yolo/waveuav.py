@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.config.catalog import FfmNorm, Wavelet
 from uavbench.models.layers import ConvNorm
+from uavbench.models.wavelet_names import Wavelet
 from uavbench.models.wavelets import FilterBank
+from uavbench.models.yolo.args import FfmNorm
 
 
 class WHFD(nn.Module):
