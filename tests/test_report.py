@@ -76,7 +76,8 @@ def test_unequal_recipes_are_spelled_out(project, cli):
     edit("suite.yaml", "variants:", "  other: {<<: *brief, epochs: 9, clip_norm: 1}\nvariants:")
     edit("suite.yaml", "16}, recipe: brief", "16}, recipe: other")
     assert re.search(
-        r"(?s)clip_norm 1.0 against 10.0.*Wide one: trained .* for 9 epochs", cli("report", "suite.yaml").out
+        r"(?s)clip_norm \(1.0 instead of 10.0.*Wide one: trained .* for 9 epochs",
+        cli("report", "suite.yaml").out,
     )
 
 

@@ -9,7 +9,7 @@ from conftest import edit, write
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from uavbench.report.charts import STAMP
+from uavbench.report.figures.charts import STAMP
 from uavbench.report.folder import INDEX
 
 pytestmark = pytest.mark.figures
@@ -28,7 +28,7 @@ def _quick_figures(monkeypatch):
         Image.new("L", (1, 1)).save(png, "png", pnginfo=text)
         return {"png": png.getvalue(), "pdf": stamp.encode()}
 
-    monkeypatch.setattr("uavbench.report.drawing.render", render)
+    monkeypatch.setattr("uavbench.report.figures.drawing.render", render)
 
 
 def contents(folder):

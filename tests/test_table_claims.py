@@ -123,7 +123,9 @@ def test_other_hardware_and_versions_get_the_dagger(trained, cli, file):
     shown = cli("report", "suite.yaml").out
     assert f"| Wide one{DAGGER} " in shown
     (note,) = (line for line in shown.splitlines() if line.startswith(f"- {DAGGER}"))
-    assert re.search(r"in hardware .*Chip 16.* against .*Chip 8.*; torch .*2\.16.* against .*2\.8", note)
+    assert re.search(
+        r"in hardware .*Chip 16.* instead of .*Chip 8.*; torch .*2\.16.* instead of .*2\.8", note
+    )
     assert "uavbench" not in note
 
 
@@ -168,7 +170,7 @@ def test_the_nms_iou_is_given_only_where_it_applies(project, cli):
     assert "NMS IoU" not in cli("report", "suite.yaml").out
     edit("suite.yaml", "variants:", "evaluation: {max_det_grows: true}\nvariants:")
     sliced = cli("report", "suite.yaml", "--set", "evaluation.slice_size=64")
-    assert "NMS IoU 0.6, 300 detections a tile" in sliced.out
+    assert "NMS IoU 0.6, at most 300 detections a tile" in sliced.out
     assert settings_table(cli).row("evaluation.iou")[1] == DASH
 
 
@@ -177,7 +179,7 @@ def test_the_notes_say_what_limits_a_score(trained, cli):
         content["scores"]["coco"].update(cap=500, recall_ceiling=500 / 900)
         content["scores"]["voc07"] = content["scores"]["coco"]
 
-    assert not re.search("cannot pass|too small|at random|assumed", cli("report", "suite.yaml").out)
+    assert not re.search("cannot pass|too small|random weights|assumed", cli("report", "suite.yaml").out)
     rewrite(trained, EVALUATION, cap)
     change(trained, EVALUATION, width=8, recall_ceiling=0.99999, ceiling_cause="300 queries")
     change(trained, "record.json", too_small_share=0.29)
@@ -188,7 +190,7 @@ def test_the_notes_say_what_limits_a_score(trained, cli):
         "Measured rows: with the coco protocol's cap of 500, recall cannot pass 55.5%.",
         "narrow: with 300 queries, recall cannot pass 99.9%.",
         "Measured rows: 29% of the training boxes are too small to be learnt at 96 px.",
-        "Wide one: the initial weights filled 90% of the parameters; neck, head started at random.",
+        "Wide one: the initial weights filled 90% of the parameters; neck, head started from random weights.",
         "narrow: the weights do not name their classes, so the dataset's class order was assumed.",
     ):
         assert shown.count(f"- {note}\n") == 1

@@ -15,9 +15,10 @@ from conftest import edit, jpeg, rewrite, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uavbench.report.charts import Chart, Matrix
-from uavbench.report.drawing import render
-from uavbench.report.fonts import legible
+from uavbench.config.columns import COLUMNS, Column
+from uavbench.report.figures.charts import Chart, Matrix
+from uavbench.report.figures.drawing import render
+from uavbench.report.figures.fonts import legible
 from uavbench.report.formats.csv import to_csv
 from uavbench.report.formats.html import to_html
 from uavbench.report.formats.latex import to_document, to_latex
@@ -71,12 +72,12 @@ def test_nothing_is_bold_or_subtracted_across_copies_of_the_data(trained, cli, h
 @pytest.mark.parametrize(
     ("recipe", "more", "kinds"),
     [
-        ("image_size: 128", "", "image_size 128 against 96"),
-        ("epochs: 9, clip_norm: 1", "", "epochs 9 against 3; clip_norm 1.0 against 10.0"),
-        ("optimizer: {kind: adamw, lr: 0.002}", "", "optimizer.lr 0.002 against 0.01"),
-        ("warmup_epochs: 1", "", "warm-up 1.0 epochs (at least 100 batches) against 0 batches"),
-        ("augment: {mosaic: 0}", "", "augment.mosaic 0.0 against 1.0"),
-        ("epochs: 3", ", weights: w.safetensors", "initial weights w.safetensors against none"),
+        ("image_size: 128", "", "image_size (128 instead of 96)"),
+        ("epochs: 9, clip_norm: 1", "", "epochs (9 instead of 3); clip_norm (1.0 instead of 10.0)"),
+        ("optimizer: {kind: adamw, lr: 0.002}", "", "optimizer.lr (0.002 instead of 0.01)"),
+        ("warmup_epochs: 1", "", "warm-up (1.0 epochs and at least 100 batches instead of 0 batches)"),
+        ("augment: {mosaic: 0}", "", "augment.mosaic (0.0 instead of 1.0)"),
+        ("epochs: 3", ", weights: w.safetensors", "initial weights (w.safetensors instead of none)"),
     ],
 )
 def test_unequal_rows_are_flagged(project, cli, recipe, more, kinds):
@@ -86,7 +87,7 @@ def test_unequal_rows_are_flagged(project, cli, recipe, more, kinds):
     edit("suite.yaml", "16}, recipe: brief", f"16}}, recipe: other{more}")
     shown = cli("report", "suite.yaml").out
     assert "| Wide one\N{DAGGER} " in shown
-    assert f"\N{DAGGER} Wide one: unlike narrow in {kinds}." in shown
+    assert f"\N{DAGGER} Wide one: differs from narrow in {kinds}." in shown
 
 
 def test_a_caption_gives_split_protocol_size_epochs_and_hardware(trained, cli):
@@ -94,6 +95,19 @@ def test_a_caption_gives_split_protocol_size_epochs_and_hardware(trained, cli):
     expected = "tiny, test split, coco protocol (cap 500 for each class), in percent. 96 px; 60 epochs; "
     expected += "trained on Chip; timed on "
     assert expected in cli("report", "suite.yaml").out
+
+
+def test_a_stored_score_becomes_a_column_through_one_row(trained, cli, monkeypatch):
+    tables("{datasets: [tiny.yaml], protocol: visdrone, columns: [ap], baseline: narrow}")
+    cli("run", "suite.yaml")
+    monkeypatch.setitem(COLUMNS, "added", Column("AR100", "scores", ("ar100",), 100))
+    edit("suite.yaml", "columns: [ap]", "columns: [added]")
+    rewrite(trained, "evaluation-*", lambda own, width, _: own["scores"]["visdrone"].update(ar100=width / 40))
+    shown = cli("report", "suite.yaml", "--format", "csv", "--out", "out")
+    assert [shown.row(name)[1] for name in ("Model", "Wide one")] == ["AR100", "40.0 (+20.0)"]
+    assert "**40.0**" in shown.out
+    _, wide = csv.DictReader(Path("out/main.csv").read_text().splitlines())
+    assert (wide["added"], wide["added_diff"]) == ("40.0", "20.0")
 
 
 def test_an_ablation_finds_its_tick_marks(project, cli):
@@ -236,7 +250,9 @@ def test_figures_are_linked_and_drawn_once(trained, cli):
 @pytest.mark.figures
 def test_a_divergence_shows_in_the_curves(project, cli, monkeypatch):
     drawn = []
-    monkeypatch.setattr("uavbench.report.drawing.render", lambda content, _: drawn.append(content) or {})
+    monkeypatch.setattr(
+        "uavbench.report.figures.drawing.render", lambda content, _: drawn.append(content) or {}
+    )
     edit("net.py", '"box": 2 *', '"box": (2 if self.body[1].num_batches_tracked < 7 else torch.nan) *')
     cli("run", "suite.yaml", status=1)
     (plot,) = drawn
@@ -266,7 +282,7 @@ def test_a_class_may_end_like_a_protocol(project, cli):
 )
 @pytest.mark.filterwarnings("error:Glyph")
 def test_a_name_is_drawn_with_a_font_that_has_it_or_else_as_a_number(monkeypatch, fonts, names, key):
-    monkeypatch.setattr("uavbench.report.fonts.FALLBACK_FONTS", fonts)
+    monkeypatch.setattr("uavbench.report.figures.fonts.FALLBACK_FONTS", fonts)
     classes = ["车辆", "\N{SCRIPT SMALL G}", "Zoë"]
     chart = Chart("c", "Confusions.", Matrix(classes, [[1, 0, 0]] * 3))
     chart = legible(chart, {name: f"class {number}" for number, name in enumerate(classes)})
@@ -277,8 +293,10 @@ def test_a_name_is_drawn_with_a_font_that_has_it_or_else_as_a_number(monkeypatch
 @pytest.mark.figures
 def test_a_name_without_a_font_is_warned_of(trained, cli, monkeypatch):
     drawn = []
-    monkeypatch.setattr("uavbench.report.fonts.FALLBACK_FONTS", ())
-    monkeypatch.setattr("uavbench.report.drawing.render", lambda content, _: drawn.append(content) or {})
+    monkeypatch.setattr("uavbench.report.figures.fonts.FALLBACK_FONTS", ())
+    monkeypatch.setattr(
+        "uavbench.report.figures.drawing.render", lambda content, _: drawn.append(content) or {}
+    )
     edit("suite.yaml", "Wide one", "模型")
     assert "No font was found for 模型" in cli("report", "suite.yaml").err
     assert drawn[0].legend == ["narrow", "variant 2"]

@@ -45,12 +45,9 @@ def report(
 
 @without_collection()
 def write_and_show(
-    grid: "Grid",
-    formats: Sequence[str] = (Format.markdown,),
-    out: Path | None = None,
-    *,
-    figures: bool = True,
+    grid: "Grid", formats: Sequence[str] = ("markdown",), out: Path | None = None, *, figures: bool = True
 ) -> None:
+    """Write a suite's report, print its tables and name its files."""
     from uavbench.report.formats.terminal import show
     from uavbench.report.write import write_report
 

@@ -17,6 +17,7 @@ _OF_SCORES = {"protocol", "columns", "ticks", "baseline", "intervals"}
 _IDLE_KEYS = {"dataset": {"variants", *_OF_SCORES}, "settings": {"reported", *_OF_SCORES}}
 
 Item = TypeVar("Item")
+TableKind = Literal["comparison", "ablation", "per-class", "cross-dataset", "dataset", "settings"]
 Faults = Iterator[tuple[Place, str]]
 
 
@@ -52,9 +53,9 @@ class Quote(Settings):
 
 
 class TableSpec(Settings):
-    kind: Literal["comparison", "ablation", "per-class", "cross-dataset", "dataset", "settings"] = (
-        "comparison"
-    )
+    """One entry under a suite's `tables`."""
+
+    kind: TableKind = "comparison"
     title: str | None = None
     variants: Items[str] = []  # all of them
     datasets: Items[str]
@@ -67,41 +68,33 @@ class TableSpec(Settings):
     notes: list[str] = []
 
     def measured(self, source: str) -> list[Column]:
-        """Its columns from one part of the records."""
+        """Return the table's columns that come from one part of the records."""
         columns = (measured_column(name, self.protocol) for name in self.columns)
         return [column for column in columns if column and column.source == source]
 
     def idle_keys(self) -> Faults:
+        """Yield a fault for each key that was given but has no effect in this kind of table."""
         for key in sorted(self.model_fields_set & _IDLE_KEYS.get(self.kind, set())):
             yield (key,), f"has no effect in a table of kind '{self.kind}'"
 
     def completed(self, variants: list[str], models: dict[str, ModelSpec]) -> Self:
-        """With the rows, columns and baseline that the suite left out."""
+        """Return the table with the rows, columns and baseline that the suite left out."""
         if self.kind == "dataset":
             return self
-        rows = self.variants or variants
-        columns = (
-            self.columns if "columns" in self.model_fields_set else _OWN_COLUMNS.get(self.kind, self.columns)
-        )
+        rows, columns = self.variants or variants, self.columns
+        if "columns" not in self.model_fields_set:
+            columns = _OWN_COLUMNS.get(self.kind, columns)
         marks = [f"ticks.{header}" for header in self.ticks]
         if self.kind == "ablation" and not marks and not any(key.startswith("args.") for key in columns):
-            marks = [
-                f"args.{name}" for name in _differing_args([models[row] for row in rows if row in models])
-            ]
+            marks = _differing_args([models[row] for row in rows if row in models])
+        columns = [*(key for key in marks if key not in columns), *columns]
         is_against_first = self.kind in ("ablation", "per-class") and len(rows) > 1
-        return self.model_copy(
-            update={
-                "variants": rows,
-                "columns": [*(key for key in marks if key not in columns), *columns],
-                "baseline": self.baseline or (rows[0] if is_against_first else None),
-            }
-        )
+        baseline = self.baseline or (rows[0] if is_against_first else None)
+        return self.model_copy(update={"variants": rows, "columns": columns, "baseline": baseline})
 
     def with_classes(self, classes: Sequence[str]) -> Self:
-        """A per-class table that names no class shows them all, under its first score that has any."""
-        if self.kind != "per-class" or any(
-            column.path[0] == "per_class" for column in self.measured("scores")
-        ):
+        """Return the table with a column for each class, if it is a per-class table that names no class."""
+        if self.kind != "per-class" or any(own.path[0] == "per_class" for own in self.measured("scores")):
             return self
         place = next(index for index, key in enumerate(self.columns) if key in PER_CLASS)
         own = [class_column(self.columns[place], name, self.protocol) for name in classes]
@@ -109,27 +102,29 @@ class TableSpec(Settings):
 
 
 def _differing_args(models: Sequence[ModelSpec]) -> list[str]:
-    """A switch that a model lacks counts as off, and the option of a block that is off as unchanged."""
+    """Return a column for each argument in which the models differ."""
     args = [all_args(model) for model in models]
 
     def differs(name: str) -> bool:
+        # A switch that a model lacks counts as off, and the option of a block that is off as unchanged.
         values = [own.get(name) for own in args]
         if any(isinstance(value, bool) for value in values):
             values = [own.get(name, False) for own in args]
         return len({str(value) for value in values if value is not None}) > 1
 
-    return [name for name in dict.fromkeys(name for own in args for name in own) if differs(name)]
+    return [f"args.{name}" for name in dict.fromkeys(name for own in args for name in own) if differs(name)]
 
 
 def table_faults(
     name: str, table: TableSpec, names: Iterable[str], variants: dict[str, bool], models: dict[str, ModelSpec]
 ) -> Faults:
-    """`variants` says of each whether it is a file of predictions, and `models` has the sound ones."""
+    """Yield the table's faults.
+
+    `variants` says of each variant whether it is a file of predictions, and `models` has the sound ones.
+    """
     if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
-        yield (
-            (),
-            "the name becomes a file name: use letters, digits, spaces and . + - _ (any text fits 'title')",
-        )
+        allowed = "letters, digits, spaces and . + - _"
+        yield (), f"the name becomes a file name: use {allowed} (any text fits 'title')"
     if sum(other.casefold() == name.casefold() for other in names) > 1:
         yield (), "differs from another table's name only in case, which many file systems ignore"
     if table.kind == "per-class" and len(table.datasets) > 1:
@@ -137,18 +132,14 @@ def table_faults(
     if table.kind == "per-class" and not any(key.partition(".")[0] in PER_CLASS for key in table.columns):
         yield ("columns",), f"a table of kind 'per-class' needs one of {', '.join(PER_CLASS)}"
     for header, ticked in table.ticks.items():
-        for variant in (variant for variant in ticked if variant not in table.variants):
-            yield ("ticks", header), unknown("variant of this table", variant, table.variants)
+        yield from _outside(("ticks", header), "variant", table.variants, *ticked)
     for index, variant in enumerate(table.variants):
         if variant not in variants:
             yield ("variants", index), unknown("variant", variant, variants)
         elif variants[variant] and len(table.datasets) > 1:
-            yield (
-                ("datasets",),
-                f"'{variant}' is predictions for one dataset, so its table can have only that",
-            )
-    if table.baseline is not None and table.baseline not in table.variants:
-        yield ("baseline",), unknown("variant of this table", table.baseline, table.variants)
+            message = f"'{variant}' is predictions for one dataset, so its table can have only that"
+            yield ("datasets",), message
+    yield from _outside(("baseline",), "variant", table.variants, table.baseline)
 
     settings = [f"args.{arg}" for key in table.variants if key in models for arg in all_args(models[key])]
     settings += (f"ticks.{header}" for header in table.ticks)
@@ -163,13 +154,18 @@ def table_faults(
         place = ("reported", index)
         if quote.variant is None and quote.label is None:
             yield place, "needs a variant, or a label for a row that is only quoted"
-        if quote.variant is not None and quote.variant not in table.variants:
-            yield (*place, "variant"), unknown("variant of this table", quote.variant, table.variants)
+        yield from _outside((*place, "variant"), "variant", table.variants, quote.variant)
         if quote.dataset is None and len(table.datasets) > 1:
             yield place, "needs a dataset, since the table has several"
-        if quote.dataset is not None and quote.dataset not in table.datasets:
-            yield (*place, "dataset"), unknown("dataset of this table", quote.dataset, table.datasets)
+        yield from _outside((*place, "dataset"), "dataset", table.datasets, quote.dataset)
         for key in quote.values:
             of_a_class = table.kind == "per-class" and key.partition(".")[0] in table.columns
-            if key not in table.columns and table.kind != "dataset" and not of_a_class:
-                yield (*place, "values", key), unknown("column of this table", key, table.columns)
+            if table.kind != "dataset" and not of_a_class:
+                yield from _outside((*place, "values", key), "column", table.columns, key)
+
+
+def _outside(place: Place, noun: str, known: list[str], *names: str | None) -> Faults:
+    """Yield a fault for each name that is given but is not among the table's own."""
+    for name in names:
+        if name is not None and name not in known:
+            yield place, unknown(f"{noun} of this table", name, known)

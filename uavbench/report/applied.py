@@ -7,65 +7,68 @@ from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import Evaluation, Recipe, flatten
 from uavbench.config.suite import Variant
 from uavbench.report.measurements import Key, Measurements
-from uavbench.store.records import EvaluationRecord
+from uavbench.store.records import Environment, EvaluationRecord
 
 WARMUP_LENGTH = ("warmup_epochs", "warmup_min_batches", "warmup_batches")
 
 
 def one_of(values: Iterable[Any]) -> Any:
-    """The value that all share, or text such as "0 or 1". None if there is no value."""
+    """Return the value that all share, or text such as "0 or 1", or None if there is no value."""
     distinct = sorted({value for value in values if value is not None}, key=lambda v: (isinstance(v, str), v))
     return " or ".join(map(str, distinct)) if len(distinct) > 1 else next(iter(distinct), None)
 
 
 def recipe_settings(measured: Measurements, keys: Sequence[Key], *, recorded: bool = True) -> dict[str, Any]:
-    """The rows' training settings by dotted key, with None for those that have no effect.
+    """Return the rows' training settings by dotted key, with None for those that have no effect.
 
     Unless `recorded` is off, the warm-up has the length that the runs recorded, where they did.
     """
-    runs = [pair for key in keys for pair in measured.runs[key]]
+    runs = measured.runs_of(*keys)
+    scored = [(run, state) for run, state in runs if state.evaluation]
     recipes = [
         _effective(run.settings.recipe, state.record.warmup_batches if recorded and state.record else None)
-        for run, state in [(run, state) for run, state in runs if state.evaluation] or runs
+        for run, state in scored or runs
         if run.settings.recipe
     ]
     return _merged(recipes) | {"image_size": image_size(measured, keys)} if recipes else {}
 
 
 def evaluation_settings(measured: Measurements, keys: Sequence[Key]) -> dict[str, Any]:
-    """The settings that the rows were scored with, with None for those that have no effect."""
-    suite = measured.grid.suite
-    scored: list[tuple[Key, EvaluationRecord | None]] = [
-        (key, evaluation) for key in keys for evaluation in measured.evaluations(key)
-    ]
-    return _merged(
-        [
-            _scored_with(suite.evaluation, suite.variants[key[0]], evaluation)
-            for key, evaluation in scored or [(key, None) for key in keys]
-        ]
-    )
+    """Return the settings that the rows were scored with, with None for those that have no effect."""
+    asked = measured.suite.evaluation
+    scored = [(key, evaluation) for key in keys for evaluation in measured.evaluations(key)]
+    pairs: Iterable[tuple[Key, EvaluationRecord | None]] = scored or [(key, None) for key in keys]
+    return _merged([_scored_with(asked, measured.variant(key), evaluation) for key, evaluation in pairs])
+
+
+def environment_settings(places: Sequence[Environment]) -> dict[str, Any]:
+    """Return the hardware and the versions of these environments, by the names that tables give them."""
+    found = [{"hardware": own.hardware, "TF32": "on" if own.tf32 else "off"} for own in places]
+    return _merged(found) | _merged([dict(sorted(own.versions.items())) for own in places])
 
 
 def uses_nms(variant: Variant, settings: Evaluation) -> bool | None:
-    """None where that depends on the user's code or file. The tiles of an image are always joined by NMS."""
+    """Say whether the variant's boxes pass through NMS. None means that the user's code or file decides."""
     if not variant.model:
         return None
-    if settings.slice_size or variant.model.family == "yolov13":
+    if settings.slice_size or variant.model.family == "yolov13":  # tiles are always joined by NMS
         return True
     family = FAMILIES.get(variant.model.family)
     return False if family and family.is_detr else None
 
 
 def image_size(measured: Measurements, keys: Sequence[Key]) -> int | str | None:
-    """The size of the rows' input as users write it. None if it is not known."""
-    runs = [pair for key in keys for pair in measured.runs[key]]
+    """Return the size of the rows' input as users write it, or None if it is not known."""
+    runs = measured.runs_of(*keys)
     recorded = [state.record.image_size for run, state in runs if state.record and run.variant.model]
     asked = [(run.settings.recipe or run.settings).image_size for run, _ in runs]
     return one_of(size if size == "auto" else size.written() for size in recorded or asked if size)
 
 
 def _merged(settings: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {key: one_of(own[key] for own in settings) for key in settings[0]} if settings else {}
+    """Join the settings of several runs, so that each has a value from `one_of`."""
+    names = dict.fromkeys(name for own in settings for name in own)
+    return {name: one_of(own.get(name) for own in settings) for name in names}
 
 
 def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:

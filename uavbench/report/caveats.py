@@ -1,74 +1,45 @@
 """The notes on what limits a table's scores, or makes them mean less than they seem to."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from uavbench.report.measurements import Key, Measurements
-from uavbench.report.phrases import row_label
+from uavbench.report.phrases import row_label, shared_notes
+from uavbench.store.records import RunFacts
 
 MAX_NAMED_MODULES = 6
 
 
 def caveats(measured: Measurements) -> Iterator[str]:
-    """The caveats of a table that shows scores."""
-    yield from _split(measured)
-    yield from _revisions(measured)
-    yield from _unfinished(measured)
-    yield from _unlearnt(measured)
-    for find in (_ceilings, _small_boxes, _initial_weights, _class_order):
-        yield from _merged(measured, find)
-    yield from _data(measured)
-
-
-def _split(measured: Measurements) -> Iterator[str]:
-    suite = measured.grid.suite
-    is_trained = any(suite.variants[name].recipe for name in measured.spec.variants)
-    if suite.evaluation.split == "train":
+    """Yield the caveats of a table that shows scores. The same one may come several times."""
+    split = measured.suite.evaluation.split
+    if split == "train":
         yield "Scored on the train split, so the scores say little about new images."
-    elif suite.evaluation.split == "val" and is_trained:
+    elif split == "val" and any(measured.variant(key).recipe for key in measured.runs):
         yield "Scored on the val split, on which the best epoch was chosen, so the scores are optimistic."
-    elif suite.evaluation.split == "val":
+    elif split == "val":
         yield "Scored on the val split. The scores are optimistic if the weights were chosen on it."
-
-
-def _revisions(measured: Measurements) -> Iterator[str]:
+    yield from _troubled_runs(measured)
     for dataset in measured.spec.datasets:
-        if older := measured.of_older_revision([(variant, dataset) for variant in measured.spec.variants]):
-            yield (
-                f"{', '.join(row_label(measured, key) for key in older)}: some or all runs are from an older "
-                "revision of uavbench's trainer or scorer. There is no difference or bold across revisions; "
-                "'uavbench run SUITE --redo-old' redoes the old runs."
-            )
+        scored = [key for key in measured.keys_on(dataset) if measured.evaluations(key)]
+        limits = {key[0]: [*_ceilings(measured, key), *_training_limits(measured, key)] for key in scored}
+        where = f" on {measured.grid.cards[dataset].title}" if len(measured.spec.datasets) > 1 else ""
+        yield from shared_notes(measured, limits, where)
+        yield from _dataset_caveats(measured, dataset)
 
 
-def _unfinished(measured: Measurements) -> Iterator[str]:
+def _troubled_runs(measured: Measurements) -> Iterator[str]:
+    unlearnt = []
     for key, runs in measured.runs.items():
         for run, state in runs:
             if state.reason:
                 seed = "" if run.settings.seed is None else f", seed {run.settings.seed}"
                 yield f"{row_label(measured, key)}{seed}: {state.status} ({state.reason})."
-
-
-def _unlearnt(measured: Measurements) -> Iterator[str]:
-    scores = {
-        key: [own.scores["coco"].ap50 or 0 for own in measured.evaluations(key)] for key in measured.runs
-    }
-    if labels := [row_label(measured, key) for key, own in scores.items() if own and max(own) < 0.005]:
-        yield f"Found next to nothing, so a tie or a difference means little: {', '.join(labels)}."
-
-
-def _merged(measured: Measurements, find: Callable[[Measurements, Key], Iterator[str]]) -> Iterator[str]:
-    """One note for each thing that `find` says, with the rows that it says it of."""
-    for dataset in measured.spec.datasets:
-        scored = [name for name in measured.spec.variants if measured.evaluations((name, dataset))]
-        rows: dict[str, list[str]] = {}
-        for name in scored:
-            for text in dict.fromkeys(find(measured, (name, dataset))):
-                rows.setdefault(text, []).append(measured.grid.suite.variants[name].label)
-        where = f" on {measured.grid.cards[dataset].title}" if len(measured.spec.datasets) > 1 else ""
-        for text, labels in rows.items():
-            subject = "Measured rows" if len(labels) == len(scored) > 1 else ", ".join(labels)
-            yield f"{subject}{where}: {text}."
+        scores = [evaluation.scores["coco"].ap50 or 0 for evaluation in measured.evaluations(key)]
+        if scores and max(scores) < 0.005:
+            unlearnt.append(row_label(measured, key))
+    if unlearnt:
+        yield f"Found next to nothing: {', '.join(unlearnt)}. A difference from such a row means little."
 
 
 def _ceilings(measured: Measurements, key: Key) -> Iterator[str]:
@@ -82,32 +53,24 @@ def _ceilings(measured: Measurements, key: Key) -> Iterator[str]:
                 yield f"with the {protocol} protocol's cap of {scores.cap:,}, recall cannot pass {ceiling}"
 
 
-def _small_boxes(measured: Measurements, key: Key) -> Iterator[str]:
+def _training_limits(measured: Measurements, key: Key) -> Iterator[str]:
     for record in measured.records(key):
         if share := record.too_small_share:
             amount = _percent_down(share) if share >= 0.001 else "under 0.1%"
             yield f"{amount} of the training boxes are too small to be learnt at {record.image_size} px"
+        if start := "; ".join(_initial_weights(record)):
+            yield start
+        if record.class_order_assumed:
+            yield "the weights do not name their classes, so the dataset's class order was assumed"
 
 
-def _initial_weights(measured: Measurements, key: Key) -> Iterator[str]:
-    for record in measured.records(key):
-        parts, modules = [], record.random_modules
-        if record.initial_share is not None and record.initial_share < 1:
-            parts.append(
-                f"the initial weights filled {_percent_down(record.initial_share)} of the parameters"
-            )
-        if modules:
-            names = ", ".join(modules[:MAX_NAMED_MODULES])
-            if len(modules) > MAX_NAMED_MODULES:
-                names += f" and {len(modules) - MAX_NAMED_MODULES} more"
-            parts.append(f"{names} started at random")
-        if parts:
-            yield "; ".join(parts)
-
-
-def _class_order(measured: Measurements, key: Key) -> Iterator[str]:
-    if any(record.class_order_assumed for record in measured.records(key)):
-        yield "the weights do not name their classes, so the dataset's class order was assumed"
+def _initial_weights(record: RunFacts) -> Iterator[str]:
+    if record.initial_share is not None and record.initial_share < 1:
+        yield f"the initial weights filled {_percent_down(record.initial_share)} of the parameters"
+    if names := ", ".join(record.random_modules[:MAX_NAMED_MODULES]):
+        if (more := len(record.random_modules) - MAX_NAMED_MODULES) > 0:
+            names += f" and {more} more"
+        yield f"{names} started from random weights"
 
 
 def _percent_down(share: float) -> str:
@@ -115,17 +78,19 @@ def _percent_down(share: float) -> str:
     return f"{math.floor(round(1000 * share, 6)) / 10:g}%"
 
 
-def _data(measured: Measurements) -> Iterator[str]:
-    for dataset in measured.spec.datasets:
-        card = measured.grid.cards[dataset]
-        keys = [(variant, dataset) for variant in measured.spec.variants]
-        states = [state for key in keys for state in measured.states(key) if state.evaluation]
-        for part in (part for state in states for part in (state.record, state.evaluation)):
-            if part and part.partial_data:
-                yield f"Made from a partial or altered copy of {card.title}: {part.partial_data}."
-        for evaluation in (evaluation for key in keys for evaluation in measured.evaluations(key)):
-            yield from (f"{card.title}: {text}" for text in evaluation.data_caveats)
-        if not measured.share_data(keys):
-            yield f"The runs on {card.title} used different copies of the data, so they are not comparable."
-        if card.facts.caveat:
-            yield f"{card.title}: {card.facts.caveat}"
+def _dataset_caveats(measured: Measurements, dataset: str) -> Iterator[str]:
+    card, keys = measured.grid.cards[dataset], measured.keys_on(dataset)
+    if older := measured.of_older_revision(*keys):
+        yield (
+            f"{', '.join(row_label(measured, key) for key in older)}: some or all runs are from an older "
+            "revision of uavbench's trainer or scorer, so they are not compared with newer runs. "
+            "To repeat them, use 'uavbench run SUITE --redo-old'."
+        )
+    for record, evaluation in zip(measured.records(*keys), measured.evaluations(*keys), strict=True):
+        for fault in filter(None, [record.partial_data, evaluation.partial_data]):
+            yield f"Made from a partial or altered copy of {card.title}: {fault}."
+        yield from (f"{card.title}: {text}" for text in evaluation.data_caveats)
+    if not measured.share_data(*keys):
+        yield f"The runs on {card.title} used different copies of the data, so they are not comparable."
+    if card.facts.caveat:
+        yield f"{card.title}: {card.facts.caveat}"

@@ -1,39 +1,39 @@
 """Tables that compare variants: with a block of rows for each dataset, or a group of columns."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from uavbench.config.tables import Quote
-from uavbench.report import cells
-from uavbench.report.cells import Entry, Measured, text_of
+from uavbench.report.cells import Cell, MeasuredCell, column_cells, text_of
 from uavbench.report.fairness import differences, reference_variant
 from uavbench.report.measurements import Key, Measurements
 from uavbench.report.notes import caption, notes
+from uavbench.report.phrases import grouped
 from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
 
 
 class Comparison:
+    """Lays out a table of scores, counts and speeds."""
+
     def __init__(self, measured: Measurements) -> None:
-        self.measured, self.spec, self.suite = measured, measured.spec, measured.grid.suite
-        self.entries = {
-            (variant, dataset, name): entry
-            for dataset in self.spec.datasets
-            for name in self.spec.columns
-            for variant, entry in cells.entries(measured, dataset, name).items()
-        }
+        self.measured, self.spec, self.suite = measured, measured.spec, measured.suite
+        self.cells: dict[Key, dict[str, Cell]] = {key: {} for key in measured.runs}  # by row and column
+        for dataset, name in itertools.product(self.spec.datasets, self.spec.columns):
+            for key, cell in column_cells(measured, measured.keys_on(dataset), name).items():
+                self.cells[key][name] = cell
         self.reference = reference_variant(measured)
         self.unequal = differences(measured, self.reference)
-        self.counts_seeds = len(self.suite.seeds) > 1
 
     def table(self, name: str) -> Table:
+        """Make the table, with `name` as its title unless it has another."""
         spec, titles = self.spec, [self.measured.grid.cards[dataset].title for dataset in self.spec.datasets]
-        headers = [*map(self._header, spec.columns), *self._last_cell("Seeds")]
+        headers = [*map(self._header, spec.columns), *self._seeds_cell("Seeds")]
         leading, groups = ["Model"], []
         if spec.kind == "cross-dataset":
-            rows = list(self._block(spec.datasets, []))
             groups, headers = [("", 1), *((title, len(headers)) for title in titles)], headers * len(titles)
-        elif len(titles) == 1:
+        if spec.kind == "cross-dataset" or len(titles) == 1:
             rows = list(self._block(spec.datasets, []))
         else:
             leading = ["Dataset", "Model"]
@@ -49,68 +49,56 @@ class Comparison:
             groups=groups,
             data=[self._data(key) for key in self.measured.runs],
             filled={
-                f"{self.measured.row_name((variant, dataset))}, {column}": isinstance(entry, Measured)
-                for (variant, dataset, column), entry in self.entries.items()
-                if self.measured.column(column) and entry is not None
+                f"{self.measured.row_name(key)}, {column}": isinstance(self.cells[key][column], MeasuredCell)
+                for key, column in itertools.product(self.cells, spec.columns)
+                if self.measured.column(column) and self.cells[key][column] is not None
             },
         )
 
-    def _last_cell(self, text: str) -> list[str]:
-        """A cell in the column of seeds, if the table has that column."""
-        return [text] if self.counts_seeds else []
+    def _seeds_cell(self, text: str) -> list[str]:
+        """Return a cell for the column of seeds, if the table has that column."""
+        return [text] if len(self.suite.seeds) > 1 else []
 
     def _block(self, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
         spec, has_gain_rows = self.spec, self.spec.kind == "per-class"
         for variant in spec.variants:
-            label = self.suite.variants[variant].label
-            if variant in self.unequal:
-                label += UNEQUAL
-            texts = []
-            for dataset in datasets:
-                own = self._entries((variant, dataset))
-                texts += [text_of(entry, with_difference=not has_gain_rows) for entry in own]
-                texts += self._last_cell(self._seed_count((variant, dataset)))
-            yield Row([*lead, label, *texts], starts_block=variant == spec.variants[0])
+            texts = [self.suite.variants[variant].label + (UNEQUAL if variant in self.unequal else "")]
+            for key in itertools.product([variant], datasets):
+                cells = self.cells[key].values()
+                texts += [text_of(cell, with_difference=not has_gain_rows) for cell in cells]
+                texts += self._seeds_cell(self._seed_count(key))
+            yield Row([*lead, *texts], starts_block=variant == spec.variants[0])
             yield from self._quoted_rows(variant, datasets, lead)
-        others = [
-            variant for variant in spec.variants if has_gain_rows and spec.baseline not in (None, variant)
-        ]
-        for variant in others:
-            gains = [
-                e.gain() if isinstance(e, Measured) else UNDEFINED
-                for e in self._entries((variant, datasets[0]))
-            ]
-            label = f"Gain ({self.suite.variants[variant].label})"
-            yield Row([label, *gains, *self._last_cell("")], starts_block=variant == others[0])
+        if has_gain_rows:
+            for index, key in enumerate(filter(self.measured.baseline_of, self.cells)):
+                cells = self.cells[key].values()
+                gains = [cell.gain() if isinstance(cell, MeasuredCell) else UNDEFINED for cell in cells]
+                label = f"Gain ({self.measured.variant(key).label})"
+                yield Row([label, *gains, *self._seeds_cell("")], starts_block=index == 0)
         yield from self._quoted_rows(None, datasets, lead)
-
-    def _entries(self, key: Key) -> list[Entry]:
-        return [self.entries[*key, name] for name in self.spec.columns]
 
     def _quoted_rows(self, variant: str | None, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
         """One source's figures for one model share a row, where that spans several datasets."""
-        rows: list[tuple[str, dict[str, Quote]]] = []
+        rows: dict[tuple[str, int], dict[str, Quote]] = {}  # by label, and by how often that came before
+        seen: Counter[tuple[str, str]] = Counter()
         for quote in self.spec.reported:
             if quote.variant == variant and (dataset := quote.dataset or datasets[0]) in datasets:
-                label = quoted_label(
-                    quote.label or self.suite.variants[variant or ""].label, quote, self.spec
-                )
-                if not (free := [own for name, own in rows if name == label and dataset not in own]):
-                    free = [{}]
-                    rows.append((label, free[0]))
-                free[0][dataset] = quote
-        for label, quotes in rows:
+                name = quote.label or self.suite.variants[variant or ""].label
+                label = quoted_label(name, quote, self.spec)
+                rows.setdefault((label, seen[label, dataset]), {})[dataset] = quote
+                seen[label, dataset] += 1
+        for (label, _), quotes in rows.items():
             texts = []
             for dataset in datasets:
                 texts += [self._quoted_cell(quotes.get(dataset), dataset, name) for name in self.spec.columns]
-                texts += self._last_cell("")
+                texts += self._seeds_cell("")
             yield Row([*lead, label, *texts], quoted=True)
 
     def _quoted_cell(self, quote: Quote | None, dataset: str, name: str) -> str:
         if quote and name in quote.values:
             return quote.values[name]
         if quote and quote.variant and name.startswith(("args.", "ticks.")):
-            return text_of(self.entries[quote.variant, dataset, name])
+            return text_of(self.cells[quote.variant, dataset][name])
         return ""
 
     def _header(self, name: str) -> str:
@@ -124,47 +112,38 @@ class Comparison:
         return f"{column.header} ({column.protocol})" if is_apart else column.header
 
     def _seed_count(self, key: Key) -> str:
-        if not self.suite.variants[key[0]].recipe:
+        if not self.measured.variant(key).recipe:
             return UNDEFINED
         done, wanted = len(self.measured.evaluations(key)), len(self.suite.seeds)
-        troubles = Counter(
-            s.status for s in self.measured.states(key) if s.status in ("diverged", "failed", "stale")
-        )
-        causes = "".join(f", {count} {status}" for status, count in troubles.items() if done)
+        statuses = (state.status for _, state in self.measured.runs[key])
+        troubles = Counter(status for status in statuses if status in ("diverged", "failed", "stale"))
+        causes = "".join(f", {count} {status}" for status, count in troubles.items()) if done else ""
         return str(done) if done == wanted else f"{done} of {wanted}{causes}"
 
     def _marks(self) -> Iterator[str]:
-        bold = {
-            column.source
-            for (_, _, name), entry in self.entries.items()
-            if isinstance(entry, Measured) and entry.is_best and (column := self.measured.column(name))
-        }
-        if "scores" in bold:
-            yield "Bold is the best measured figure on a dataset. A score's lead may be within the noise."
-        elif bold:
-            yield "Bold is the best measured figure on a dataset."
-        by_kinds: dict[str, list[str]] = {}
-        for variant, kinds in self.unequal.items():
-            by_kinds.setdefault("; ".join(kinds), []).append(self.suite.variants[variant].label)
-        for text, labels in by_kinds.items():
-            reference = self.suite.variants[self.reference].label
-            yield f"{UNEQUAL} {', '.join(labels)}: unlike {reference} in {text}."
+        """Yield the notes that explain bold type and the dagger."""
+        cells = (pair for row in self.cells.values() for pair in row.items())
+        bold = {self.measured.column(name) for name, c in cells if isinstance(c, MeasuredCell) and c.is_best}
+        if bold:
+            doubt = " A score's lead may be due to chance." if bold & {*self.spec.measured("scores")} else ""
+            yield f"Bold marks the best measured value on a dataset.{doubt}"
+        for text, names in grouped((text, name) for name, text in self.unequal.items()).items():
+            labels = ", ".join(self.suite.variants[name].label for name in names)
+            yield f"{UNEQUAL} {labels}: differs from {self.suite.variants[self.reference].label} in {text}."
 
     def _data(self, key: Key) -> dict[str, object]:
-        own = dict(zip(self.spec.columns, self._entries(key), strict=True))
-        figures = {name: entry for name, entry in own.items() if isinstance(entry, Measured)}
-        return {
+        cells = self.cells[key]
+        data: dict[str, object] = {
             "variant": key[0],
             "dataset": self.measured.grid.cards[key[1]].name,
-            **{name: entry.mean if isinstance(entry, Measured) else entry for name, entry in own.items()},
-            "label": self.suite.variants[key[0]].label,
+            **{name: cell.mean if isinstance(cell, MeasuredCell) else cell for name, cell in cells.items()},
+            "label": self.measured.variant(key).label,
             "seeds": len(self.measured.evaluations(key)),
             "split": self.suite.evaluation.split,
             "protocol": self.spec.protocol,
-            "unequal": "; ".join(self.unequal.get(key[0], [])),
-            **{
-                name + suffix: value
-                for name, entry in figures.items()
-                for suffix, value in entry.parts().items()
-            },
+            "unequal": self.unequal.get(key[0], ""),
         }
+        for name, cell in cells.items():
+            if isinstance(cell, MeasuredCell):
+                data |= cell.csv_fields(name)
+        return data

@@ -9,6 +9,7 @@ from pathlib import Path
 from uavbench.errors import InputError
 from uavbench.store.records import Stored, StoredPart
 from uavbench.util.files import DIGEST_LENGTH, atomic_write, unused_path
+from uavbench.util.own_files import has_digest, move_files
 from uavbench.util.progress import say
 
 INDEX = ".uavbench-report.json"
@@ -20,11 +21,15 @@ Filled = Mapping[str, bool]  # for each place that can show a result, whether it
 
 @dataclass(frozen=True)
 class ReportFile:
+    """A file that is about to be written."""
+
     content: bytes
     filled: Filled
 
 
 class Written(StoredPart):
+    """What the index says of one file."""
+
     digest: str
     results: list[str]  # the places that showed a result
 
@@ -36,10 +41,7 @@ class Index(Stored):
 
 
 class ReportFolder:
-    """Files are named by their paths from the folder.
-
-    An update takes the report's files, and the old figures that the report has no longer.
-    """
+    """A folder with an index of our files, which are named by their paths from the folder."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -48,53 +50,48 @@ class ReportFolder:
         with suppress(FileNotFoundError, InputError):
             self.written = Index.read(path / INDEX).files
 
-    def own_content(self, name: str) -> bytes:
-        """The file's content if it is still as we wrote it, and otherwise nothing."""
-        if name in self.written and (self.path / name).is_file():
-            content = (self.path / name).read_bytes()
-            if _digest(name, content) == self.written[name].digest:
-                return content
-        return b""
+    def is_unedited(self, name: str) -> bool:
+        """Say whether the file is still as we wrote it."""
+        return name in self.written and self._has(name, self.written[name].digest)
 
-    def update_or_refuse(self, files: Mapping[str, ReportFile], old_figures: Mapping[str, Filled]) -> None:
-        """Write the whole report, or nothing at all if something would be lost."""
-        unedited = {name: filled for name, filled in old_figures.items() if self.own_content(name)}
-        if losses := self._losses(files, unedited):
-            raise InputError(
-                *(f"{self.path / name}: {reason}" for name, reason in losses.items()),
-                "Nothing was written. Move or delete these files, or use another --out",
-            )
-        self._write(files, unedited)
+    def update(self, files: Mapping[str, ReportFile], old: Mapping[str, Filled], *, may_move: bool) -> None:
+        """Write the files, and delete the `old` figures that the report has no longer.
 
-    def update_keeping_earlier(
-        self, files: Mapping[str, ReportFile], old_figures: Mapping[str, Filled]
-    ) -> None:
-        """Write the whole report, after moving what would be lost into a new folder under `earlier`."""
-        if losses := self._losses(files, old_figures):
+        What would be lost is moved into a new folder under `earlier`. Without `may_move`, it is an error,
+        and nothing is written.
+        """
+        old = {name: filled for name, filled in old.items() if may_move or self.is_unedited(name)}
+        digests = {name: _digest(name, file.content) for name, file in files.items()}
+        changed = {name: file.filled for name, file in files.items() if not self._has(name, digests[name])}
+        reasons = {name: self._why_kept(name, filled) for name, filled in sorted((changed | old).items())}
+        losses = {name: f"{self.path / name}: {reason}" for name, reason in reasons.items() if reason}
+        if losses and not may_move:
+            advice = "Nothing was written. Move or delete these files, or use another --out"
+            raise InputError(*losses.values(), advice)
+        if losses:
             kept = unused_path(self.path / EARLIER / "report")
-            for name in losses:
-                (kept / name).parent.mkdir(parents=True, exist_ok=True)
-                (self.path / name).rename(kept / name)
-            say(
-                f"Files that were edited, or whose results the new report lacks, were moved to {kept}",
-                "yellow",
-            )
-        self._write(files, old_figures)
-
-    def _losses(self, files: Mapping[str, ReportFile], old_figures: Mapping[str, Filled]) -> dict[str, str]:
-        """The files that must not be replaced or deleted, each with the reason."""
-        changes = {name: file.filled for name, file in files.items() if not self._holds(name, file.content)}
-        reasons = {
-            name: self._why_kept(name, filled)
-            for name, filled in (changes | dict(old_figures)).items()
-            if (self.path / name).exists()
-        }
-        return {name: reason for name, reason in sorted(reasons.items()) if reason}
+            move_files(losses, self.path, kept)
+            say(f"Earlier files with edits or results that would be lost were moved to {kept}", "yellow")
+        try:
+            for name, file in files.items():
+                if name in changed:
+                    with atomic_write(self.path / name) as stream:
+                        stream.write(file.content)
+                results = [place for place, has_result in file.filled.items() if has_result]
+                self.written[name] = Written(digest=digests[name], results=results)
+            for name in old:
+                (self.path / name).unlink(missing_ok=True)
+                self.written.pop(name, None)
+        finally:
+            Index(files=dict(sorted(self.written.items()))).write(self.path / INDEX)
 
     def _why_kept(self, name: str, filled: Filled) -> str | None:
+        """Say why the file must not be replaced or deleted, or return None if it may be."""
+        if not (self.path / name).exists():
+            return None
         if name not in self.written:
             return "is not uavbench's, or was written by release 0.2.0 or earlier"
-        if not self.own_content(name):
+        if not self.is_unedited(name):
             return "was edited after uavbench wrote it"
         results = self.written[name].results
         # A row or column that was taken out of the suite is no loss, as long as some result remains.
@@ -103,23 +100,8 @@ class ReportFolder:
             return f"shows a result that is now stale or missing ({lost[0]}); 'uavbench status' says why"
         return None
 
-    def _holds(self, name: str, content: bytes) -> bool:
-        path = self.path / name
-        return path.is_file() and _digest(name, path.read_bytes()) == _digest(name, content)
-
-    def _write(self, files: Mapping[str, ReportFile], old_figures: Mapping[str, Filled]) -> None:
-        try:
-            for name, file in files.items():
-                if not self._holds(name, file.content):
-                    with atomic_write(self.path / name) as stream:
-                        stream.write(file.content)
-                results = [place for place, has_result in file.filled.items() if has_result]
-                self.written[name] = Written(digest=_digest(name, file.content), results=results)
-            for name in old_figures:
-                (self.path / name).unlink(missing_ok=True)
-                self.written.pop(name, None)
-        finally:
-            Index(files=dict(sorted(self.written.items()))).write(self.path / INDEX)
+    def _has(self, name: str, digest: str) -> bool:
+        return has_digest(self.path / name, digest, lambda path: _digest(name, path.read_bytes()))
 
 
 def _digest(name: str, content: bytes) -> str:

@@ -1,18 +1,38 @@
 """Pieces of text that several kinds of note share."""
 
+from collections.abc import Iterable, Iterator
+
 from uavbench.config.schema import Inference
 from uavbench.report.measurements import Key, Measurements
 
 
 def slicing_note(settings: Inference) -> str:
+    """Return a sentence on the tiles, with a space before it, or nothing if there are none."""
     tiles = f"tiles of {settings.slice_size} px that overlap by {settings.slice_overlap:.0%} or more"
     return f" Each image is seen whole and in {tiles}." if settings.slice_size else ""
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "2 epochs" or "1 epoch"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def row_label(measured: Measurements, key: Key) -> str:
-    label = measured.grid.suite.variants[key[0]].label
+    """Return the row's label, with its dataset if the table has several."""
+    label = measured.variant(key).label
     return f"{label} on {measured.grid.cards[key[1]].title}" if len(measured.spec.datasets) > 1 else label
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """Gather the second items under the first, in their order and without repeats."""
+    groups: dict[str, list[str]] = {}
+    for group, item in dict.fromkeys(pairs):
+        groups.setdefault(group, []).append(item)
+    return groups
+
+
+def shared_notes(measured: Measurements, texts: dict[str, list[str]], where: str = "") -> Iterator[str]:
+    """Make one note of each of the variants' texts, which names all the variants that have this text."""
+    for text, names in grouped((text, name) for name, own in texts.items() for text in own).items():
+        labels = ", ".join(measured.suite.variants[name].label for name in names)
+        yield f"{'Measured rows' if len(names) == len(texts) > 1 else labels}{where}: {text}."

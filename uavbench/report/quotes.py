@@ -8,10 +8,12 @@ def _sources(spec: TableSpec) -> list[str]:
 
 
 def quoted_label(label: str, quote: Quote, spec: TableSpec) -> str:
+    """Return the label of a quoted row, with the number of its source."""
     return f"{label} (quoted, {_sources(spec).index(quote.source) + 1})"
 
 
 def source_notes(spec: TableSpec) -> list[str]:
+    """Return a note for each source, in the order of their numbers."""
     return [
         f"Quoted, {number}: {source}. Not measured here." for number, source in enumerate(_sources(spec), 1)
     ]

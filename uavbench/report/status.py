@@ -15,6 +15,8 @@ from uavbench.util.progress import duration
 
 @dataclass(frozen=True)
 class Standing:
+    """Where one run stands. Its fields are those of `status --json`."""
+
     variant: str
     dataset: str
     seed: int | None
@@ -31,6 +33,7 @@ class Standing:
 
 
 def standings(grid: Grid) -> list[Standing]:
+    """Say where each of the grid's runs stands."""
     snapshot = Snapshot(grid)
     states, in_queue = [(run, snapshot.state(run)) for run in grid.runs()], queued(grid.results)
     # Another seed tells the pace of a run that has not started.
@@ -68,68 +71,48 @@ def _standing(run: Run, state: RunState, job: str | None, pace: list[Epoch] | No
         best_epoch=record.best_epoch if record else None,
         best_val_ap=record.best.val_ap if record and record.best else None,
         ap=scores.ap if scores else None,
-        seconds_left=seconds_left(pace, left) if pace else None if left else 0,
+        seconds_left=seconds_left(pace, left) if pace else (None if left else 0),
         weights=str(weights) if weights and weights.is_file() else None,
     )
 
 
 def status_table(grid: Grid, items: list[Standing]) -> Table:
-    def percent(value: float | None) -> str:
-        return "" if value is None else f"{100 * value:.1f}"
-
-    rows = [
-        Row(
-            [
-                item.variant,
-                item.dataset,
-                "" if item.seed is None else str(item.seed),
-                item.state,
-                f"{item.epoch}/{item.epochs}" if item.epochs else "",
-                percent(item.best_val_ap),
-                percent(item.ap),
-                duration(item.seconds_left) if item.seconds_left else "",
-            ]
-        )
-        for item in items
-    ]
+    """Make the table that `status` prints."""
+    rows, reasons = [], []
+    for run, item in zip(grid.runs(), items, strict=True):
+        epoch = f"{item.epoch}/{item.epochs}" if item.epochs else ""
+        scores = ["" if ap is None else f"{100 * ap:.1f}" for ap in (item.best_val_ap, item.ap)]
+        left = duration(item.seconds_left) if item.seconds_left else ""
+        rows.append(Row([*_names(run), item.state, epoch, *scores, left]))
+        if item.reason:
+            reasons.append(f"{run.title}: {item.reason}.")
     counts = Counter(item.state for item in items)
     notes = [", ".join(f"{count:,} {state}" for state, count in counts.most_common()) + "."]
     if known := sum(item.seconds_left or 0 for item in items):
         unknown = sum(item.seconds_left is None for item in items)
-        more = f", and that of {unknown:,} more whose pace is not known yet" * bool(unknown)
+        more = f", not counting {unknown:,} more whose pace is not known yet" if unknown else ""
         notes.append(f"Training left on one device: {duration(known)}{more}.")
-    notes += [
-        f"{run.title}: {item.reason}." for run, item in zip(grid.runs(), items, strict=True) if item.reason
-    ]
     split = grid.suite.evaluation.split.capitalize()
     headers = ["Variant", "Dataset", "Seed", "State", "Epoch", "Best val AP", f"{split} AP", "Time left"]
-    return Table(f"Status of {grid.suite.name}", headers, rows, 4, notes)
+    return Table(f"Status of {grid.suite.name}", headers, rows, 4, notes + reasons)
 
 
 def plan_table(grid: Grid, works: list[Work]) -> Table:
-    """The table that `run --dry-run` prints."""
+    """Make the table that `run --dry-run` prints."""
     rows = []
     for work in works:
         run, state = work.run, work.state
-        seed = "" if run.settings.seed is None else str(run.settings.seed)
         lost = run.lost_checkpoint(state.record)
         reason = state.reason or (lost if lost and not run.store.is_in_use() else None)
         standing = f"{state.status}: {reason}" if reason else state.status
-        rows.append(
-            Row(
-                [
-                    run.variant.name,
-                    run.card.name,
-                    seed,
-                    run.store.key,
-                    standing,
-                    ", ".join(work.steps) or "nothing",
-                ]
-            )
-        )
+        rows.append(Row([*_names(run), run.store.key, standing, ", ".join(work.steps) or "nothing"]))
     pending = [work for work in works if work.is_pending]
     notes = [f"{sum(bool(work.steps) for work in works)} of {len(rows)} runs have work left."]
     notes += obstacles(grid, pending)
     notes += [f"{card.title} will be downloaded." for card in unprepared(grid, pending) if can_download(card)]
     headers = ["Variant", "Dataset", "Seed", "Key", "State", "To do"]
     return Table(f"Plan for {grid.suite.name}", headers, rows, len(headers), notes)
+
+
+def _names(run: Run) -> list[str]:
+    return [run.variant.name, run.card.name, "" if run.settings.seed is None else str(run.settings.seed)]

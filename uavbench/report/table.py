@@ -1,21 +1,23 @@
 """A table as text, ready for any format. Every string is plain text, never markup."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 UNDEFINED = "\N{EN DASH}"
 TICK, CROSS, UNEQUAL = "\N{CHECK MARK}", "\N{BALLOT X}", "\N{DAGGER}"
 
 
-class Number(str):
-    """A measured cell. Formats with more than plain text set its parts apart."""
+class NumberText(str):
+    """The text of a measured cell. Formats with more than plain text set its parts apart."""
 
     value: str
     spread: str
     detail: str  # the intervals and the difference, in their brackets
     is_best: bool
 
-    def __new__(cls, value: str, spread: str = "", detail: str = "", *, is_best: bool = False) -> "Number":
+    def __new__(cls, value: str, spread: str = "", detail: str = "", *, is_best: bool = False) -> Self:
         cell = super().__new__(cls, " ".join(filter(None, (value, spread, detail))))
         cell.value, cell.spread, cell.detail, cell.is_best = value, spread, detail, is_best
         return cell
@@ -23,13 +25,17 @@ class Number(str):
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a table."""
+
     cells: list[str]
     quoted: bool = False  # from a publication, not measured
     starts_block: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
+    """A table with its caption and its notes."""
+
     title: str
     headers: list[str]
     rows: list[Row]
@@ -42,8 +48,6 @@ class Table:
 
     @property
     def flat_headers(self) -> list[str]:
-        """For formats with one row of headers."""
-        above = [name for name, span in self.groups for _ in range(span)] or [""] * len(self.headers)
-        return [
-            f"{group}: {name}" if group else name for group, name in zip(above, self.headers, strict=True)
-        ]
+        """Return the headers for formats that have only one row of them."""
+        above = [f"{name}: " if name else "" for name, span in self.groups for _ in range(span)]
+        return [group + name for group, name in itertools.zip_longest(above, self.headers, fillvalue="")]

@@ -1,10 +1,8 @@
 """A suite's tables and figures as files, from stored records alone."""
 
-import io
-import itertools
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,14 +11,14 @@ from PIL.PngImagePlugin import PngImageFile
 
 from uavbench.experiment.grid import Grid
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.report.charts import STAMP, Chart
 from uavbench.report.comparison import Comparison
 from uavbench.report.datasets import statistics_table
-from uavbench.report.figures import charts_of
+from uavbench.report.figures.build import charts_of
+from uavbench.report.figures.charts import STAMP, Chart
 from uavbench.report.folder import Filled, ReportFile, ReportFolder
 from uavbench.report.formats.csv import to_csv
 from uavbench.report.formats.latex import to_document, to_latex
-from uavbench.report.formats.markdown import to_markdown
+from uavbench.report.formats.markdown import figure_links, to_markdown
 from uavbench.report.measurements import Measurements
 from uavbench.report.settings import settings_table
 from uavbench.report.table import Table
@@ -33,15 +31,12 @@ _FORMATS = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
 
 @dataclass(frozen=True)
 class Section:
+    """A table with its figures."""
+
     name: str
     table: Table
     charts: dict[str, Chart]  # by their paths from the report's folder, without a suffix
     sources: Filled  # the runs or datasets that the charts are drawn from
-
-    @property
-    def figures(self) -> list[tuple[str, str]]:
-        """Captions and paths."""
-        return [(chart.caption, path) for path, chart in self.charts.items()]
 
 
 def write_report(
@@ -49,21 +44,18 @@ def write_report(
 ) -> tuple[list[Table], list[Path]]:
     """Write the tables and figures, and return the tables and the paths of their files."""
     sections = _sections(grid, figures=figures)
-    if out:
-        folder = ReportFolder(out)
-        files, texts = _contents(grid, sections, formats, folder)
-        folder.update_or_refuse(files, _old_figures(sections, folder) if figures else {})
-    else:
-        path = tables_folder(grid.results, grid.suite.name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.parent / ".lock"):  # commands that share a suite's runs end at the same time
-            folder = ReportFolder(path)
-            if figures:  # a format that was written here earlier must not go on showing old results
-                earlier = {Path(name).suffix for name in folder.written if folder.own_content(name)}
-                formats = [*formats, *(kind for suffix, kind in _FORMATS.items() if suffix in earlier)]
-            files, texts = _contents(grid, sections, formats, folder)
-            folder.update_keeping_earlier(files, _old_figures(sections, folder) if figures else {})
-    return [section.table for section in sections], [folder.path / name for name in texts]
+    path = out or tables_folder(grid.results, grid.suite.name)
+    # Commands that share a suite's runs end at the same time.
+    with nullcontext() if out else FileLock(path.parent / ".lock"):
+        folder = ReportFolder(path)
+        if figures and not out:  # a format that was written here earlier must not go on showing old results
+            earlier = {Path(name).suffix for name in folder.written if folder.is_unedited(name)}
+            formats = [*formats, *(kind for suffix, kind in _FORMATS.items() if suffix in earlier)]
+        pictures, texts = _pictures(sections, folder), {}
+        for kind in dict.fromkeys(formats):
+            texts.update(_texts(kind, grid.suite.name, sections, pictures))
+        folder.update(pictures | texts, _old_figures(sections, folder) if figures else {}, may_move=not out)
+    return [section.table for section in sections], [path / name for name in texts]
 
 
 def _sections(grid: Grid, *, figures: bool) -> list[Section]:
@@ -79,12 +71,10 @@ def _sections(grid: Grid, *, figures: bool) -> list[Section]:
     states = [snapshot.state(run) for run in grid.runs()]
     if states and all(state.status == "missing" and not state.profiles for state in states):
         say(f"{grid.results} holds no record of these runs; check --results, --set and --seed", "yellow")
-    undrawable = {
-        name: None for own in sections for chart in own.charts.values() for name in chart.undrawable
-    }
-    if undrawable:
+    names = (name for section in sections for chart in section.charts.values() for name in chart.undrawable)
+    if undrawable := ", ".join(dict.fromkeys(names)):
         say(
-            f"No font was found for {', '.join(undrawable)}, so the figures show a number in its place. "
+            f"No font was found for {undrawable}, so the figures show a number in its place. "
             "For Chinese, Japanese or Korean, install Noto Sans CJK and delete matplotlib's cache folder",
             "yellow",
         )
@@ -103,64 +93,58 @@ def build_table(measured: Measurements, name: str) -> Table:
     return replace(table, filled={dataset: dataset in counted for dataset in datasets})
 
 
-def _contents(
-    grid: Grid, sections: list[Section], formats: Sequence[str], folder: ReportFolder
-) -> tuple[dict[str, ReportFile], list[str]]:
-    """Every file of the report by its name, and the names of those that are not figures."""
-    pictures = _pictures(sections, folder)
-    texts: dict[str, ReportFile] = {}
-    for kind in dict.fromkeys(formats):
-        texts |= _texts(kind, grid.suite.name, sections, pictures)
-    return pictures | texts, list(texts)
-
-
 def _texts(
     kind: str, title: str, sections: list[Section], pictures: dict[str, ReportFile]
 ) -> dict[str, ReportFile]:
-    def file(text: str, section: Section) -> ReportFile:
-        return ReportFile(text.encode(), section.table.filled)
-
-    if kind == "markdown":
-        return {f"{own.name}.md": file(to_markdown(own.table, own.figures), own) for own in sections}
-    if kind == "csv":
-        return {f"{own.name}.csv": file(to_csv(own.table), own) for own in sections}
-    # In one document, a figure that several tables share is shown once.
-    seen: dict[str, str] = {}
-    firsts = [
-        [
-            (chart.caption, path)
-            for path, chart in own.charts.items()
-            if seen.setdefault(repr(chart), path) == path
-        ]
-        for own in sections
-    ]
+    """Make the files of one format: one for each table, one for the whole report, or both."""
+    files: dict[str, ReportFile] = {}
+    for section in sections:
+        table, name = section.table, section.name
+        if kind == "markdown":
+            links = "".join(figure_links(chart.caption, path) for path, chart in section.charts.items())
+            files[f"{name}.md"] = ReportFile((to_markdown(table) + links).encode(), table.filled)
+        elif kind == "csv":
+            files[f"{name}.csv"] = ReportFile(to_csv(table).encode(), table.filled)
+        elif kind == "latex":
+            files[f"{name}.tex"] = ReportFile(to_latex(table, name).encode(), table.filled)
     filled = {f"{own.name}: {place}": has for own in sections for place, has in own.table.filled.items()}
     if kind == "html":
-        from uavbench.report.formats.html import to_html
+        from uavbench.report.formats.html import to_html  # jinja2 is slow to import
 
-        shown = [[(text, pictures[f"{path}.png"].content) for text, path in own] for own in firsts]
-        page = to_html(title, list(zip((own.table for own in sections), shown, strict=True)))
-        return {"report.html": ReportFile(page.encode(), filled)}
-    tables = [to_latex(own.table, own.name) for own in sections]
-    files = {f"{own.name}.tex": file(text, own) for own, text in zip(sections, tables, strict=True)}
-    names = (f"report{'-all' * count}.tex" for count in itertools.count())
-    whole = next(name for name in names if name not in map(str.casefold, files))
-    return files | {whole: ReportFile(to_document(list(zip(tables, firsts, strict=True))).encode(), filled)}
+        shown = [[(text, pictures[f"{path}.png"].content) for text, path in own] for own in _once(sections)]
+        page = to_html(title, list(zip((section.table for section in sections), shown, strict=True)))
+        files["report.html"] = ReportFile(page.encode(), filled)
+    elif kind == "latex":
+        tables, name = [file.content.decode() for file in files.values()], "report"
+        while f"{name}.tex" in map(str.casefold, files):
+            name += "-all"
+        document = to_document(list(zip(tables, _once(sections), strict=True)))
+        files[f"{name}.tex"] = ReportFile(document.encode(), filled)
+    return files
+
+
+def _once(sections: list[Section]) -> Iterator[list[tuple[str, str]]]:
+    """Yield the captions and paths of each section's figures, without those of an earlier section."""
+    seen: set[str] = set()
+    for section in sections:
+        yield [(chart.caption, path) for path, chart in section.charts.items() if repr(chart) not in seen]
+        seen.update(map(repr, section.charts.values()))
 
 
 def _pictures(sections: list[Section], folder: ReportFolder) -> dict[str, ReportFile]:
-    """The figures' files. Only those are drawn that the folder does not hold already."""
-    look = file_digest(Path(__file__).with_name("drawing.py"))
+    """Make the figures' files. Only those are drawn that the folder does not hold already."""
+    look = file_digest(Path(__file__).parent / "figures" / "drawing.py")
     drawn: dict[str, dict[str, bytes]] = {}
     files = {}
     for section in sections:
         for path, chart in section.charts.items():
             stamp = value_digest([repr(chart.content), look])
-            kept = {suffix: folder.own_content(f"{path}.{suffix}") for suffix in ("pdf", "png")}
-            if all(kept.values()) and _stamp(kept["png"]) == stamp:
-                contents = kept
+            kept = {suffix: folder.path / f"{path}.{suffix}" for suffix in ("pdf", "png")}
+            is_ours = all(folder.is_unedited(f"{path}.{suffix}") for suffix in kept)
+            if is_ours and _stamp(kept["png"]) == stamp:
+                contents = {suffix: file.read_bytes() for suffix, file in kept.items()}
             else:
-                from uavbench.report.drawing import render  # matplotlib is slow to import
+                from uavbench.report.figures.drawing import render  # matplotlib is slow to import
 
                 contents = drawn[stamp] = drawn.get(stamp) or render(chart.content, stamp)
             for suffix, content in contents.items():
@@ -169,21 +153,19 @@ def _pictures(sections: list[Section], folder: ReportFolder) -> dict[str, Report
 
 
 def _old_figures(sections: list[Section], folder: ReportFolder) -> dict[str, Filled]:
-    """The figures that we once drew for these tables and draw no longer, each with its table's sources."""
+    """Find the figures that we once drew for these tables and draw no longer, with their tables' sources."""
     found = {}
     for section in sections:
         for file in sorted((folder.path / _figure_folder(section.name)).glob("*.p[dn][fg]")):
-            path, png = f"{_figure_folder(section.name)}/{file.stem}", file.with_suffix(".png")
-            name = path + file.suffix
-            if path not in section.charts and (
-                name in folder.written or (png.is_file() and _stamp(png.read_bytes()))
-            ):
-                found[name] = section.sources
+            path = f"{_figure_folder(section.name)}/{file.stem}"
+            is_ours = path + file.suffix in folder.written or _stamp(file.with_suffix(".png"))
+            if is_ours and path not in section.charts:
+                found[path + file.suffix] = section.sources
     return found
 
 
-def _stamp(png: bytes) -> str | None:
-    with suppress(OSError, SyntaxError), PngImageFile(io.BytesIO(png)) as image:  # it may be no PNG file
+def _stamp(png: Path) -> str | None:
+    with suppress(OSError, SyntaxError), PngImageFile(png) as image:  # it may be missing, or no PNG file
         return image.info.get(STAMP)
     return None
 

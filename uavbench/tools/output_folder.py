@@ -15,16 +15,15 @@ from pydantic import TypeAdapter
 from uavbench.data.names import is_clutter, listed
 from uavbench.errors import InputError
 from uavbench.tools.footage import MARKER, Footage
-from uavbench.util.files import content_digest, file_digest, unused_path, write_text
+from uavbench.util.files import file_digest, unused_path, write_text
+from uavbench.util.own_files import has_digest, move_files
 from uavbench.util.progress import say
 
 Command = Literal["predict", "explain"]
 _DEFAULT_FOLDERS = {"predict": "predictions", "explain": "explanations"}
 _OUTPUT_NAMES = {
-    "predict": re.compile(
-        r"drawn/.+\.(jpg|mp4)|(predictions|predictions-vs|images)\.json|worst\.jpg", re.DOTALL
-    ),
-    "explain": re.compile(r".+-(cam|whfd)\.png", re.DOTALL),
+    "predict": re.compile(r"(?s)drawn/.+\.(jpg|mp4)|(predictions|predictions-vs|images)\.json|worst\.jpg"),
+    "explain": re.compile(r"(?s).+-(cam|whfd)\.png"),
 }
 _DIGESTS_BY_COMMAND = TypeAdapter(dict[str, dict[str, str]])
 
@@ -38,10 +37,11 @@ class OutputFolder:
 
     @property
     def draft(self) -> Path:
+        """Return the folder that the command writes into."""
         return self.path / f".unfinished-{self.command}"
 
     def published(self, drafted: Path) -> Path:
-        """Where a file of the draft ends up."""
+        """Return where a file of the draft ends up."""
         return self.path / drafted.relative_to(self.draft) if drafted.is_relative_to(self.draft) else drafted
 
     def publish(self) -> None:
@@ -51,15 +51,13 @@ class OutputFolder:
         new = {name: file_digest(self.draft / name) for name in _files_in(self.draft)}
         write_text(self.path / MARKER, json.dumps(written | {self.command: new}, indent=1))
         names = {*earlier, *new}
-        kept, moved = unused_path(self.path / "kept"), []
-        for name in sorted(name for name in names if (self.path / name).exists()):
-            if content_digest(self.path / name) == earlier.get(name, ""):
+        for name, digest in earlier.items():
+            if has_digest(self.path / name, digest):
                 (self.path / name).unlink()
-            else:  # it would be overwritten, or be taken for a part of the new output
-                _move(self.path / name, kept / name)
-                moved.append(name)
-        for name in new:
-            _move(self.draft / name, self.path / name)
+        # What is left would be overwritten, or be taken for a part of the new output.
+        kept, moved = unused_path(self.path / "kept"), sorted(n for n in names if (self.path / n).exists())
+        move_files(moved, self.path, kept)
+        move_files(new, self.draft, self.path)
         for folder in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
             with suppress(OSError):  # unless it is empty
                 (self.path / folder).rmdir()
@@ -67,7 +65,7 @@ class OutputFolder:
             say(f"Moved earlier files that may hold your changes to {kept}: {listed(moved)}", "yellow")
 
     def _written_files(self) -> dict[str, dict[str, str]]:
-        """The digests of the files here, by the command that wrote them."""
+        """Return the digests of the files here, by the command that wrote them."""
         present = _files_in(self.path)
         try:
             by_command = _DIGESTS_BY_COMMAND.validate_python(json.loads((self.path / MARKER).read_bytes()))
@@ -124,8 +122,3 @@ def _is_empty(folder: Path) -> bool:
 
 def _files_in(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-
-
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(source, target)

@@ -8,6 +8,7 @@ from uavbench.util.progress import printable
 
 
 def to_csv(table: Table) -> str:
+    """Return the table's data as the text of a CSV file."""
     keys = list(dict.fromkeys(key for row in table.data for key in row))
     text = io.StringIO()
     # Text is always quoted, so that a spreadsheet which splits at semicolons cannot start a cell inside it.

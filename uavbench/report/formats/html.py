@@ -10,7 +10,7 @@ from uavbench.report.table import Table
 
 
 def to_html(title: str, sections: Sequence[tuple[Table, Sequence[tuple[str, bytes]]]]) -> str:
-    """Each table comes with its figures, as captions and PNG files."""
+    """Return the page. Each table comes with its figures, as captions and PNG files."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )

@@ -5,7 +5,7 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 
-from uavbench.report.table import CROSS, TICK, Number, Row, Table
+from uavbench.report.table import CROSS, TICK, NumberText, Row, Table
 from uavbench.util.progress import printable
 
 PACKAGES = r"\usepackage[T1]{fontenc} \usepackage{amssymb,booktabs,graphicx,longtable}"
@@ -33,6 +33,8 @@ _SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
 _GREEK = re.compile(
     r"GREEK SMALL LETTER (?!OMICRON)(\w+)|GREEK CAPITAL LETTER (GAMMA|DELTA|THETA|LAMDA|PI|SIGMA|OMEGA)"
 )
+_PAGE = r"\documentclass{article} \usepackage[a4paper,margin=15mm]{geometry} \usepackage{lmodern}"
+_FIGURE_SIZE = r"width=\linewidth,height=0.4\textheight,keepaspectratio"
 _NOTES_MACRO = r"\providecommand{\uavbenchnotes}[1]{{\scriptsize\raggedright #1\par}}"
 # pdflatex stops at a character that no font has been set up for. Other engines take them all.
 _CHARACTER_MACRO = (
@@ -42,6 +44,7 @@ _CHARACTER_MACRO = (
 
 
 def escape(text: str) -> str:
+    """Return LaTeX that prints the text as it is."""
     escaped = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
     # Pairs that would become a dash or a quotation mark.
     return re.sub(r"([-,'])(?=\1)(?!-\{\})", r"\1{}", escaped)
@@ -57,10 +60,13 @@ def _character(char: str) -> str:
 
 
 def to_latex(table: Table, name: str) -> str:
+    """Return the table as a float, or as a longtable if it is longer than a page."""
     label = re.sub(r"[^A-Za-z0-9_.+-]", "-", name)
-    caption = rf"\caption{{{escape(_caption(table))}}}\label{{tab:{label}}}"
+    title = f"{table.title.rstrip('.')}. {table.caption}".strip()
+    caption = rf"\caption{{{escape(title)}}}\label{{tab:{label}}}"
     alignment = "l" * table.text_columns + "c" * (len(table.headers) - table.text_columns)
-    head = [r"\toprule", *_groups(table), _line([_header(header) for header in table.headers]), r"\midrule"]
+    headers = [_stacked([escape(line) for line in _wrapped(header)], "b") for header in table.headers]
+    head = [r"\toprule", *_groups(table), _line(headers), r"\midrule"]
     is_tight = _width(table) > PAGE_CHARACTERS
     body = [line for n, row in enumerate(table.rows) for line in _row(row, is_first=not n, is_tight=is_tight)]
     notes = [_NOTES_MACRO, r"\uavbenchnotes{%", *map(escape, table.notes), "}"]
@@ -68,56 +74,32 @@ def to_latex(table: Table, name: str) -> str:
     # A table that breaks across pages cannot be shrunk to their width.
     if height > PAGE_LINES * (1.4 if is_tight else 1):
         size = "tiny" if is_tight else "scriptsize"
-        lines = [
-            rf"{{\{size}\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{alignment}}}",
-            rf"{caption}\\",
-        ]
-        lines += [
-            *head,
-            r"\endfirsthead",
-            *head,
-            r"\endhead",
-            *body,
-            r"\bottomrule",
-            r"\end{longtable}}",
-            *notes,
-        ]
+        start = [rf"{{\{size}\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{alignment}}}"]
+        head = [rf"{caption}\\", *head, r"\endfirsthead", *head, r"\endhead"]
+        end = [r"\end{longtable}}", *notes]
     else:
         kind = "table*" if _width(table) > COLUMN_CHARACTERS else "table"
-        lines = [
+        start = [
             rf"\begin{{{kind}}}[tp]\centering\small\setlength{{\tabcolsep}}{{4pt}}",
             caption,
             r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
-            *head,
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}}\par\smallskip",
-            *notes,
-            rf"\end{{{kind}}}",
         ]
+        end = [r"\end{tabular}}\par\smallskip", *notes, rf"\end{{{kind}}}"]
+    lines = [*start, *head, *body, r"\bottomrule", *end]
     return _file([f"% Written by uavbench. Needs {PACKAGES}"], lines)
 
 
 def to_document(sections: Sequence[tuple[str, Sequence[tuple[str, str]]]]) -> str:
-    """Each section is a table's text, and its figures as captions and paths without a suffix."""
+    """Return a document of tables in LaTeX, each with its figures as captions and paths without a suffix."""
     lines = [r"\begin{document}"]
     for table, figures in sections:
         lines.append(table)
         for caption, path in figures:
-            picture = (
-                rf"\includegraphics[width=\linewidth,height=0.4\textheight,keepaspectratio]{{{path}.pdf}}"
-            )
-            lines.append(
-                rf"\begin{{figure}}[htbp]\centering{picture}\caption{{{escape(caption)}}}\end{{figure}}"
-            )
+            picture = rf"\includegraphics[{_FIGURE_SIZE}]{{{path}.pdf}}\caption{{{escape(caption)}}}"
+            lines.append(rf"\begin{{figure}}[htbp]\centering{picture}\end{{figure}}")
         lines.append(r"\clearpage")
-    preamble = [
-        r"\documentclass{article}",
-        r"\usepackage[a4paper,margin=15mm]{geometry}",
-        r"\usepackage{lmodern}",
-    ]
-    return _file(["% Written by uavbench.", *preamble, PACKAGES], [*lines, r"\end{document}"])
+    return _file(["% Written by uavbench.", _PAGE, PACKAGES], [*lines, r"\end{document}"])
 
 
 def _file(start: list[str], lines: list[str]) -> str:
@@ -126,29 +108,19 @@ def _file(start: list[str], lines: list[str]) -> str:
     return "\n".join([*start, *lines]) + "\n"
 
 
-def _caption(table: Table) -> str:
-    return f"{table.title.rstrip('.')}. {table.caption}".strip()
-
-
 def _line(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
 def _stacked(lines: Sequence[str], anchor: str, alignment: str = "c") -> str:
     inner = r"\\".join(lines)
-    return (
-        inner
-        if len(lines) < 2
-        else rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{inner}\end{{tabular}}"
-    )
+    if len(lines) < 2:
+        return inner
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{inner}\end{{tabular}}"
 
 
 def _wrapped(header: str) -> list[str]:
     return textwrap.wrap(header, 8, break_long_words=False)
-
-
-def _header(header: str) -> str:
-    return _stacked([escape(line) for line in _wrapped(header)], "b")
 
 
 def _groups(table: Table) -> list[str]:
@@ -165,7 +137,7 @@ def _row(row: Row, *, is_first: bool, is_tight: bool) -> list[str]:
     cells = []
     for index, cell in enumerate(row.cells):
         lines = _lines(cell, is_tight=is_tight)
-        if isinstance(cell, Number):
+        if isinstance(cell, NumberText):
             lines = [escape(line).replace("-", "$-$") for line in lines]
             lines[1:] = [rf"\scriptsize {line}" for line in lines[1:]]
             if cell.is_best:
@@ -180,7 +152,7 @@ def _row(row: Row, *, is_first: bool, is_tight: bool) -> list[str]:
 
 def _lines(cell: str, *, is_tight: bool) -> list[str]:
     """In a tight table, each part of a cell has its own line."""
-    if not isinstance(cell, Number):
+    if not isinstance(cell, NumberText):
         return textwrap.wrap(cell, 24, break_long_words=False, break_on_hyphens=False) if is_tight else [cell]
     if is_tight:
         gaps = r"(?<=[;)]) " if ";" in cell.detail else r"(?<=to) "

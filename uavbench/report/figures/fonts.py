@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
-from uavbench.report.charts import Chart, Matrix, Plot
+from uavbench.report.figures.charts import Chart, Matrix, Plot
 from uavbench.util.progress import printable
 
 FALLBACK_FONTS = (
@@ -20,7 +20,7 @@ FALLBACK_FONTS = (
 
 
 def font_families() -> tuple[str, ...]:
-    """The installed fonts that figures use. A character comes from the first that has it."""
+    """Return the installed fonts that figures use. A character comes from the first that has it."""
     from matplotlib.font_manager import fontManager  # slow to import
 
     installed = set(fontManager.get_font_names())
@@ -28,7 +28,7 @@ def font_families() -> tuple[str, ...]:
 
 
 def legible(chart: Chart, stand_ins: Mapping[str, str]) -> Chart:
-    """The chart with a stand-in for each name that no font can draw. Its caption gives the key."""
+    """Return the chart with a stand-in for each name that no font can draw. Its caption gives the key."""
     used: dict[str, str] = {}
 
     def shown(name: str) -> str:

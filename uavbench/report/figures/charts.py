@@ -9,6 +9,8 @@ STAMP = "uavbench"  # the key of a PNG file's text that says what it was drawn f
 
 @dataclass(frozen=True)
 class Series:
+    """One line, set of points or set of bars."""
+
     style: int  # its place in the legend
     x: Sequence[float]
     y: Sequence[float]
@@ -18,6 +20,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Panel:
+    """One pair of axes."""
+
     kind: Literal["lines", "points", "steps", "bars"]  # steps and bars are over named categories
     x_label: str
     y_label: str
@@ -29,18 +33,24 @@ class Panel:
 
 @dataclass(frozen=True)
 class Plot:
+    """Panels with a common legend."""
+
     legend: Sequence[str]
     panels: Sequence[Panel]
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """A confusion matrix."""
+
     names: Sequence[str]
     counts: Sequence[Sequence[int]]  # true by detected
 
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure before it is drawn."""
+
     name: str
     caption: str
     content: Plot | Matrix

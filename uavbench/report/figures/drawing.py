@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -14,21 +14,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from uavbench.report.charts import STAMP, Matrix, Panel, Plot, Series
-from uavbench.report.fonts import font_families
+from uavbench.report.figures.charts import STAMP, Matrix, Panel, Plot, Series
+from uavbench.report.figures.fonts import font_families
 from uavbench.util.progress import printable
 
 WIDTH = 6.8  # inches: a page's text
-_COLOURS = (
-    "#000000",
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#777777",
-)  # Okabe and Ito
+# The palette of Okabe and Ito, which readers with any colour vision can tell apart.
+_COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 _DASHES = ((), (5, 2), (1, 1.2), (6, 1.5, 1, 1.5), (2.5, 1.2), (9, 2), (4, 1, 1, 1, 1, 1), (1, 3))
 _MARKERS = "os^DvP<p>h*d"
 _FILLS = (("#0072b2", ""), ("#e69f00", "////"), ("#ffffff", "...."))
@@ -48,11 +40,9 @@ _STYLE = {
 
 
 def render(content: Plot | Matrix, stamp: str) -> dict[str, bytes]:
-    """By suffix."""
+    """Draw a chart, and return the contents of its files by their suffixes."""
     style: Any = _STYLE | {"font.family": font_families()}
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(style)
+    with matplotlib.style.context(style, after_reset=True):
         figure = _matrix(content) if isinstance(content, Matrix) else _plot(content)
         png, pdf = io.BytesIO(), io.BytesIO()
         figure.savefig(png, format="png", dpi=200, metadata={STAMP: stamp})
@@ -63,11 +53,9 @@ def render(content: Plot | Matrix, stamp: str) -> dict[str, bytes]:
 
 def _short(text: str, length: int = 48) -> str:
     text = printable(text)
-    return (
-        text
-        if len(text) <= length
-        else f"{text[: length // 2]}\N{HORIZONTAL ELLIPSIS}{text[-length // 2 + 1 :]}"
-    )
+    if len(text) <= length:
+        return text
+    return f"{text[: length // 2]}\N{HORIZONTAL ELLIPSIS}{text[-length // 2 + 1 :]}"
 
 
 def _plot(plot: Plot) -> Figure:
@@ -78,12 +66,14 @@ def _plot(plot: Plot) -> Figure:
     height = rows * (2.8 if columns < 3 else 1.7)
     if kind == "bars":
         height = max(2.4, 0.6 + 0.24 * len(plot.panels[0].categories))
-    figure = Figure(
-        (WIDTH, height + 0.2 * math.ceil(len(labels) / legend_columns) + 0.2), layout="constrained"
-    )
+    legend_height = 0.2 * math.ceil(len(labels) / legend_columns)
+    figure = Figure((WIDTH, height + legend_height + 0.2), layout="constrained")
     for index, panel in enumerate(plot.panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        (_bars if kind == "bars" else _curves)(axes, panel, len(labels))
+        if kind == "bars":
+            _bars(axes, panel)
+        else:
+            _curves(axes, panel, len(labels))
         axes.set_title(_short(panel.title, 22))
         if columns < 3 or index + columns >= count:
             axes.set_xlabel(panel.x_label)
@@ -170,7 +160,7 @@ def _mark_divergence(axes: Axes, series: Series, colour: str) -> None:
         axes.plot([series.diverges_at], [1], "X", color=colour, markersize=9, transform=on_top, clip_on=False)
 
 
-def _bars(axes: Axes, panel: Panel, _styles: int) -> None:
+def _bars(axes: Axes, panel: Panel) -> None:
     start = np.zeros(len(panel.categories))
     for series in panel.series:
         bars = axes.barh(series.x, series.y, left=start, **_fill(series.style))
@@ -188,9 +178,8 @@ def _matrix(matrix: Matrix) -> Figure:
     side = 1.3 + max(2.0, 0.28 * len(names)) + 0.04 * max(map(len, names))
     figure = Figure((side + 0.7, side), layout="compressed")
     axes = figure.add_subplot()
-    figure.colorbar(
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), shrink=0.8, label="Percent of the row"
-    )
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    figure.colorbar(image, shrink=0.8, label="Percent of the row")
     for row, column in np.argwhere(counts):
         share = shares[row, column]
         text, colour = f"{share:.0f}" if share >= 1 else "<1", "white" if share > 55 else "black"
