@@ -21,7 +21,8 @@ from uavbench.engine import slices
 from uavbench.engine.devices import CPU
 from uavbench.engine.explain import METHODS, Explainer
 from uavbench.models.factory import build_model
-from uavbench.tools.named import Request, open_model
+from uavbench.tools.model_request import Request
+from uavbench.tools.named import open_model
 from uavbench.tools.video import Video, VideoWriter
 
 WIDE = "suite.yaml:wide"

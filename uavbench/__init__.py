@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from uavbench.errors import InputError
 
 if TYPE_CHECKING:
+    from uavbench.tools.scores import score
     from uavbench.tools.suites import history, run, table
+    from uavbench.tools.trained_model import load
 
-__all__ = ["InputError", "history", "run", "table"]
+__all__ = ["InputError", "history", "load", "run", "score", "table"]
 
-_MODULES = {"history": "suites", "run": "suites", "table": "suites"}
+_MODULES = {"history": "suites", "load": "trained_model", "run": "suites", "score": "scores", "table": "suites"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,5 @@
 """`export`."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,12 +28,11 @@ def export(
     """Write a model as an ONNX file, which can then be scored, profiled and used like any model."""
     if out and (out.suffix.lower() != ".onnx" or out.is_dir()):
         raise InputError(f"--out {out}: expected a file that ends in .onnx")
-    request = options.model_request(model, results, args, weights, classes, image_size, seed)
+    from uavbench.tools.model_request import Request
+
+    request = Request.of(model, results, args, weights, classes, image_size, seed)
 
     from uavbench.tools.export import export_model
-    from uavbench.util.files import unused_path
 
-    name = re.sub(r"[^\w-]+", "-", Path(model).name.removesuffix(".safetensors").rpartition(":")[2])
-    out = out or unused_path(Path(f"{name}-{precision}.onnx"))
-    export_model(request, precision, calibration, out)
+    out = export_model(request, precision, calibration, out)
     say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB)")

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,9 +8,8 @@ import typer
 from uavbench.errors import InputError
 
 if TYPE_CHECKING:
-    from uavbench.tools.named import Request
+    from uavbench.config.schema import Inference
 
-MAX_CLASSES = 10_000
 DEFAULT_RESULTS = Path("results")
 
 SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A bundled suite's name, or a YAML file.")]
@@ -69,44 +67,25 @@ SliceSize = Annotated[
 SliceOverlap = Annotated[
     float | None, typer.Option(metavar="SHARE", help="Of neighbouring tiles. Default: 0.2.")
 ]
+Precision = Annotated[str | None, typer.Option(help="fp32 (default), bf16 or fp16.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
-def model_request(
-    name: str,
-    results: Path,
-    args: Sequence[str] | None,
-    weights: Path | None,
-    classes: str | None,
-    image_size: str | None,
-    seed: int | None = None,
-) -> "Request":
-    from pydantic import TypeAdapter
-
-    from uavbench.config.sizes import InputSize
-    from uavbench.data.cards import load_card
-    from uavbench.util.yamlfile import blaming, parse_assignments
-
-    with blaming("--image-size"):
-        size = None if image_size is None else TypeAdapter(InputSize).validate_python(image_size)
-    is_count = classes is not None and classes.removeprefix("-").isdecimal()
-    wanted = None if classes is None else int(classes) if is_count else load_card(classes).facts.classes
-    if isinstance(wanted, int) and not 1 <= wanted <= MAX_CLASSES:
-        raise InputError(f"--classes {classes}: expected a number from 1 to {MAX_CLASSES:,}, or a dataset")
-    arguments = parse_assignments("--arg", args or ())
-
-    from uavbench.tools.named import Request
-
-    request = Request(name, results, arguments, weights, wanted, size, seed=seed)
-    if not request.is_run:
-        refuse("unless the model is SUITE:VARIANT", seed=seed)
-    return request
-
-
 def given(**options: object) -> dict[str, object]:
+    """Keep the options that the user gave."""
     return {name: value for name, value in options.items() if value is not None}
 
 
 def refuse(when: str, **options: object) -> None:
-    for name in given(**options):
-        raise InputError(f"--{name.replace('_', '-')} has no effect {when}")
+    """Refuse the first of these options that the user gave, since it would have no effect."""
+    if names := list(given(**options)):
+        raise InputError(f"--{names[0].replace('_', '-')} has no effect {when}")
+
+
+def inference(**options: object) -> "Inference":
+    """Check the options that say how a network's output becomes boxes."""
+    from uavbench.config.schema import Inference
+    from uavbench.util.yamlfile import blaming
+
+    with blaming("option"):
+        return Inference.from_user(given(**options))

@@ -10,22 +10,24 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from uavbench.cli import options
-from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
-from uavbench.errors import InputError, raise_faults
+from uavbench.cli.options import DEFAULT_RESULTS, refuse
+from uavbench.errors import raise_faults
 from uavbench.util import stopping
 from uavbench.util.progress import say
 
 if TYPE_CHECKING:
-    from uavbench.tools.predict import Outcome
+    from uavbench.tools.predict import Prediction
 
 Conf = Annotated[float, typer.Option(help="Detections below this confidence are dropped.")]
 SplitName = Annotated[
     Literal["train", "val", "test"] | None, typer.Option(help="Of a dataset. Default: test.")
 ]
-DEFAULT_WORST, DEFAULT_EXPLAINED = 12, 8
+DEFAULT_WORST = 12
 
 
 class Method(StrEnum):
+    """What `explain` can draw."""
+
     grad_cam = "grad-cam"
     grad_cam_plus_plus = "grad-cam++"
     layer_cam = "layer-cam"
@@ -69,52 +71,42 @@ def predict(
     args: options.ModelArgs = None,
     classes: options.Classes = None,
     image_size: options.ImageSize = None,
-    precision: Annotated[str | None, typer.Option(help="fp32 (default), bf16 or fp16.")] = None,
+    precision: options.Precision = None,
     backend: options.JobBackend = "auto",
     device: options.Device = "auto",
     results: options.Results = DEFAULT_RESULTS,
     as_json: options.Json = False,
 ) -> None:
     """Draw a trained model's detections on images and video, and write them as COCO JSON."""
-    from uavbench.config.schema import Inference
     from uavbench.tools.footage import Footage
-    from uavbench.util.yamlfile import blaming
+    from uavbench.tools.model_request import Request
 
-    with blaming("option"):
-        slicing = given(slice_size=slice_size, slice_overlap=slice_overlap)
-        settings = Inference.from_user(
-            given(conf=conf, iou=iou, max_det=max_det, precision=precision) | slicing
-        )
-    if not other:
-        refuse("without --vs", vs_weights=other_weights)
-    footage = Footage.of(sources, split)
-    settings = settings.fitted_to(footage.most_objects())
-    for sentence in footage.left_out:
-        say(sentence, "yellow")
-    if not footage.dataset:
-        refuse("without labels; give a dataset as the source", worst=worst)
-    requests = [options.model_request(model, results, args, weights, classes, image_size, seed)]
+    slicing = {"slice_size": slice_size, "slice_overlap": slice_overlap}
+    settings = options.inference(conf=conf, iou=iou, max_det=max_det, precision=precision, **slicing)
+    requests = [Request.of(model, results, args, weights, classes, image_size, seed)]
     if other:
         requests.append(replace(requests[0], name=other, args={}, weights=other_weights))
-    if footage.dataset:
-        requests = [replace(request, usual_classes=footage.dataset.manifest.classes) for request in requests]
+    else:
+        refuse("without --vs", vs_weights=other_weights)
+    for request in requests:
+        request.require_weights()
+    footage = Footage.of(sources, split)
+    if not footage.dataset:
+        refuse("without labels; give a dataset as the source", worst=worst)
 
-    from uavbench.engine.devices import choose_device
-    from uavbench.tools import predict as predicting
-    from uavbench.util.memory import reuse_freed_memory
+    from uavbench.tools.predict import Prediction
 
-    reuse_freed_memory()
-    most = DEFAULT_WORST if worst is None else worst
-    job = predicting.Job(requests, footage, out, settings, choose_device(device), backend, not no_draw, most)
+    gallery_size = DEFAULT_WORST if worst is None else worst
+    prediction = Prediction(footage, settings, draws=not no_draw, gallery_size=gallery_size)
     try:
         with stopping.on(signal.SIGINT, signal.SIGTERM):
-            outcome = predicting.predict(job)
+            prediction.run(requests, out, device, backend)
     except stopping.Stopped:
         say("Stopped. If any frames were done, the files hold them.", "yellow")
         raise typer.Exit(128 + stopping.received[0]) from None
-    if outcome.frames:
-        _show(outcome, conf, as_json=as_json)
-    raise_faults(outcome.faults)
+    if prediction.frames:
+        (_print_json if as_json else _print_table)(prediction)
+    raise_faults(prediction.faults)
 
 
 def explain(
@@ -149,60 +141,45 @@ def explain(
     results: options.Results = DEFAULT_RESULTS,
 ) -> None:
     """Draw where a trained model looks: Grad-CAM, Grad-CAM++, LayerCAM, and the inside of WHFD."""
-    from uavbench.config.schema import Inference
     from uavbench.tools.footage import Footage
-    from uavbench.util.yamlfile import blaming
+    from uavbench.tools.model_request import Request
 
-    with blaming("option"):
-        settings = Inference.from_user({"conf": conf})
+    settings = options.inference(conf=conf)
     if methods and set(methods) == {Method.whfd}:
         refuse("on --method whfd", layer=layers, **{"class": only})
+    request = Request.of(model, results, args, weights, classes, image_size, seed)
+    request.require_weights()
     footage = Footage.of(sources, split).without_videos()
-    if not footage.items:
-        raise InputError("explain takes images, not video")
-    settings = settings.fitted_to(footage.most_objects())
-    for sentence in footage.left_out:
-        say(sentence, "yellow")
-    request = options.model_request(model, results, args, weights, classes, image_size, seed)
-    if footage.dataset:
-        request = replace(request, usual_classes=footage.dataset.manifest.classes)
 
-    from uavbench.engine.devices import choose_device
-    from uavbench.runner.frames import spread
-    from uavbench.tools import explain as explaining
+    from uavbench.tools.explain import explain_images
 
-    chosen = spread(footage.items, count or (DEFAULT_EXPLAINED if footage.dataset else len(footage.items)))
-    if len(chosen) < len(footage.items):
-        say(f"Explaining {len(chosen):,} of {len(footage.items):,} images; --count sets their number")
-    footage = replace(footage, items=chosen)
-    wanted = explaining.Wanted(methods or (), list(dict.fromkeys(layers or ())), only or ())
-    explaining.explain(request, footage, out, wanted, settings, choose_device(device))
+    explain_images(request, footage, out, settings, device, count, methods or (), layers or (), only or ())
 
 
-def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
+def _print_json(prediction: "Prediction") -> None:
+    for note in prediction.notes:
+        say(note, "yellow")
+    folder = prediction.folder.path
+    models = [
+        {
+            "model": tally.model.name,
+            "file": str(folder / f"predictions{tally.ending}"),
+            "backend": tally.model.predictor.backend,
+            "per_class": tally.per_class,
+            **tally.verdicts,
+            "frames_at_limit": tally.model.predictor.full_frames,
+            "recall_ceiling": tally.recall_ceiling,
+        }
+        for tally in prediction.tallies
+    ]
+    print(json.dumps({"folder": str(folder), "frames": prediction.frames, "models": models}, indent=2))
+
+
+def _print_table(prediction: "Prediction") -> None:
     from uavbench.report.formats.terminal import show
     from uavbench.report.table import Row, Table
 
-    tallies = outcome.models
-    if as_json:
-        for note in outcome.notes:
-            say(note, "yellow")
-        models = [
-            {
-                "model": t.model,
-                "file": str(t.file),
-                "backend": t.backend,
-                "per_class": t.per_class,
-                **t.verdicts,
-                "frames_at_limit": t.full_frames,
-                "recall_ceiling": t.recall_ceiling,
-            }
-            for t in tallies
-        ]
-        print(
-            json.dumps({"folder": str(outcome.folder), "frames": outcome.frames, "models": models}, indent=2)
-        )
-        return
+    tallies = prediction.tallies
     names = dict.fromkeys(name for tally in tallies for name, _ in tally.per_class.most_common())
     counts = [(name, [tally.per_class[name] for tally in tallies]) for name in names]
     counts.append(("All detections", [tally.per_class.total() for tally in tallies]))
@@ -211,10 +188,10 @@ def _show(outcome: "Outcome", conf: float, *, as_json: bool) -> None:
         for kind in tallies[0].verdicts
     ]
     rows = [Row([name, *(f"{count:,}" for count in own)]) for name, own in counts]
-    note = f"At confidence {conf:g}"
+    note = f"At confidence {prediction.settings.conf:g}"
     note += ", matched at IoU 0.5." if tallies[0].verdicts else "."
     if not names:
         note += " Nothing was detected; try a lower --conf."
-    title, header = f"Detections in {outcome.frames:,} frames", ["", *(tally.model for tally in tallies)]
-    show(Table(title, header, rows, notes=[note, *outcome.notes]))
-    say(f"Wrote {outcome.folder}")
+    header = ["", *(tally.model.name for tally in tallies)]
+    show(Table(f"Detections in {prediction.frames:,} frames", header, rows, notes=[note, *prediction.notes]))
+    say(f"Wrote {prediction.folder.path}")

@@ -1,9 +1,8 @@
 """`profile`."""
 
 import json
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,9 +11,6 @@ from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
 from uavbench.cli.run import BAD_INPUT, FAILED
 from uavbench.errors import InputError
 from uavbench.util.progress import say
-
-if TYPE_CHECKING:
-    from uavbench.runner.failures import Failure
 
 
 def profile(
@@ -27,7 +23,7 @@ def profile(
         Path | None,
         typer.Option(metavar="DIR", help="Images to time on. Default: the suite's, or synthetic ones."),
     ] = None,
-    precision: Annotated[str | None, typer.Option(help="fp32 (default), bf16 or fp16.")] = None,
+    precision: options.Precision = None,
     conf: Annotated[
         float | None, typer.Option(help="Confidence threshold. Default: 0.001, as in scoring.")
     ] = None,
@@ -49,11 +45,15 @@ def profile(
     as_json: options.Json = False,
 ) -> None:
     """Parameters, GFLOPs and end-to-end batch-1 latency."""
-    from uavbench.config.catalog import resolve_model
-    from uavbench.config.schema import Inference
     from uavbench.config.suite import names_a_suite
     from uavbench.experiment.opening import open_grid
-    from uavbench.util.yamlfile import blaming
+    from uavbench.report.formats.terminal import show
+    from uavbench.report.profiles import profile_document, profile_tables
+    from uavbench.runner.frames import images_in
+    from uavbench.runner.profile_apart import profile_suite
+    from uavbench.store.profile_records import under_one_backend
+    from uavbench.tools.model_request import Request
+    from uavbench.tools.profile import profile_models
 
     is_suite = any(map(names_a_suite, names))
     if is_suite and len(names) > 1:
@@ -61,46 +61,18 @@ def profile(
     settings = given(precision=precision, conf=conf, slice_size=slice_size, slice_overlap=slice_overlap)
     if counts_only:
         refuse("with --counts-only", images=images, **settings)
+    if images:
+        images_in(images, "--images")  # refused before any model is built
     if is_suite:
         of_a_model = {"classes": classes, "image_size": image_size, "arg": args, "weights": weights}
         refuse("on a suite, which has its own settings (see --set)", **of_a_model, **settings)
         grid = open_grid(names[0], results, tables, seeds, overrides)
-    else:
-        refuse("without a suite", table=tables, seed=seeds, set=overrides)
-        with blaming("option"):
-            inference = Inference.from_user(settings)
-        requests = [
-            options.model_request(name, results, args, weights, classes, image_size) for name in names
-        ]
-        with blaming("--arg"):  # all of them, before the first takes minutes
-            for request in requests:
-                if not request.is_stored:
-                    resolve_model(request.name, request.args)
-
-    from uavbench.report.formats.terminal import show
-    from uavbench.report.profiles import profile_document, profile_tables
-    from uavbench.runner.frames import images_in
-    from uavbench.runner.profile_apart import hold_sitting, profile_suite
-    from uavbench.store.profile_records import under_one_backend
-    from uavbench.tools.profile import profile_models
-    from uavbench.util.memory import reuse_freed_memory
-
-    if images:
-        images_in(images, "--images")  # refused before any model is built
-    failures: list[tuple[str, Failure]] = []
-    if is_suite:
         found, failures = profile_suite(grid, device, backend, images, timed=not counts_only)
     else:
-        how = inference, device, backend or "auto", images, not counts_only
-        call = partial(profile_models, *how)
-        if len(requests) == 1 or counts_only:  # no other timing is at stake, so no process is started
-            reuse_freed_memory()
-            found = call(requests)
-        else:
-            found = (
-                hold_sitting(call, requests, lambda r: r.name, lambda r, why: failures.append((r.name, why)))
-                or []
-            )
+        refuse("without a suite", table=tables, seed=seeds, set=overrides)
+        inference = options.inference(**settings)
+        requests = [Request.of(name, results, args, weights, classes, image_size) for name in names]
+        found, failures = profile_models(requests, inference, device, backend, images, timed=not counts_only)
     items = under_one_backend(found)
     if as_json:
         print(json.dumps([profile_document(item) for item in items], indent=2))

@@ -13,14 +13,21 @@ Rows = Callable[[Iterable[Mapping[str, object]]], None]
 
 
 def class_ids(classes: list[str]) -> list[int]:
-    """For a model whose dataset is not known: those of a built-in one with these classes, or else from 0."""
+    """Guess the ids of an unknown dataset: those of a built-in one with these classes, or else from 0."""
     cards = map(load_card, bundled("dataset"))
     return next(
         (card.class_ids for card in cards if card.facts.classes == classes), list(range(len(classes)))
     )
 
 
+def header(ids: Sequence[int], classes: Sequence[str]) -> dict[str, object]:
+    """Return all of a COCO file of labels but its images."""
+    categories = [{"id": number, "name": name} for number, name in zip(ids, classes, strict=True)]
+    return {"info": {}, "categories": categories, "annotations": []}
+
+
 def results(image_id: int | str, found: Detections, ids: Sequence[int]) -> Iterator[dict[str, object]]:
+    """Yield an image's detections as COCO results."""
     columns = found.xywh.round(4).tolist(), found.labels.tolist(), found.scores.tolist()
     for box, label, score in zip(*columns, strict=True):
         yield {"image_id": image_id, "category_id": ids[label], "bbox": box, "score": float(f"{score:.8g}")}
@@ -28,7 +35,7 @@ def results(image_id: int | str, found: Detections, ids: Sequence[int]) -> Itera
 
 @contextmanager
 def json_list(path: Path, beside: Mapping[str, object] | None = None) -> Iterator[Rows]:
-    """A list, or with `beside` an object that has it as "images"."""
+    """Write a list row by row. With `beside`, write that object, with the list as its "images"."""
     with atomic_write(path) as file:
         file.write((json.dumps(beside)[:-1] + ', "images": [' if beside else "[").encode())
         separator = "\n"

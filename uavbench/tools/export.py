@@ -1,5 +1,6 @@
 """`export`: a named model as an ONNX file."""
 
+import re
 from pathlib import Path
 
 from uavbench.config.schema import ExportPrecision
@@ -11,21 +12,28 @@ from uavbench.engine.exported import Exported, ExportHeader
 from uavbench.errors import InputError
 from uavbench.runner.frames import images_in, spread
 from uavbench.store.locks import CPU, using
-from uavbench.tools.footage import Item
+from uavbench.tools.footage import MediaFile
 from uavbench.tools.image_reader import ImageReader
-from uavbench.tools.named import Request, open_model
+from uavbench.tools.model_request import Request
+from uavbench.tools.named import open_model
+from uavbench.util.files import unused_path
 from uavbench.util.progress import read_ahead, say
 
 CALIBRATION_IMAGES = 128
 
 
-def export_model(request: Request, precision: ExportPrecision, calibration: str | None, out: Path) -> None:
-    if (precision == "int8") != bool(calibration):
+def export_model(
+    request: Request, precision: ExportPrecision, calibration: str | None, out: Path | None
+) -> Path:
+    """Write the model as an ONNX file, and return its path."""
+    if calibration and precision != "int8":
+        raise InputError("--calibration has no effect without --precision int8")
+    if precision == "int8" and not calibration:
         raise InputError(
-            "--calibration has no effect without --precision int8"
-            if calibration
-            else "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
+            "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
         )
+    name = re.sub(r"[^\w-]+", "-", Path(request.name).name.removesuffix(".safetensors").rpartition(":")[2])
+    out = out or unused_path(Path(f"{name}-{precision}.onnx"))
     _require_replaceable(out)
     images = spread(_calibration_images(calibration), CALIBRATION_IMAGES) if calibration else []
     with using(CPU), open_model(request) as named:
@@ -34,7 +42,6 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
             raise InputError(f"{request.name}: is exported already; export the model that it came from")
         if not named.weights:
             say(f"{request.name} has no trained weights, so the file is good for timing only", "yellow")
-        named.say_assumptions()
         header = ExportHeader(
             # Without the folders of a user's file, which are no business of whoever gets the export.
             model=named.factory.spec.model_copy(
@@ -54,8 +61,9 @@ def export_model(request: Request, precision: ExportPrecision, calibration: str 
         say(f"Exporting {request.name} in {precision}{calibrated}")
         reader = ImageReader(named.loaded.decoding)
         export(loaded.model, header, out, read_ahead(reader.read, images, 2))
-        for note in reader.notes():
-            say(note, "yellow")
+    for note in reader.notes():
+        say(note, "yellow")
+    return out
 
 
 def _require_replaceable(out: Path) -> None:
@@ -68,8 +76,8 @@ def _require_replaceable(out: Path) -> None:
             ) from error
 
 
-def _calibration_images(source: str) -> list[Item]:
+def _calibration_images(source: str) -> list[MediaFile]:
     if Path(source).is_dir():
-        return [Item(path.name, path) for path in images_in(Path(source), "--calibration")]
+        return [MediaFile(path.name, path) for path in images_in(Path(source), "--calibration")]
     samples = ensure_prepared(load_card(source)).samples("train")
-    return [Item(sample.id, sample.path, sample) for sample in samples]
+    return [MediaFile(sample.id, sample.path, sample) for sample in samples]

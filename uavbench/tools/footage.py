@@ -15,58 +15,65 @@ from uavbench.data.names import IMAGE_SUFFIXES, image_ids, is_clutter, listed
 from uavbench.errors import InputError
 from uavbench.tools.video import VIDEO_SUFFIXES
 from uavbench.util.files import bundled
+from uavbench.util.progress import say
 
 MARKER = ".uavbench-output"
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
 @dataclass(frozen=True)
-class Item:
-    """An image or a video."""
+class MediaFile:
+    """An image or a video, with its labels if it comes from a dataset."""
 
-    name: str  # no other item's
+    name: str  # no other file has it
     path: Path
     sample: Sample | None = None
 
     @property
     def is_video(self) -> bool:
+        """Whether the file is a video, by its suffix."""
         return self.path.suffix.lower() in VIDEO_SUFFIXES
 
     def output(self, folder: Path, ending: str) -> Path:
-        """Inside the folder, whatever the name."""
+        """Return the path of a result, which lies inside the folder whatever the name is."""
         parts = ["_" if part in (".", "..") else part for part in self.name.split("/") if part]
         return folder / f"{'/'.join(parts)}{ending}"
 
 
 @dataclass(frozen=True)
 class Footage:
-    items: list[Item]
+    """The files to look at."""
+
+    items: list[MediaFile]
     dataset: Dataset | None = None
     split: Split = "test"
     faults: Sequence[str] = ()  # folders that could not be read
-    left_out: Sequence[str] = ()  # a sentence for each kind of entry that was passed over
 
     @classmethod
     def of(cls, sources: Sequence[str], split: Split | None) -> "Footage":
+        """Find the files of the sources, and say what else the folders hold."""
         if any(map(_names_a_dataset, sources)):
             if len(sources) > 1:
                 raise InputError("give either one dataset, or images, videos and folders")
             dataset = ensure_prepared(load_card(sources[0]))
-            split = split or ("test" if "test" in dataset.manifest.splits else "val")
-            return cls(
-                [Item(sample.id, sample.path, sample) for sample in dataset.samples(split)], dataset, split
-            )
+            split = split or usual_split(dataset)
+            return cls([MediaFile(s.id, s.path, s) for s in dataset.samples(split)], dataset, split)
         if split:
             raise InputError("--split has no effect without a dataset")
         search = _Search()
         paths = list(dict.fromkeys(path for source in sources for path in search.files(Path(source))))
-        stems = image_ids([str(path.with_suffix(".jpg")) for path in paths])
+        for sentence in search.sentences(set(paths)):
+            say(sentence, "yellow")
         # Names that differ only in their suffix, or in case, keep their suffix.
         twins = Counter(str(path.with_suffix("")).casefold() for path in paths)
-        if max(twins.values()) > 1:
-            stems = image_ids([f"{path}.jpg" for path in paths])
-        items = [Item(stem, path) for stem, path in zip(stems, paths, strict=True)]
-        return cls(items, faults=search.faults, left_out=search.sentences(set(paths)))
+        has_twins = max(twins.values()) > 1
+        stems = image_ids([f"{path if has_twins else path.with_suffix('')}.jpg" for path in paths])
+        return cls(list(map(MediaFile, stems, paths)), faults=search.faults)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The classes of the labels, if there are any."""
+        return self.dataset.manifest.classes if self.dataset else None
 
     def most_objects(self) -> int | None:
         """The most scored objects in one image, or None without labels."""
@@ -74,15 +81,18 @@ class Footage:
         return max(counts, default=None)
 
     def without_videos(self) -> "Footage":
-        """The images alone, with the videos named among what is left out."""
-        left_out = list(self.left_out)
-        if videos := [item.path for item in self.items if item.is_video]:
-            left_out.append(_left_out("videos", videos))
-        return replace(self, items=[item for item in self.items if not item.is_video], left_out=left_out)
+        """Keep the images alone, and say which videos are left out."""
+        videos = [item.path.name for item in self.items if item.is_video]
+        if len(videos) == len(self.items):
+            raise InputError("explain takes images, not video")
+        if videos:
+            say(f"Left out videos: {listed(videos)}", "yellow")
+        return replace(self, items=[item for item in self.items if not item.is_video])
 
 
-def _left_out(kind: str, paths: Sequence[Path]) -> str:
-    return f"Left out {kind}: {listed([path.name for path in paths])}"
+def usual_split(dataset: Dataset) -> Split:
+    """Return the split to look at when none is named."""
+    return "test" if "test" in dataset.manifest.splits else "val"
 
 
 def _names_a_dataset(source: str) -> bool:
@@ -115,11 +125,11 @@ class _Search:
 
     def sentences(self, taken: set[Path]) -> list[str]:
         """What was passed over, unless another source named it."""
-        by_kind: dict[str, list[Path]] = {}
+        by_kind: dict[str, list[str]] = {}
         for path, kind in self.passed_over.items():
             if path not in taken:
-                by_kind.setdefault(kind, []).append(path)
-        return [_left_out(kind, paths) for kind, paths in by_kind.items()]
+                by_kind.setdefault(kind, []).append(path.name)
+        return [f"Left out {kind}: {listed(names)}" for kind, names in by_kind.items()]
 
     def _walk(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
         seen.add(folder.resolve())

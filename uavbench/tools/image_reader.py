@@ -8,7 +8,7 @@ from uavbench.data.images import Decoding, Image, read_image, read_raster
 from uavbench.data.names import listed
 from uavbench.data.raster import Raster
 from uavbench.data.stretch import suits, summarise
-from uavbench.tools.footage import Item
+from uavbench.tools.footage import MediaFile
 
 
 class ImageReader:
@@ -18,7 +18,7 @@ class ImageReader:
         self.decoding = decoding or Decoding()
         self._names_by_remark: dict[str, list[str]] = {}
 
-    def read(self, item: Item) -> Image:
+    def read(self, item: MediaFile) -> Image:
         """A dataset's own images are read as that dataset says."""
         return item.sample.read() if item.sample else self.read_file(item.path)
 

@@ -8,214 +8,156 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import torch
+from typing import Any
 
 from uavbench.config.schema import Inference
 from uavbench.data.dataset import open_dataset
 from uavbench.data.images import Image, write_image
 from uavbench.engine.classes import are_same, require_same_classes
-from uavbench.engine.devices import device_name
-from uavbench.engine.predict import Predictor, as_detections
+from uavbench.engine.devices import choose_device, device_name
+from uavbench.engine.predict import as_detections
 from uavbench.engine.slices import windows
 from uavbench.errors import InputError
 from uavbench.metrics.detections import Detections
-from uavbench.models.factory import Factory
 from uavbench.runner.evaluate import recall_limit
 from uavbench.scoring.truth import truth_of_split
 from uavbench.scoring.verdicts import Verdicts
 from uavbench.store.locks import using
 from uavbench.tools import coco_output
 from uavbench.tools.canvas import INK, drawable_names, fitted, headed, sheet, text_size_for
-from uavbench.tools.footage import Footage, Item
-from uavbench.tools.image_reader import ImageReader
-from uavbench.tools.named import Named, Request, load_model, order_assumed
+from uavbench.tools.coco_output import json_list
+from uavbench.tools.footage import Footage, MediaFile, usual_split
+from uavbench.tools.model_request import Request
+from uavbench.tools.named import NamedModel, open_model, order_assumed
 from uavbench.tools.output_folder import OutputFolder, output_folder
 from uavbench.tools.overlays import with_detections, with_verdicts
+from uavbench.tools.trained_model import TrainedModel
 from uavbench.tools.video import Video, VideoWriter
 from uavbench.util import stopping
+from uavbench.util.memory import reuse_freed_memory
 from uavbench.util.progress import bar, read_ahead, say
 
 GALLERY_TILE = 800
-_ENDINGS = (".json", "-vs.json")  # of each model's files
-
-
-@dataclass(frozen=True)
-class Job:
-    requests: Sequence[Request]
-    footage: Footage
-    out: Path | None
-    settings: Inference
-    device: torch.device
-    backend: str
-    draws: bool
-    worst: int
 
 
 @dataclass
 class Tally:
-    """What one model found."""
+    """One model, the way its classes are written and drawn, and what it has found so far."""
 
-    model: str
-    file: Path
-    backend: str
+    model: TrainedModel
+    ending: str  # of its files' names
+    classes: list[str]
+    class_ids: list[int]
+    captions: list[str]  # the classes as they are drawn
     per_class: Counter[str] = field(default_factory=Counter)
     verdicts: Counter[str] = field(default_factory=Counter)
-    full_frames: int = 0  # in which no more detections were possible
     recall_ceiling: float | None = None
 
 
 @dataclass
-class Outcome:
-    folder: Path
-    models: list[Tally] = field(default_factory=list)
-    frames: int = 0
-    faults: list[str] = field(default_factory=list)  # files that could not be read or written
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Model:
-    name: str
-    factory: Factory
-    predictor: Predictor
-    reader: ImageReader
-    classes: list[str]
-    class_ids: list[int]
-    captions: list[str]  # the classes as they are drawn
-
-    @property
-    def categories(self) -> list[dict[str, object]]:
-        return [{"id": n, "name": name} for n, name in zip(self.class_ids, self.classes, strict=True)]
-
-
-@dataclass
 class _Frame:
-    item: Item
+    item: MediaFile
     images: list[Image]  # as each model reads it
     place: dict[str, float] = field(default_factory=dict)  # in a video
     found: list[Detections] = field(default_factory=list)  # by each model
     verdicts: list[Verdicts] = field(default_factory=list)
 
-    @property
-    def id(self) -> int | str:
-        if self.item.sample:
-            return self.item.sample.coco_id
-        return f"{self.item.name}/{self.place['frame']:06}" if self.place else self.item.name
+    def described(self) -> dict[str, Any]:
+        """The frame's entry in COCO's list of images."""
+        item, (height, width) = self.item, self.images[0].shape[:2]
+        name = f"{item.name}/{self.place['frame']:06}" if self.place else item.name
+        image_id, file = (item.sample.coco_id, name) if item.sample else (name, str(item.path))
+        return {"id": image_id, "file_name": file, "width": width, "height": height, **self.place}
 
 
-def predict(job: Job) -> Outcome:
-    with using(device_name(job.device)):
-        videos, faults = {}, list(job.footage.faults)
-        for item in (item for item in job.footage.items if item.is_video):
-            try:
-                videos[item.name] = Video(item.path)
-            except InputError as error:
-                faults.append(str(error))
-        total = sum(video.frames for video in videos.values()) + sum(
-            not i.is_video for i in job.footage.items
-        )
-        models: list[_Model] = []
-        for request in job.requests:
-            models.append(_open(job, request, total, models))
-        # Ctrl-C waits, so that what is done so far ends up in whole files.
-        with output_folder(job.out, "predict", job.footage) as folder, stopping.deferred():
-            outcome = Outcome(folder.path, faults=faults)
-            _Prediction(job, models, videos, folder, outcome).write(total)
-            if outcome.frames:
-                folder.publish()
-    for model, tally in zip(models, outcome.models, strict=True):
-        _note_limits(job, model.predictor, tally, outcome)
-    for reader in dict.fromkeys(model.reader for model in models):
-        outcome.notes += reader.notes()
-    outcome.notes += [video.doubt for video in videos.values() if video.doubt]
-    return outcome
+class Prediction:
+    """One pass over the footage. After `run`, it holds the counts, the notes and the faults."""
 
+    folder: OutputFolder
 
-def _open(job: Job, request: Request, frames: int, earlier: Sequence[_Model]) -> _Model:
-    named, dataset = load_model(request), job.footage.dataset
-    named.require_trained(request.name)
-    if dataset:
-        require_same_classes(request.name, named.classes, dataset.manifest.classes)
-        if not are_same(named.classes, dataset.manifest.classes):  # they are placeholders, such as LABEL_0
-            say(order_assumed(request.name, dataset.manifest.classes), "yellow")
-    named.say_assumptions()
-    classes = dataset.manifest.classes if dataset else named.classes
-    ids = dataset.class_ids(job.footage.split) if dataset else _own_class_ids(named)
-    if earlier and earlier[0].classes == classes:
-        captions = earlier[0].captions
-    else:
-        captions = drawable_names(classes) if job.draws or dataset else classes
-    passes = frames * len(windows(1920, 1080, job.settings))  # only to judge whether tuning pays
-    with named.factory:
-        predictor = named.loaded.predictor(job.settings, job.device, job.backend, passes)
-    reader = ImageReader(named.loaded.decoding)
-    if earlier and earlier[0].reader.decoding == reader.decoding:
-        reader = earlier[0].reader
-    return _Model(request.name, named.factory, predictor, reader, classes, ids, captions)
+    def __init__(self, footage: Footage, settings: Inference, *, draws: bool, gallery_size: int) -> None:
+        self.footage, self.settings = footage, settings.fitted_to(footage.most_objects())
+        self.draws, self.gallery_size = draws, gallery_size
+        self.tallies: list[Tally] = []
+        self.frames = 0
+        self.faults = list(footage.faults)  # files that could not be read or written
+        self.notes: list[str] = []
+        self._worst: list[tuple[int, int, MediaFile, list[Verdicts]]] = []
+        self._stills = [item for item in footage.items if not item.is_video]
+        self._videos: dict[str, Video] = {}
+        for item in footage.items:
+            if item.is_video:
+                with self._noting_faults():
+                    self._videos[item.name] = Video(item.path)
+        self._total = len(self._stills) + sum(video.frames for video in self._videos.values())
 
+    def run(self, requests: Sequence[Request], out: Path | None, device_choice: str, backend: str) -> None:
+        """Load the one or two models, and fill the output folder."""
+        reuse_freed_memory()
+        device = choose_device(device_choice)
+        passes = self._total * len(windows(1920, 1080, self.settings))  # only to judge whether tuning pays
+        with using(device_name(device)):
+            for request in requests:
+                with open_model(request, self.footage.classes) as named:
+                    self._add(
+                        TrainedModel(request.name, named, self.settings, device, backend, passes), named
+                    )
+            # Ctrl-C waits, so that what is done so far ends up in whole files.
+            with output_folder(out, "predict", self.footage) as self.folder, stopping.deferred():
+                self._write_frames()
+                self._write_gallery()
+                if self.frames:
+                    self.folder.publish()
+        for tally in self.tallies:
+            self.notes += tally.model.limit_notes()
+            self._note_recall_ceiling(tally)
+        for reader in dict.fromkeys(tally.model.reader for tally in self.tallies):
+            self.notes += reader.notes()
+        self.notes += [video.doubt for video in self._videos.values() if video.doubt]
 
-def _own_class_ids(named: Named) -> list[int]:
-    if not named.card:
-        return coco_output.class_ids(named.classes)
-    if dataset := open_dataset(named.card):
-        return dataset.class_ids("test" if "test" in dataset.manifest.splits else "val")
-    return named.card.class_ids
+    def _add(self, model: TrainedModel, named: NamedModel) -> None:
+        dataset, classes = self.footage.dataset, self.footage.classes or model.names
+        require_same_classes(model.name, model.names, classes)
+        if not are_same(model.names, classes):  # they are placeholders, such as LABEL_0
+            say(order_assumed(model.name, classes), "yellow")
+        ids = dataset.class_ids(self.footage.split) if dataset else _own_class_ids(named)
+        first = self.tallies[0] if self.tallies else None
+        if first and first.classes == classes:
+            captions = first.captions
+        else:
+            captions = drawable_names(classes) if self.draws or dataset else classes
+        if first and first.model.reader.decoding == model.reader.decoding:
+            model.reader = first.model.reader  # so that each file is decoded once
+        self.tallies.append(Tally(model, "-vs.json" if first else ".json", classes, ids, captions))
 
-
-def _note_limits(job: Job, predictor: Predictor, tally: Tally, outcome: Outcome) -> None:
-    """Say where the cap or the model's queries left no room for more detections."""
-    queries, settings = predictor.queries_limit, job.settings
-    limit = f"its {queries:,} queries" if queries else f"--max-det {settings.max_det}"
-    tally.full_frames = predictor.full_frames
-    if tally.full_frames:
-        outcome.notes.append(
-            f"{tally.model} reached {limit} in {tally.full_frames:,} of {outcome.frames:,} frames, "
-            "so weaker detections may be missing."
-        )
-    if job.footage.dataset:
-        truth = truth_of_split(job.footage.dataset, job.footage.split)
-        if ceiling := recall_limit(predictor.model, settings, truth):
+    def _note_recall_ceiling(self, tally: Tally) -> None:
+        if not self.footage.dataset:
+            return
+        truth = truth_of_split(self.footage.dataset, self.footage.split)
+        if ceiling := recall_limit(tally.model.predictor.model, self.settings, truth):
             tally.recall_ceiling, cause = ceiling
             percent = math.floor(1000 * tally.recall_ceiling + 1e-9) / 10  # down, so that it never reads 100
-            outcome.notes.append(f"With {cause}, the recall of {tally.model} cannot pass {percent:.1f}%.")
+            self.notes.append(f"With {cause}, the recall of {tally.model.name} cannot pass {percent:.1f}%.")
 
-
-class _Prediction:
-    def __init__(
-        self, job: Job, models: list[_Model], videos: dict[str, Video], folder: OutputFolder, outcome: Outcome
-    ) -> None:
-        self.job, self.models, self.videos, self.folder, self.outcome = job, models, videos, folder, outcome
-        self.batch_size = (
-            1 if job.settings.slice_size else max(model.predictor.batch_size for model in models)
-        )
-        self.worst: list[tuple[int, int, Item, list[Verdicts]]] = []
-        for model, ending in zip(models, _ENDINGS, strict=False):
-            outcome.models.append(
-                Tally(model.name, folder.path / f"predictions{ending}", model.predictor.backend)
-            )
-
-    def write(self, total: int) -> None:
+    def _write_frames(self) -> None:
+        draft, first = self.folder.draft, self.tallies[0]
         with ExitStack() as files, bar("frames") as advance:
-
-            def new_list(name: str, beside: dict[str, object] | None = None) -> coco_output.Rows:
-                return files.enter_context(coco_output.json_list(self.folder.draft / name, beside))
-
-            result_lists = [new_list(tally.file.name) for tally in self.outcome.models]
-            image_lists: list[coco_output.Rows] = []
-            for model, ending in zip(self.models, _ENDINGS, strict=False):
-                if not image_lists or model.categories != self.models[0].categories:
-                    about: dict[str, object] = {"info": {}, "categories": model.categories, "annotations": []}
-                    image_lists.append(new_list(f"images{ending}", about))
+            result_lists, image_lists = [], []
+            for tally in self.tallies:
+                result_lists.append(files.enter_context(json_list(draft / f"predictions{tally.ending}")))
+                if tally is first or (tally.classes, tally.class_ids) != (first.classes, first.class_ids):
+                    about = coco_output.header(tally.class_ids, tally.classes)
+                    image_lists.append(files.enter_context(json_list(draft / f"images{tally.ending}", about)))
             # Reading, the network and drawing overlap, with a few frames in hand at most.
             for frame in self._filmed(read_ahead(self._finish, self._detect(), 2)):
+                entry = frame.described()
                 for add in image_lists:
-                    add([_described(frame)])
-                for add, model, found in zip(result_lists, self.models, frame.found, strict=True):
-                    add(coco_output.results(frame.id, found, model.class_ids))
+                    add([entry])
+                for add, tally, found in zip(result_lists, self.tallies, frame.found, strict=True):
+                    add(coco_output.results(entry["id"], found, tally.class_ids))
+                    tally.per_class.update(tally.classes[label] for label in found.labels.tolist())
                 self._count(frame)
-                advance(self.outcome.frames, max(total, self.outcome.frames))
-        self._write_gallery()
+                advance(self.frames, max(self._total, self.frames))
 
     def _filmed(self, drawn: Iterable[tuple[_Frame, Image | None]]) -> Iterator[_Frame]:
         """Pass the frames on, and write the pictures of each video to a file."""
@@ -224,109 +166,105 @@ class _Prediction:
             for frame, picture in frames:
                 if picture is not None:
                     path = frame.item.output(self.folder.draft / "drawn", ".mp4")
-                    writer = writer or VideoWriter(path, self.videos[name].fps)
+                    writer = writer or VideoWriter(path, self._videos[name].fps)
                     writer.write(picture)
                 yield frame
             if writer:
-                with self._noting_failed_writes():
+                with self._noting_faults():
                     writer.close()
 
     @contextmanager
-    def _noting_failed_writes(self) -> Iterator[None]:
-        """A picture or a video that cannot be written costs no other file."""
+    def _noting_faults(self) -> Iterator[None]:
+        """A file that cannot be read or written costs no other file."""
         try:
             yield
+        except InputError as error:
+            self.faults.append(str(error))
         except OSError as error:
-            self.outcome.faults.append(f"{self.folder.published(Path(error.filename))}: {error.strerror}")
+            self.faults.append(f"{self.folder.published(Path(error.filename))}: {error.strerror}")
 
-    def _read(self) -> Iterator[_Frame]:
-        def still(item: Item) -> _Frame | InputError:
+    def _read(self, ahead: int) -> Iterator[_Frame]:
+        readers = [tally.model.reader for tally in self.tallies]
+
+        def still(item: MediaFile) -> _Frame | InputError:
             try:
-                readers = [model.reader for model in self.models]
                 images = {reader: reader.read(item) for reader in set(readers)}
                 return _Frame(item, [images[reader] for reader in readers])
-            except InputError as error:
+            except InputError as error:  # returned, so that the faults are listed in the files' order
                 return error
 
-        stills = [item for item in self.job.footage.items if not item.is_video]
-        for frame in read_ahead(still, stills, self.batch_size + 1):
+        for frame in read_ahead(still, self._stills, ahead):
             if isinstance(frame, InputError):
-                self.outcome.faults.append(str(frame))
+                self.faults.append(str(frame))
             else:
                 yield frame
-        for item in (item for item in self.job.footage.items if item.name in self.videos):
-            try:
-                for number, (image, seconds) in enumerate(self.videos[item.name]):
+        for name, video in self._videos.items():
+            with self._noting_faults():
+                for number, (image, seconds) in enumerate(video):
                     place = {"frame": number, "seconds": round(seconds, 3)}
-                    yield _Frame(item, [image] * len(self.models), place)
-            except InputError as error:
-                self.outcome.faults.append(str(error))
+                    yield _Frame(MediaFile(name, video.path), [image] * len(readers), place)
 
     def _detect(self) -> Iterator[_Frame]:
-        frames = self._read()
-        while not stopping.received and (batch := list(itertools.islice(frames, self.batch_size))):
-            for index, model in enumerate(self.models):
+        models = [tally.model for tally in self.tallies]
+        batch_size = 1 if self.settings.slice_size else max(model.predictor.batch_size for model in models)
+        frames = self._read(batch_size + 1)
+        while not stopping.received and (batch := list(itertools.islice(frames, batch_size))):
+            for index, model in enumerate(models):
                 try:
-                    with model.factory:
-                        found = model.predictor([frame.images[index] for frame in batch])
+                    by_frame = model.detect([frame.images[index] for frame in batch], self.settings)
                 except FloatingPointError as error:
-                    self.outcome.faults.append(f"{model.name} stopped at {batch[0].item.path}: {error}")
+                    self.faults.append(f"{model.name} stopped at {batch[0].item.path}: {error}")
                     return
-                for frame, boxes in zip(batch, found, strict=True):
-                    frame.found.append(as_detections([boxes]))
+                for frame, found in zip(batch, by_frame, strict=True):
+                    frame.found.append(as_detections([(found.xyxy, found.labels, found.scores)]))
             yield from batch
 
     def _finish(self, frame: _Frame) -> tuple[_Frame, Image | None]:
-        """Judges and draws a frame. A still's picture is written here, and a video's is returned."""
+        """Judge and draw a frame. A still's picture is written here, and a video's is returned."""
         if sample := frame.item.sample:
-            frame.verdicts = [Verdicts.of(found, sample, self.models[0].classes) for found in frame.found]
-        if not self.job.draws:
+            frame.verdicts = [Verdicts.of(found, sample, self.tallies[0].classes) for found in frame.found]
+        if not self.draws:
             return frame, None
         panels = []
-        for index, model in enumerate(self.models):
+        for index, (tally, image) in enumerate(zip(self.tallies, frame.images, strict=True)):
             if frame.verdicts:
-                panel = with_verdicts(frame.images[index], frame.verdicts[index], model.captions, model.name)
+                panel = with_verdicts(image, frame.verdicts[index], tally.captions, tally.model.name)
             else:
-                panel = with_detections(frame.images[index], frame.found[index], model.captions)
-                if len(self.models) > 1:
-                    panel = headed(panel, [(model.name, INK)], text_size_for(panel) + 2)
+                panel = with_detections(image, frame.found[index], tally.captions)
+                if len(self.tallies) > 1:
+                    panel = headed(panel, [(tally.model.name, INK)], text_size_for(panel) + 2)
             panels.append(panel)
         if frame.place:
             return frame, sheet(panels, 2)
-        with self._noting_failed_writes():
+        with self._noting_faults():
             write_image(sheet(panels, 2), frame.item.output(self.folder.draft / "drawn", ".jpg"))
         return frame, None
 
     def _count(self, frame: _Frame) -> None:
-        self.outcome.frames += 1
-        for tally, model, found in zip(self.outcome.models, self.models, frame.found, strict=True):
-            tally.per_class.update(model.classes[label] for label in found.labels.tolist())
-        for tally, verdicts in zip(self.outcome.models, frame.verdicts, strict=False):
+        self.frames += 1
+        for tally, verdicts in zip(self.tallies, frame.verdicts, strict=False):
             tally.verdicts.update(verdicts.counts)
         if frame.verdicts and frame.verdicts[0].errors:
-            heapq.heappush(
-                self.worst, (frame.verdicts[0].errors, -self.outcome.frames, frame.item, frame.verdicts)
-            )
-            if len(self.worst) > self.job.worst:
-                heapq.heappop(self.worst)
+            heapq.heappush(self._worst, (frame.verdicts[0].errors, -self.frames, frame.item, frame.verdicts))
+            if len(self._worst) > self.gallery_size:
+                heapq.heappop(self._worst)
 
     def _write_gallery(self) -> None:
-        tiles = []
-        for _, _, item, by_model in sorted(self.worst, reverse=True):
-            image = self.models[0].reader.read(item)
+        tiles, is_pair = [], len(self.tallies) > 1
+        for _, _, item, by_model in sorted(self._worst, reverse=True):
+            image = self.tallies[0].model.reader.read(item)
             side = min(GALLERY_TILE, 3 * max(image.shape[:2]))
             small, scale = fitted(image, side), side / max(image.shape[:2])
-            for model, verdicts in zip(self.models, by_model, strict=True):
-                title = item.name[-40:]
-                if len(self.models) > 1:
-                    title += f", {model.name}"
-                tiles.append(with_verdicts(small, verdicts, model.captions, title, scale))
+            for tally, verdicts in zip(self.tallies, by_model, strict=True):
+                title = f"{item.name[-40:]}, {tally.model.name}" if is_pair else item.name[-40:]
+                tiles.append(with_verdicts(small, verdicts, tally.captions, title, scale))
         if tiles:
-            with self._noting_failed_writes():
-                write_image(sheet(tiles, 2 if len(self.models) > 1 else 3), self.folder.draft / "worst.jpg")
+            with self._noting_faults():
+                write_image(sheet(tiles, 2 if is_pair else 3), self.folder.draft / "worst.jpg")
 
 
-def _described(frame: _Frame) -> dict[str, object]:
-    height, width = frame.images[0].shape[:2]
-    name = frame.item.name if frame.item.sample else str(frame.item.path)
-    return {"id": frame.id, "file_name": name, "width": width, "height": height, **frame.place}
+def _own_class_ids(named: NamedModel) -> list[int]:
+    if not named.card:
+        return coco_output.class_ids(named.classes)
+    dataset = open_dataset(named.card)
+    return dataset.class_ids(usual_split(dataset)) if dataset else named.card.class_ids

@@ -1,0 +1,112 @@
+"""A model as users name it. This imports no torch, so that a mistake is named at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from uavbench.config.catalog import FAMILIES, checkpoint_of, resolve_model
+from uavbench.config.schema import ModelSpec
+from uavbench.config.sizes import InputSize, Size
+from uavbench.config.suite import names_a_suite
+from uavbench.data.cards import load_card
+from uavbench.errors import InputError, unknown
+from uavbench.experiment.grid import Run
+from uavbench.experiment.opening import open_grid
+from uavbench.experiment.snapshot import Snapshot
+from uavbench.experiment.stored_weights import has_weights, weights_file
+from uavbench.store.records import RunSummary
+from uavbench.util.yamlfile import blaming, parse_assignments
+
+MAX_CLASSES = 10_000
+UNTRAINED = "{} has no trained weights. Give --weights FILE, or name a finished run as SUITE:VARIANT"
+
+
+@dataclass(frozen=True)
+class Request:
+    """A model's name, a weights file, an ONNX file of ours or SUITE:VARIANT, with its options."""
+
+    name: str
+    results: Path
+    args: dict[str, Any] = field(default_factory=dict)
+    weights: Path | None = None
+    classes: int | list[str] | None = None  # their number or their names
+    image_size: Size | None = None
+    seed: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        results: Path,
+        args: Mapping[str, Any] | Sequence[str] | None,
+        weights: Path | None,
+        classes: int | str | Path | list[str] | None,
+        image_size: int | str | None,
+        seed: int | None = None,
+    ) -> Self:
+        """Read the options as users write them."""
+        with blaming("--image-size"):
+            size = None if image_size is None else TypeAdapter(InputSize).validate_python(image_size)
+        if not isinstance(args, Mapping):
+            args = parse_assignments("--arg", args or ())
+        if isinstance(classes, str | Path):
+            text = str(classes)
+            classes = int(text) if text.removeprefix("-").isdecimal() else load_card(text).facts.classes
+        if isinstance(classes, int) and not 1 <= classes <= MAX_CLASSES:
+            raise InputError(
+                f"--classes {classes}: expected a number from 1 to {MAX_CLASSES:,}, or a dataset"
+            )
+        request = cls(name, results, dict(args), weights, classes, size, seed)
+        if seed is not None and not request.run:
+            raise InputError("--seed has no effect unless the model is SUITE:VARIANT")
+        return request
+
+    def __post_init__(self) -> None:
+        if not self.spec and (self.args or self.weights):
+            raise InputError(f"{self.name} has its own arguments and weights; leave out --arg and --weights")
+
+    def require_weights(self) -> None:
+        """Refuse a model that plainly has no trained weights. A user's function may load some itself."""
+        path = Path(self.name) if self.name.lower().endswith((".safetensors", ".onnx")) else self.weights
+        if path and not path.expanduser().exists():
+            raise InputError(f"{path}: no such weights file")
+        if not path and self.spec and self.spec.family in FAMILIES and not checkpoint_of(self.spec):
+            raise InputError(UNTRAINED.format(self.name))
+
+    @cached_property
+    def spec(self) -> ModelSpec | None:
+        """The model with its arguments, or None for a run or a weights file, which bring their own."""
+        if self.run or self.name.lower().endswith(".safetensors"):
+            return None
+        with blaming("--arg"):
+            return resolve_model(self.name, self.args)
+
+    @cached_property
+    def run(self) -> tuple[Run, RunSummary, Path] | None:
+        """For SUITE:VARIANT, the first seed that has finished, its record and the suite's folder."""
+        suite, _, variant = self.name.rpartition(":")
+        if not names_a_suite(suite):
+            return None
+        grid = open_grid(suite, self.results, seeds=[] if self.seed is None else [self.seed])
+        if variant not in grid.suite.variants:
+            raise InputError(f"{suite}: {unknown('variant', variant, grid.suite.variants)}")
+        runs = [run for dataset in grid.cards for run in grid.cells.get((variant, dataset), [])]
+        snapshot, finished = Snapshot(grid, runs), dict[str, tuple[Run, RunSummary]]()
+        for run in runs:
+            record = snapshot.state(run).record
+            if record and has_weights(run, record):
+                finished.setdefault(run.card.name, (run, record))
+        if not finished:
+            raise InputError(
+                f"{self.name}: {self.results} has no finished, current run of it whose weights are on this "
+                f"machine. See `uavbench status {suite}`, or give --results"
+            )
+        if len(finished) > 1:
+            choices = "".join(f"\n  {name}: {weights_file(*pair)}" for name, pair in finished.items())
+            raise InputError(f"{self.name} was trained on several datasets; name its weights:{choices}")
+        ((run, record),) = finished.values()
+        return run, record, grid.suite.folder
