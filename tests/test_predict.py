@@ -237,25 +237,36 @@ def test_whfd_has_three_rows_for_each_block(project, cli, home):
     assert [side // 560 for side in read_image(picture).shape[:2]] == [3, 1 + 3]
 
 
-def test_heat_sits_on_the_objects_with_the_official_weights(shared, cli):
-    cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip")
-    request = Request(
-        "yolov13n",
-        Path(),
-        weights=shared / "reference/yolov13n-nwpu.safetensors",
-        image_size=Size.square(320),
-    )
+def peaks_on_objects(request, samples, conf):
+    """For each image with a detection and each method, whether the hottest pixel lies on an object."""
     peaks = []
     with open_model(request) as named:
-        model = named.loaded.model
-        explainer = Explainer(model, Size.square(320), "letterbox", CPU)
-        for sample in samples_of("nwpu-vhr10", "test")[::10]:
+        model, labels = named.loaded.model, range(len(named.classes))
+        explainer = Explainer(model, named.loaded.image_size, "letterbox", CPU)
+        for sample in samples:
             found = explainer.explain(
-                sample.read(), Inference(conf=0.5), METHODS, model.feature_layers(), range(10)
+                sample.read(), Inference(conf=conf), METHODS, model.feature_layers(), labels
             )
             for heat in found.heat.values() if len(found.boxes[0]) else ():
                 peaks.append(
                     covered(sample.xyxy, heat.shape, heat.shape[1] / sample.width).flat[heat.argmax()]
                 )
+    return peaks
+
+
+def test_heat_sits_on_the_objects_with_the_official_weights(shared, cli):
+    cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip")
+    weights = shared / "reference/yolov13n-nwpu.safetensors"
+    request = Request("yolov13n", Path(), weights=weights, image_size=Size.square(320))
+    peaks = peaks_on_objects(request, samples_of("nwpu-vhr10", "test")[::10], 0.5)
+    assert len(peaks) >= 16
+    assert np.mean(peaks) >= 0.8
+
+
+@pytest.mark.parametrize("size", [Size(96, 96), Size(192, 96)])  # the second has padding to take away
+def test_heat_sits_on_the_objects_with_weights_of_our_own(trained, size):
+    samples = samples_of("tiny.yaml")
+    peaks = peaks_on_objects(Request(WIDE, Path("results"), image_size=size), samples, 0.1)
+    assert np.mean([covered(sample.xyxy, (96, 96)).mean() for sample in samples]) < 0.3  # what chance gives
     assert len(peaks) >= 16
     assert np.mean(peaks) >= 0.8

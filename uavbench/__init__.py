@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "history", "load", "run", "score", "table"]
 
-_MODULES = {"history": "suites", "load": "trained_model", "run": "suites", "score": "scores", "table": "suites"}
+_MODULES = {
+    "history": "suites",
+    "load": "trained_model",
+    "run": "suites",
+    "score": "scores",
+    "table": "suites",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -18,7 +18,7 @@ Colour = tuple[int, int, int]
 
 
 def class_colour(label: int) -> Colour:
-    """Hues a golden angle apart, so that any number of classes stay distinct from their neighbours."""
+    """Choose hues a golden angle apart, so that any number of classes stay distinct from their neighbours."""
     hsv = np.array([[[(30 + label * 68.75) % 180, (185, 110)[label // 5 % 2], 255]]], np.uint8)
     rgb = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
     # Blues are dark, so they get white mixed in until dark text can be read on them.
@@ -28,20 +28,22 @@ def class_colour(label: int) -> Colour:
 
 
 def text_size_for(image: Image) -> int:
-    """One that can be read when the whole image fills a screen."""
+    """Choose a size of text that can be read when the whole image fills a screen."""
     return max(13, max(image.shape[:2]) // 80)
 
 
 def text_width(text: str, size: int) -> int:
+    """Measure a line of text in pixels."""
     return int(cv2.getTextSize((0, 0), printable(text), (0, 0), _FONT, size)[2])
 
 
 def write(image: Image, text: str, left: int, baseline: int, colour: Colour, size: int) -> None:
+    """Draw a line of text into the image."""
     cv2.putText(image, printable(text), (left, baseline), colour, _FONT, size)
 
 
 def drawable_names(classes: Sequence[str]) -> list[str]:
-    """Class names for pictures. One that the font cannot show becomes its number, with a warning."""
+    """Return class names for pictures. One that the font cannot show becomes its number, with a warning."""
     names = [
         name if all(map(_has_glyph, printable(name))) else f"class {label}"
         for label, name in enumerate(classes)
@@ -61,11 +63,12 @@ def _has_glyph(character: str) -> bool:
 
 
 def blank(width: int, height: int) -> Image:
+    """Make an empty picture in the colour of the background."""
     return np.full((height, width, 3), PAPER[0], np.uint8)
 
 
 def headed(image: Image, words: Sequence[tuple[str, Colour]], size: int = TEXT_SIZE) -> Image:
-    """With coloured words above it, on as many lines as they need."""
+    """Put coloured words above the image, on as many lines as they need."""
     width, height = image.shape[1], size * 3 // 2
     lines, left = [blank(width, height)], GAP
     for text, colour in words:
@@ -79,14 +82,14 @@ def headed(image: Image, words: Sequence[tuple[str, Colour]], size: int = TEXT_S
 
 
 def fitted(image: Image, side: int) -> Image:
-    """With its long side so many pixels."""
+    """Resize the image so that its long side has so many pixels."""
     ratio = side / max(image.shape[:2])
     width, height = (max(1, round(length * ratio)) for length in image.shape[1::-1])
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if ratio < 1 else cv2.INTER_LINEAR)
 
 
 def sheet(tiles: Sequence[Image], columns: int) -> Image:
-    """Row by row. A row's tiles stand on one line, so that a longer heading moves no picture."""
+    """Lay tiles out in rows. A row's tiles stand on one line, so that a longer heading moves no picture."""
     if len(tiles) == 1:
         return tiles[0]
     columns, step = min(columns, len(tiles)), max(tile.shape[1] for tile in tiles) + GAP

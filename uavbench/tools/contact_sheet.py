@@ -14,7 +14,7 @@ TILE = 480
 
 
 def representative(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:
-    """A seeded choice that shows each class at least once, as far as there is room."""
+    """Choose images at random, but show each class at least once as far as there is room."""
     order = np.random.default_rng(seed).permutation(len(samples)).tolist()
     firsts: dict[int, int] = {}
     for index in order:
@@ -24,6 +24,7 @@ def representative(samples: Sequence[Sample], count: int, seed: int) -> list[Sam
 
 
 def contact_sheet(samples: Sequence[Sample], classes: Sequence[str]) -> Image:
+    """Draw the images with their labels in a grid, under a legend."""
     shown = sorted({label for s in samples for label in s.labels[~s.ignored].tolist()})
     names = drawable_names(classes)
     legend = [(names[label], class_colour(label)) for label in shown]

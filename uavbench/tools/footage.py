@@ -76,7 +76,7 @@ class Footage:
         return self.dataset.manifest.classes if self.dataset else None
 
     def most_objects(self) -> int | None:
-        """The most scored objects in one image, or None without labels."""
+        """Return the most scored objects in one image, or None without labels."""
         counts = [int((~item.sample.ignored).sum()) for item in self.items if item.sample]
         return max(counts, default=None)
 

@@ -36,7 +36,7 @@ class ImageReader:
         return read_image(path, self.decoding)
 
     def notes(self) -> list[str]:
-        """What was stretched or left out of the files read so far."""
+        """Say what was stretched or left out of the files read so far."""
         return [
             f"{len(names):,} of the images: {remark} ({listed(sorted(names))})."
             for remark, names in sorted(self._names_by_remark.items())

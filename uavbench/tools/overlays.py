@@ -26,13 +26,14 @@ class _Mark:
 
 
 def with_detections(image: Image, found: Detections, classes: Sequence[str], scale: float = 1) -> Image:
-    """Coloured by class. `scale` is that of the image, if it has been resized."""
+    """Draw boxes in their classes' colours. `scale` is that of the image, if it has been resized."""
     return _drawn(image, list(_marks(found, classes, None, "box")), scale)
 
 
 def with_verdicts(
     image: Image, verdicts: Verdicts, classes: Sequence[str], title: str, scale: float = 1
 ) -> Image:
+    """Draw the hits, false alarms and misses, under a heading that counts them."""
     missed = zip(verdicts.missed_xywh, verdicts.missed_labels, strict=True)
     marks = [_Mark(xywh, MISS, classes[label], "corners") for xywh, label in missed]
     marks += _marks(verdicts.false_alarms, classes, FALSE_ALARM, "crossed")

@@ -1,6 +1,5 @@
 """`predict`: one model or two on a user's footage, with pictures and COCO JSON to show for it."""
 
-import heapq
 import itertools
 import math
 from collections import Counter
@@ -245,13 +244,12 @@ class Prediction:
         for tally, verdicts in zip(self.tallies, frame.verdicts, strict=False):
             tally.verdicts.update(verdicts.counts)
         if frame.verdicts and frame.verdicts[0].errors:
-            heapq.heappush(self._worst, (frame.verdicts[0].errors, -self.frames, frame.item, frame.verdicts))
-            if len(self._worst) > self.gallery_size:
-                heapq.heappop(self._worst)
+            self._worst.append((frame.verdicts[0].errors, -self.frames, frame.item, frame.verdicts))
+            self._worst = sorted(self._worst, reverse=True)[: self.gallery_size]
 
     def _write_gallery(self) -> None:
         tiles, is_pair = [], len(self.tallies) > 1
-        for _, _, item, by_model in sorted(self._worst, reverse=True):
+        for _, _, item, by_model in self._worst:
             image = self.tallies[0].model.reader.read(item)
             side = min(GALLERY_TILE, 3 * max(image.shape[:2]))
             small, scale = fitted(image, side), side / max(image.shape[:2])

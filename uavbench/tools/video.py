@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -18,31 +19,26 @@ _LEAST_SHARE = 0.9  # of the frames that a header promises, which for some forma
 
 
 class Video:
+    """A video file to read, with the rate and the number of frames that its header gives."""
+
     def __init__(self, path: Path) -> None:
         _silence_opencv()
         self.path = path
         self.doubt: str | None = None  # after reading: why its end may be missing
-        capture = self._open()
-        self.fps, self.frames = (
-            capture.get(cv2.CAP_PROP_FPS),
-            max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT))),
-        )
-        capture.release()
+        with self._opened() as capture:
+            self.fps = capture.get(cv2.CAP_PROP_FPS)
+            self.frames = max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
 
     def __iter__(self) -> Iterator[tuple[Image, float]]:
-        """Upright RGB frames with their seconds. Raises after the last if the file is cut short."""
-        capture, count, seconds = self._open(), 0, 0.0
-        try:
+        """Yield upright RGB frames with their seconds. Raises after the last if the file is cut short."""
+        count, seconds = 0, 0.0
+        with self._opened() as capture:
             while (read := capture.read())[0]:
                 count, seconds = count + 1, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
                 yield cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), seconds
-        finally:
-            capture.release()
         # At a varying rate there are fewer frames than promised, but they fill the time.
-        covered, read_share = (
-            max(count, seconds * self.fps + 1),
-            f"{count:,} of {self.frames:,} frames were read",
-        )
+        covered = max(count, seconds * self.fps + 1)
+        read_share = f"{count:,} of {self.frames:,} frames were read"
         if not count or covered < _LEAST_SHARE * self.frames - 1:
             raise InputError(f"{self.path}: is damaged or cut short; {read_share}")
         if covered < self.frames - 1:
@@ -50,23 +46,24 @@ class Video:
 
     def stored_frames(self) -> int:
         """Count the frames that are really in the file, without decoding them."""
-        capture, count = self._open(), 0
-        capture.set(cv2.CAP_PROP_FORMAT, -1)
-        while capture.grab():
-            count += 1
-        capture.release()
-        return count
+        with self._opened() as capture:
+            capture.set(cv2.CAP_PROP_FORMAT, -1)
+            return sum(1 for _ in iter(capture.grab, False))
 
-    def _open(self) -> cv2.VideoCapture:
+    @contextmanager
+    def _opened(self) -> Iterator[cv2.VideoCapture]:
         capture = cv2.VideoCapture(_name(self.path), cv2.CAP_FFMPEG)
         if not capture.isOpened():
             raise InputError(f"{self.path}: cannot be decoded; it is cut short, or is not a video")
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        return capture
+        try:
+            yield capture
+        finally:
+            capture.release()
 
 
 class VideoWriter:
-    """MPEG-4, the one common codec that OpenCV's wheels can write. Opens at the first frame."""
+    """Writes MPEG-4, the one common codec that OpenCV's wheels can write. It opens at the first frame."""
 
     def __init__(self, path: Path, fps: float) -> None:
         self.path, self.fps = path, round(fps, 2) if 0 < fps < 600 else 30
@@ -75,6 +72,7 @@ class VideoWriter:
         _silence_opencv()
 
     def write(self, frame: Image) -> None:
+        """Add a frame, at the size of the first."""
         # The codec needs even sides, and would crop to get them.
         frame = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
         if not self._writer:
@@ -110,7 +108,7 @@ def _silence_opencv() -> None:
 
 
 def _name(path: Path) -> str:
-    """From the root, so that FFmpeg takes no name for an address."""
+    """Give the path from the root, so that FFmpeg takes no name for an address."""
     name = str(path.absolute())
     if name.encode(errors="replace").decode() != name:
         raise InputError(f"{path}: OpenCV cannot open a video whose name is not UTF-8; rename it")
