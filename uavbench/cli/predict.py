@@ -104,8 +104,10 @@ def predict(
     except stopping.Stopped:
         say("Stopped. If any frames were done, the files hold them.", "yellow")
         raise typer.Exit(128 + stopping.received[0]) from None
-    if prediction.frames:
-        (_print_json if as_json else _print_table)(prediction)
+    if prediction.frames and as_json:
+        _print_json(prediction)
+    elif prediction.frames:
+        _print_table(prediction)
     raise_faults(prediction.faults)
 
 

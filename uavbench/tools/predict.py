@@ -98,9 +98,8 @@ class Prediction:
         with using(device_name(device)):
             for request in requests:
                 with open_model(request, self.footage.classes) as named:
-                    self._add(
-                        TrainedModel(request.name, named, self.settings, device, backend, passes), named
-                    )
+                    model = TrainedModel(request.name, named, self.settings, device, backend, passes)
+                self._add(model, named)
             # Ctrl-C waits, so that what is done so far ends up in whole files.
             with output_folder(out, "predict", self.footage) as self.folder, stopping.deferred():
                 self._write_frames()

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from uavbench.config.schema import BACKENDS, Inference, Precision
+from uavbench.config.backends import AUTO, BACKENDS
+from uavbench.config.schema import Inference, Precision
 from uavbench.data.images import Image
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, unknown
@@ -161,15 +162,15 @@ def load(
     seed: int | None = None,
     results: str | Path = "results",
     device: str | torch.device = "auto",
-    backend: str = "auto",
+    backend: str = AUTO,
     precision: Precision = "fp32",
 ) -> TrainedModel:
     """Load a finished run as "SUITE:VARIANT", a .safetensors or .onnx file, or a model with its `weights`.
 
     The keywords are the options of `uavbench predict`. Raises `InputError` for bad input.
     """
-    if backend not in BACKENDS:
-        raise InputError(unknown("back end", backend, BACKENDS))
+    if backend not in (AUTO, *BACKENDS):
+        raise InputError(unknown("back end", backend, [AUTO, *BACKENDS]))
     with blaming("option"):
         settings = Inference.from_user({"precision": precision})
     weights = Path(weights) if weights else None
