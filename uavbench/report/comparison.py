@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.tables import Quote
 from uavbench.report.cells import Cell, MeasuredCell, column_cells, text_of
 from uavbench.report.fairness import differences, reference_variant
@@ -105,8 +106,8 @@ class Comparison:
         column = self.measured.column(name)
         if not column:
             return name.partition(".")[2]
-        if column.source == "timing" and (column.backend != "eager" or "@" in name):
-            backend = self.measured.timings.backend(column) or column.backend.replace("auto", "tuned")
+        if column.source == "timing" and (column.backend != EAGER or "@" in name):
+            backend = self.measured.timings.backend(column) or column.backend.replace(AUTO, "tuned")
             return f"{column.header} ({', '.join(filter(None, [backend, column.exported_as]))})"
         is_apart = column.source == "scores" and column.protocol != self.spec.protocol
         return f"{column.header} ({column.protocol})" if is_apart else column.header

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from uavbench.config.backends import AUTO
 from uavbench.config.columns import Column, measured_column
 from uavbench.config.schema import RUNTIMES
 from uavbench.config.suite import Variant
@@ -104,7 +105,7 @@ class Measurements:
         if not variant.is_exported:
             return not column.exported_as
         precisions = {evaluation.exported_as for evaluation in self.evaluations(key)}
-        return column.backend in ("auto", *RUNTIMES) and precisions <= {column.exported_as}
+        return column.backend in (AUTO, *RUNTIMES) and precisions <= {column.exported_as}
 
     def interval(self, key: Key, column: Column, baseline: Key | None = None) -> tuple[float, float] | None:
         """Return the interval of a score, or of its difference from the baseline's, in the column's units."""
