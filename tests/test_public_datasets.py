@@ -34,8 +34,14 @@ def unpacked(shared, factory, name):
 
 
 def fill(path, width, height):
-    if not path.exists():
-        write(path, placeholder(width, height))
+    """Link a placeholder there, which is far quicker than writing tens of thousands of them."""
+    if path.exists():
+        return
+    first = path.parents[1] / f".{width}x{height}"
+    if not first.exists():
+        write(first, placeholder(width, height))
+    path.parent.mkdir(exist_ok=True)
+    path.hardlink_to(first)
 
 
 @pytest.fixture(scope="module")
@@ -304,13 +310,22 @@ def few_of_visdrone(visdrone):
     return "src"
 
 
+def few_of_hit_uav(shared):
+    with zipfile.ZipFile(shared / "data/hit-uav-sample.zip") as zipped:
+        zipped.extractall("src")
+    for split in ("train", "val", "test"):
+        (listing,) = Path("src").rglob(f"{split}.txt")
+        write(listing, "\n".join(listing.read_text().split()[::20]))
+    return "src"
+
+
 @pytest.mark.parametrize("name", ["visdrone", "dior", "nwpu-vhr10", "hit-uav"])
 def test_a_short_run_trains_and_scores(shared, request, prepare, cli, name):
     sources = {
         "visdrone": lambda: few_of_visdrone(request.getfixturevalue("visdrone")),
         "dior": lambda: few_of_dior(request.getfixturevalue("dior")),
         "nwpu-vhr10": lambda: shared / "data/nwpu-vhr10.zip",
-        "hit-uav": lambda: shared / "data/hit-uav-sample.zip",
+        "hit-uav": lambda: few_of_hit_uav(shared),
     }
     prepare(name, sources[name]())
     edit("suite.yaml", "datasets: [tiny.yaml]", f"datasets: [{name}]")

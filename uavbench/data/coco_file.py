@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -39,7 +39,7 @@ class _Annotation(msgspec.Struct, gc=False):
     role: Any = None
 
 
-class CocoObject(NamedTuple):
+class CocoObject(msgspec.Struct, gc=False):
     """One checked annotation."""
 
     place: str  # in the file, for messages
@@ -103,8 +103,9 @@ class CocoFile:
         self, image: CocoImage, label_of: Callable[[str], int], faults: list[str]
     ) -> Iterator[CocoObject]:
         """Yield an image's sound objects, and add the others to `faults`. `label_of` takes a class's name."""
+        path = str(self.path)
         for key, index, item in image.annotations:
-            place = f"{self.path}: {key}[{index}]"
+            place = f"{path}: {key}[{index}]"
             try:
                 if item.role != COPY_OF_REGION:
                     yield self._object(place, item, label_of)
@@ -112,7 +113,7 @@ class CocoFile:
                 faults.append(f"{place}: {error}")
 
     def _object(self, place: str, item: _Annotation, label_of: Callable[[str], int]) -> CocoObject:
-        label = ROLES.get(str(item.role))
+        label = ROLES.get(str(item.role)) if item.role else None
         if label is None:
             if (name := self._names.get(_id_text(item.category_id))) is None:
                 raise ValueError(f"no category has the id {item.category_id}")
@@ -123,12 +124,13 @@ class CocoFile:
             x = y = width = height = math.nan
         if not math.isfinite(x + y + width + height):
             raise ValueError(f"bbox should be four numbers [x, y, width, height], not {item.bbox!s:.80}")
-        attributes = item.attributes if isinstance(item.attributes, dict) else {}
-        turn = attributes.get("rotation")  # CVAT writes a turned box as it was before turning
-        turn = turn % 180 if isinstance(turn, int | float) else 0
-        if turn:
-            x, y, width, height = around_turned(x, y, width, height, turn)
-        given = [item.iscrowd, item.ignore, item.difficult, *map(attributes.get, IGNORING_FLAGS)]
+        attributes, turn, given = {}, 0.0, [item.iscrowd, item.ignore, item.difficult]
+        if isinstance(item.attributes, dict):
+            attributes = item.attributes
+            given += map(attributes.get, IGNORING_FLAGS)
+            # CVAT writes a turned box as it was before turning.
+            if isinstance(degrees := attributes.get("rotation"), int | float) and (turn := degrees % 180):
+                x, y, width, height = around_turned(x, y, width, height, turn)
         flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
         if None in flags:
             raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")

@@ -29,8 +29,12 @@ class Pairs:
 
     def best_first(self, *, tie_to_later: bool = False) -> "Pairs":
         """By detection, and then by falling overlap."""
-        ties = -self.objects if tie_to_later else self.objects
-        return self[np.lexsort((ties, -self.overlaps, self.detections))]
+        order = np.argsort(self.detections, kind="stable")
+        shared = np.bincount(self.detections)[self.detections[order]] > 1
+        rivals = self[order[shared]]
+        ties = -rivals.objects if tie_to_later else rivals.objects
+        order[shared] = order[shared][np.lexsort((ties, -rivals.overlaps, rivals.detections))]
+        return self[order]
 
 
 def overlapping(

@@ -1,9 +1,9 @@
 """Other frameworks' predictions as rows, before their images and classes are looked up."""
 
 import io
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -76,10 +76,11 @@ def _rows(path: Path, pieces: Iterable[list[_Result]]) -> Rows:
     numbers: dict[tuple[int | str, str | None], int] = {}
     columns = []
     for results in pieces:
-        images = [numbers.setdefault((r.image_id, r.file_name or None), len(numbers)) for r in results]
-        boxes = np.fromiter(itertools.chain.from_iterable([r.bbox for r in results]), np.float64)
+        images = [numbers.setdefault((r.image_id, r.file_name), len(numbers)) for r in results]
+        boxes = np.fromiter(chain.from_iterable([r.bbox for r in results]), float, 4 * len(results))
         class_ids = np.array([r.category_id for r in results], np.int64)
-        columns.append((np.array(images, np.int64), boxes, class_ids, np.array([r.score for r in results])))
+        scores = np.array([r.score for r in results], float)
+        columns.append((np.array(images, np.int64), boxes, class_ids, scores))
     indices, boxes, class_ids, scores = map(np.concatenate, zip(*columns, strict=True))
     keys, names, xywh = [key for key, _ in numbers], [name for _, name in numbers], boxes.reshape(-1, 4)
     return Rows(keys, indices, xywh, class_ids, scores, lambda n: f"{path}: detection {n}", names)

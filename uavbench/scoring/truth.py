@@ -1,5 +1,6 @@
 """A split's labels in the form that the metrics take."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -86,6 +87,7 @@ def _of_coco_file(path: Path, card: Card) -> Truth:
     if not coco.images:
         raise_faults(coco.faults or [f"{path}: lists no images"])
 
+    @functools.cache
     def label_of(name: str) -> int:
         if name not in classes:
             raise ValueError(f"the category '{name}' is none of those in {card.path}")
@@ -98,7 +100,7 @@ def _of_coco_file(path: Path, card: Card) -> Truth:
     rows, given, faults = [], [], list(coco.faults)
     for number, image in enumerate(images):
         for item in coco.objects(image, label_of, faults):
-            if min(item.xywh[2:]) < 0:
+            if item.xywh[2] < 0 or item.xywh[3] < 0:
                 faults.append(f"{item.place}: the width or height is negative")
             rows.append((number, item.label, item.ignored, *item.xywh))
             given.append(item.attributes)
