@@ -7,6 +7,7 @@ import csv
 import functools
 import json
 import shutil
+import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
@@ -28,8 +29,8 @@ VISDRONE = {
 
 def unpacked(shared, factory, name):
     folder = factory.mktemp(name)
-    with tarfile.open(shared / f"data/{name}-labels.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    # The program is several times as fast as `tarfile` on so many small files.
+    subprocess.run(["tar", "xf", shared / f"data/{name}-labels.tar.xz", "-C", folder], check=True)
     return folder
 
 
