@@ -104,7 +104,7 @@ def test_tables_print_whatever_the_locale(project):
 
 
 @pytest.mark.parametrize(
-    "suite", [path.name for path in (ROOT / "results/tables").iterdir() if "smoke" not in path.name]
+    "suite", [path.name for path in (ROOT / "results/tables").glob("*/") if "smoke" not in path.name]
 )
 def test_committed_reports_are_rebuilt_from_the_committed_records_without_torch(tmp_path, suite):
     def content(folder):
