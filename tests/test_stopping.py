@@ -1,15 +1,21 @@
 """A suite that is stopped in any way goes on to the same result."""
 
+import errno
 import os
 import random
 import shutil
 import signal
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from conftest import NOISY_BODY, edit, launch, outcomes, until
+
+from uavbench.errors import InputError
+from uavbench.runner.failures import attempt
+from uavbench.util.files import atomic_write, require_room
 
 DETR = "{model: rtdetr-r18, args: {width: 32, queries: 20, decoder_layers: 1}, recipe: brief}"
 HOOK = "boxes, logits = self(images)"
@@ -176,3 +182,24 @@ def test_a_script_beside_the_suite_is_not_imported_and_tmpdir_may_be_long(projec
     with launch("run", "suite.yaml", "--set", "epochs=1", TMPDIR=str(long)) as command:
         printed = command.communicate()[1]
     assert command.returncode == 0, printed
+
+
+def test_a_full_disk_is_named_by_its_file_under_a_librarys_own_error(tmp_path):
+    def save():
+        with atomic_write(tmp_path / "checkpoint.pt"):
+            try:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            except OSError:
+                raise RuntimeError("unexpected pos") from None  # as torch.save does
+
+    failure = attempt(save)
+    assert (failure.kind, failure.message) == (
+        "disk full",
+        f"{tmp_path / 'checkpoint.pt'}: No space left on device",
+    )
+
+
+def test_a_lack_of_room_is_given_in_units_that_tell_the_sizes_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=600_000))
+    with pytest.raises(InputError, match=r"needs 990\.0 kB, which is 390\.0 kB more than is free"):
+        require_room(tmp_path, 990_000, "copying")

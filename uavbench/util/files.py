@@ -31,9 +31,11 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
-    except OSError as error:
-        if error.filename in (None, str(temporary)):  # a failed write names no file
-            error.filename = path
+    except Exception as error:
+        # A failed write names no file, and torch.save raises an error of its own on top of it.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if isinstance(cause, OSError) and cause.filename in (None, str(temporary)):
+            raise OSError(cause.errno, cause.strerror, path) from error
         raise
     finally:
         temporary.unlink(missing_ok=True)
