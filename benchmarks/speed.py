@@ -93,9 +93,10 @@ def training(setting: Setting) -> dict[str, Any]:
             mode: setting.probe("peer", "training", model=name, mode=mode, **shared)
             for mode in ("defaults", "tuned", "tuned and compiled")
         }
+        modes = [False, True] if setting.device != "cpu" or name == "yolo11s" else [False]
         ours = [
             round(images / setting.probe("ours", "training", model=model, compiled=compiled, **shared), 3)
-            for compiled in [False, True][: 1 + (setting.device != "cpu" or name == "yolo11s")]
+            for compiled in modes
         ]
         rates = with_ratios(ours[0], {mode: round(images / value, 3) for mode, value in seconds.items()})
         found[name] = {"images": images, "batch": BATCH[name], **rates, "ours_compiled": (*ours, None)[1]}
@@ -132,7 +133,9 @@ def int8(setting: Setting) -> dict[str, Any]:
     for name in setting.trained:
         files = {precision: setting.folder / f"{precision}.onnx" for precision in ("fp32", "fp16", "int8")}
         for precision, file in files.items():
-            options = ["--precision", precision, *["--calibration", "nwpu-vhr10"] * (precision == "int8")]
+            options = ["--precision", precision]
+            if precision == "int8":
+                options += ["--calibration", "nwpu-vhr10"]
             uavbench("export", name, "--results", setting.results, "--out", file, *options)
         found[name] = {
             form: setting.probe("ours", "scored", model=model, results=setting.results)
@@ -172,11 +175,8 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("results"), help="that holds the trained runs")
     given = parser.parse_args()
     out = HERE.parent / "results/benchmarks" / f"speed-{given.device}.json"
-    parts = (
-        {name: part for name, part in json.loads(out.read_text()).items() if name in PARTS}
-        if out.exists()
-        else {}
-    )
+    stored = json.loads(out.read_text()) if out.exists() else {}
+    parts = {name: part for name, part in stored.items() if name in PARTS}
     libraries = ("torch", "ultralytics-opencv-headless", "openvino", "onnxruntime", "opencv-python-headless")
     with tempfile.TemporaryDirectory() as folder:
         setting = Setting(Path(folder), given.device, given.trained, given.results.resolve())

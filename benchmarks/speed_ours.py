@@ -67,7 +67,9 @@ def training(model: str, data: str, batch: int, compiled: bool, device: str) -> 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s.yaml").write_text(yaml.safe_dump(suite))
         command = ["env", f"UAVBENCH_HOME={folder}", *UAVBENCH, "run", "s.yaml", "--device", device]
-        with subprocess.Popen(command + ["--compile"] * compiled, cwd=folder, stderr=subprocess.PIPE) as run:
+        if compiled:
+            command.append("--compile")
+        with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as run:
             ends = (time.perf_counter() for line in run.stderr if line.strip().startswith(b"epoch "))
             first, second = next(ends), next(ends)
             run.terminate()
@@ -88,10 +90,8 @@ def settled(name: str, frames: Frames) -> Loaded:
 
 
 def prediction(model: str, folder: str, device: str) -> dict[str, float]:
-    paths, loaded = (
-        sorted(Path(folder).iterdir()),
-        Loaded(build_model(resolve_model(model, {}), 10), SIZE, "letterbox"),
-    )
+    paths = sorted(Path(folder).iterdir())
+    loaded = Loaded(build_model(resolve_model(model, {}), 10), SIZE, "letterbox")
     found = {}
     for name, passes in {"eager": 1, "tuned": PASSES_WORTH_TUNING}.items():
         started = time.perf_counter()

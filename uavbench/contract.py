@@ -52,11 +52,7 @@ def _check_loss(model: Detector, images: Tensor, num_classes: int) -> None:
                 parameter.grad is None or parameter.grad.isfinite().all(),
                 f"{name} {case}: gradient not finite",
             )
-    unused = [
-        name
-        for name, parameter in model.named_parameters()
-        if parameter.requires_grad and parameter.grad is None
-    ]
+    unused = [name for name, own in model.named_parameters() if own.requires_grad and own.grad is None]
     _require(not unused, f"the loss gives no gradient to {', '.join(unused)}")
 
 

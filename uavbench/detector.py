@@ -58,6 +58,7 @@ class Detector(nn.Module, ABC):
 
     @property
     def has_own_decoding(self) -> bool:
+        """Whether a subclass overrides `decode`."""
         return getattr(self.decode, "__func__", None) is not Detector.decode
 
     def start_epoch(self, epoch: int, epochs: int) -> None:

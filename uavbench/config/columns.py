@@ -23,6 +23,7 @@ class Column:
 
     @property
     def key(self) -> str:
+        """The name of the figure, with its protocol."""
         return f"{'.'.join(self.path)}@{self.protocol}"
 
     @property
@@ -31,6 +32,7 @@ class Column:
         return self.source != "scores" and self.path != ("fps",)
 
     def read(self, part: Any) -> float | None:
+        """Return the figure from its part of a run's records, or None if it is not there."""
         for name in self.path:
             part = part.get(name) if isinstance(part, dict) else getattr(part, name, None)
         return None if part is None else part * self.factor

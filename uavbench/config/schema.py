@@ -29,16 +29,19 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def is_protocol(name: str) -> bool:
+    """Say whether the name is that of a scoring protocol."""
     return name in PROTOCOLS or bool(re.fullmatch(r"coco-[1-9][0-9]{0,6}", name))  # with another cap
 
 
 def known_protocol(name: str) -> str:
+    """Return the name, or raise `ValueError` if it names no protocol."""
     if not is_protocol(name):
         raise ValueError(unknown("protocol", name, [*PROTOCOLS, "coco-100"]))
     return name
 
 
 def known_device(name: str) -> str:
+    """Return the name, or raise `InputError` if it names no kind of device."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,4})?", name):
         raise InputError(f"--device {name}: expected auto, cpu, cuda, cuda:N or mps")
     return name
@@ -58,13 +61,11 @@ class Settings(BaseModel):
         """As `extra="forbid"` does, but naming the key that may have been meant."""
         strays = [key for key in given if key not in cls.model_fields] if isinstance(given, dict) else []
         if strays:
-            messages = {key: {"text": unknown("key", key, cls.model_fields)} for key in strays}
-            findings = [
-                InitErrorDetails(
-                    type=PydanticCustomError("unknown_key", "{text}", text), loc=(key,), input=key
-                )
-                for key, text in messages.items()
-            ]
+            findings = []
+            for key in strays:
+                text = {"text": unknown("key", key, cls.model_fields)}
+                error = PydanticCustomError("unknown_key", "{text}", text)
+                findings.append(InitErrorDetails(type=error, loc=(key,), input=key))
             raise ValidationError.from_exception_data(cls.__name__, findings)
         return given
 
@@ -74,6 +75,8 @@ class Settings(BaseModel):
 
 
 class Optimizer(Settings):
+    """The optimiser and its settings."""
+
     kind: Literal["sgd", "adamw"] = "sgd"
     lr: float = Field(default=0.01, gt=0)
     momentum: float = Field(default=0.937, ge=0, lt=1)  # AdamW's first beta
@@ -88,6 +91,8 @@ class Optimizer(Settings):
 
 
 class Augmentation(Settings):
+    """How strongly and how often training images are changed."""
+
     mosaic: Fraction = 1.0
     mixup: Fraction = 0.0
     close_mosaic: int = Field(default=10, ge=0)  # the last epochs, which have no mosaic or mixup
@@ -104,6 +109,8 @@ class Augmentation(Settings):
 
 
 class Recipe(Settings):
+    """How a model is trained."""
+
     image_size: TrainingSize = DEFAULT_SIZE
     resize: Resize = "letterbox"
     epochs: int = Field(default=300, ge=1, le=100_000)
@@ -194,6 +201,8 @@ class Inference(Settings):
 
 
 class Evaluation(Inference):
+    """The settings of inference, and the split that is scored."""
+
     split: Split = "test"
 
     @property

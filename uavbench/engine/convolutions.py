@@ -51,6 +51,8 @@ def fast_convolutions(device: torch.device) -> AbstractContextManager[object]:
 
 
 class FastConvolutions(TorchFunctionMode):
+    """Within it, each convolution takes a faster form if its shape has one."""
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:

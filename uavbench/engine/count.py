@@ -13,7 +13,7 @@ from uavbench.detector import Detector
 from uavbench.engine.exported import Exported
 from uavbench.engine.predict import deployed
 from uavbench.errors import InputError
-from uavbench.store.profile_records import Counts
+from uavbench.store.profile_records import ModelCounts
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # fvcore calls the deprecated torch.jit.script as it is imported
@@ -33,8 +33,8 @@ _FREE_OPERATORS = """
 """
 
 
-def count(model: Detector, image_size: Size) -> Counts:
-    """Counts of an unfolded model. The FLOPs are those of its folded form, on one image."""
+def count(model: Detector, image_size: Size) -> ModelCounts:
+    """Count an unfolded model's parameters and FLOPs. The FLOPs are its folded form's, on one image."""
     if isinstance(model, Exported):
         return model.header.counts
     folded = deployed(model).to("cpu", torch.float32)
@@ -60,7 +60,7 @@ def count(model: Detector, image_size: Size) -> Counts:
             f"no FLOPs could be counted in forward(), which uses only: {', '.join(skipped) or 'nothing'}"
         )
     operators = analysis.by_operator()
-    return Counts(
+    return ModelCounts(
         params=_parameters(model),
         params_fused=_parameters(folded),
         gflops=_giga(total),

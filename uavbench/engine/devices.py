@@ -24,6 +24,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def choose_device(name: str) -> torch.device:
+    """Turn `--device` into a device. Raise `InputError` if the machine lacks it."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, number = known_device(name).partition(":")
@@ -51,15 +52,18 @@ def device_name(device: torch.device) -> str:
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
+    """Return the layout for images and weights on the device."""
     # Channels-last is much faster on CPU, but is reported to give wrong results on MPS.
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def place(model: Module, device: torch.device, dtype: torch.dtype = torch.float32) -> Module:
+    """Move a model to a device, in that device's layout."""
     return model.to(device, dtype, memory_format=memory_format(device))  # type: ignore[call-overload]
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor to a device, without waiting where that is safe."""
     return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_pinned())
 
 
@@ -71,11 +75,13 @@ def to_input(images: Tensor, device: torch.device, dtype: torch.dtype = torch.fl
 
 
 def synchronize(device: torch.device) -> None:
+    """Wait until the device has done its work."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
 
 
 def environment(device: torch.device) -> Environment:
+    """Describe the hardware and the libraries in use, for a record."""
     on_cuda = device.type == "cuda"
     versions = {name: version(name) for name in ("uavbench", "torch", "torchvision", "numpy")}
     versions |= {"opencv": cv2.__version__, "python": platform.python_version()}
@@ -92,4 +98,5 @@ def environment(device: torch.device) -> Environment:
 
 @functools.cache
 def processor() -> str:
+    """Return the name of the CPU."""
     return cpuinfo.get_cpu_info().get("brand_raw", platform.machine())

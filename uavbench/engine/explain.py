@@ -1,8 +1,9 @@
 """What a network looks at: class activation maps, and the inner maps of named layers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,11 +47,15 @@ METHODS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 @dataclass(frozen=True)
 class Explanation:
+    """One image's detections and their heat maps."""
+
     boxes: ImageBoxes
     heat: dict[str, Floats]  # by method: from 0 to 1, over the image without its padding
 
 
 class Explainer:
+    """Makes the heat maps and inner maps of one model."""
+
     def __init__(self, model: Detector, image_size: Size, resize: Resize, device: torch.device) -> None:
         self.model, self.image_size = place(deployed(model), device), image_size
         self.resize, self.device = resize, device
@@ -118,27 +123,24 @@ class Explainer:
         modules = dict(self.model.named_modules())
         watched: dict[str, list[Tensor]] = {name: [] for name in layers}
 
-        def hook_for(name: str) -> Callable[[nn.Module, Any, Any], Any]:
+        def watch(name: str, _module: nn.Module, _inputs: Any, output: Any) -> Any:
             def keep(tensor: Tensor) -> Tensor:
                 # Copies: the layer's other outputs must not count as its users, nor may the next change it.
-                if tensor.ndim == 4:
-                    watched[name].append(tensor.clone())
-                return watched[name][-1].clone() if tensor.ndim == 4 else tensor
+                watched[name].append(tensor.clone())
+                return watched[name][-1].clone()
 
-            return lambda _module, _inputs, output: pytree.tree_map_only(Tensor, keep, output)
+            return pytree.tree_map_only(lambda x: isinstance(x, Tensor) and x.ndim == 4, keep, output)
 
-        for name in (name for name in layers if name not in modules):
-            raise InputError(
-                f"--layer: {unknown('layer', name, [n for n in modules if n and n.count('.') < 2])}"
-            )
-        handles = [modules[name].register_forward_hook(hook_for(name)) for name in layers]
-        try:
+        with ExitStack() as hooks:
+            for name in layers:
+                if name not in modules:
+                    outer = [known for known in modules if known and known.count(".") < 2]
+                    raise InputError(f"--layer: {unknown('layer', name, outer)}")
+                hooks.enter_context(modules[name].register_forward_hook(partial(watch, name)))
             yield watched
-        finally:
-            for handle in handles:
-                handle.remove()
-        for name in (name for name, maps in watched.items() if not maps):
-            raise InputError(f"--layer {name}: gives no (batch, channels, height, width) map")
+        for name, maps in watched.items():
+            if not maps:
+                raise InputError(f"--layer {name}: gives no (batch, channels, height, width) map")
 
 
 def _with_gradients(target: Tensor, maps: list[Tensor], layers: Sequence[str]) -> list[tuple[Tensor, Tensor]]:

@@ -25,7 +25,7 @@ from uavbench.util.files import atomic_write
 
 
 def export(model: Detector, header: ExportHeader, path: Path, calibration: Iterable[Image] = ()) -> None:
-    """The graph takes `images`, (1, 3, H, W) RGB in [0, 1], and gives `boxes` and `scores` before NMS."""
+    """Write a graph from `images`, (1, 3, H, W) RGB in [0, 1], to `boxes` and `scores` before NMS."""
     if model.has_own_decoding:
         raise InputError(
             "the model has a decode() of its own, which a file cannot hold; give it candidates() in its place"
@@ -96,9 +96,8 @@ def _to_int8(graph: Any, images: Iterator[Image]) -> Any:
     inputs = ({"images": batch} for batch in batches)
     shapes = {tensor.name: tensor.dims for tensor in graph.graph.initializer}
     convolutions = [node for node in _convolutions(graph) if node.input[1] in shapes]
-    chosen = [
-        node.name for node in convolutions if shapes[node.input[1]][1] > 1
-    ]  # depthwise ones gain nothing
+    # Depthwise ones gain nothing.
+    chosen = [node.name for node in convolutions if shapes[node.input[1]][1] > 1]
     with tempfile.TemporaryDirectory() as folder, runtimes.quietly():
         quantization.quantize_static(
             graph,

@@ -14,7 +14,7 @@ from uavbench.engine.backends.base import Runnable, refuse_if
 from uavbench.engine.devices import CPU
 from uavbench.engine.weights import HEADER_KEY, TrainedAs
 from uavbench.errors import InputError
-from uavbench.store.profile_records import Counts
+from uavbench.store.profile_records import ModelCounts
 from uavbench.util.decoding import Selection
 
 
@@ -24,11 +24,13 @@ class ExportHeader(TrainedAs):
     precision: ExportPrecision
     selection: Selection
     max_detections: int | None
-    counts: Counts  # of the model that it was made from
+    counts: ModelCounts  # of the model that it was made from
     trained: bool
 
 
 class Exported(Detector):
+    """A model that is only a graph and its header."""
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path, self.graph = path, path.read_bytes()
@@ -71,4 +73,5 @@ class Exported(Detector):
 
 
 def build(*, num_classes: int | None, source: str) -> Detector:  # its classes are checked by name
+    """Open an exported file."""
     return Exported(Path(source))

@@ -17,25 +17,19 @@ from uavbench.util.processes import die_with_parent, obey_only_the_parents_sigte
 
 
 def default_workers(device: torch.device, runs_at_once: int = 1) -> int:
+    """Return how many processes should load one run's images."""
     # On CPU the network already uses every core.
     return 0 if device.type == "cpu" else min(8, max(0, usable_cores() // runs_at_once - 1))
 
 
-class _EpochKeys:
-    """Tells the loader's lasting workers which epoch they are in."""
-
-    def __init__(self, examples: TrainingSet) -> None:
-        self.examples, self.epoch, self.start = examples, 0, 0
-
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        return iter(self.examples.batches(self.epoch)[self.start :])
-
-
 class Loader:
+    """Loads and augments batches, in worker processes if there are any."""
+
     def __init__(self, examples: TrainingSet, device: torch.device, workers: int) -> None:
         self.device = device
         self.batches_per_epoch = len(examples.batches(0))
-        self._keys = _EpochKeys(examples)
+        self._examples = examples
+        self._keys: list[list[tuple[int, int]]] = []  # they tell the lasting workers which epoch they are in
         self._loader = DataLoader(
             cast(Dataset[Any], examples),
             batch_sampler=self._keys,
@@ -49,11 +43,12 @@ class Loader:
         )
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[tuple[Tensor, list[Target]]]:
-        """From the batch `start` on."""
-        self._keys.epoch, self._keys.start = epoch, start
+        """Yield an epoch's batches, from the batch `start` on."""
+        self._keys[:] = self._examples.batches(epoch)[start:]
         for images, xyxy, labels, counts in self._loader:
             columns = [to_device(part, self.device).split(counts) for part in (xyxy, labels)]
-            columns += [xyxy.split(counts)] * (self.device.type == "cuda")
+            if self.device.type == "cuda":
+                columns.append(xyxy.split(counts))
             yield to_input(images, self.device), [Target(*row) for row in zip(*columns, strict=True)]
 
 

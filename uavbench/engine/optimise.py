@@ -24,6 +24,7 @@ class Schedule:
         self.warmup_batches = recipe.applied_warmup(batches_per_epoch)
 
     def lr(self, batch: int, start: float = 0) -> float:
+        """Return the learning rate, which warms up from `start`."""
         progress = batch // self.batches_per_epoch / self.recipe.epochs
         left = 1 - progress if self.recipe.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
         final = self.recipe.final_lr_fraction
@@ -34,6 +35,7 @@ class Schedule:
         return self._warmed(min(WARMUP_MOMENTUM, final), final, batch)
 
     def accumulation(self, batch: int) -> int:
+        """Return how many batches make one step."""
         wanted = round(self._warmed(1, self.recipe.effective_batch_size / self.recipe.batch_size, batch))
         # A very short run must still take a step.
         return max(1, min(wanted, self.batches_per_epoch * self.recipe.epochs))
@@ -88,6 +90,7 @@ class Optimisation:
         self._overflows = _Overflows(model, device) if self.scaler.is_enabled() else None
 
     def add(self, loss: Tensor) -> None:
+        """Add a batch's gradients, and take a step if one is due."""
         self.scaler.scale(loss).backward()
         if self._overflows:
             self._overflows.undo(loss)
@@ -112,6 +115,7 @@ class Optimisation:
         get_ema_multi_avg_fn(decay)(self._averaged, self._live, self.steps)
 
     def is_finite(self) -> bool:
+        """Say whether all the averaged weights are finite."""
         return bool(torch.stack([tensor.isfinite().all() for tensor in self._averaged]).all())
 
     def state_dict(self) -> dict[str, Any]:
@@ -151,10 +155,12 @@ def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> 
     biases: list[nn.Parameter] = []
     for name, parameter in model.named_parameters():
         owner = model.get_submodule(name.rpartition(".")[0])
-        if parameter.requires_grad:
-            (biases if name.endswith("bias") else scales if isinstance(owner, _NORMS) else decayed).append(
-                parameter
-            )
+        if not parameter.requires_grad:
+            continue
+        if name.endswith("bias"):
+            biases.append(parameter)
+        else:
+            (scales if isinstance(owner, _NORMS) else decayed).append(parameter)
     settings = recipe.optimizer
     # Gradients are summed over a step's images, so the decay follows their actual number.
     step_images = recipe.batch_size * max(1, round(recipe.effective_batch_size / recipe.batch_size))
@@ -170,6 +176,7 @@ def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> 
         return torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.999), fused=fused)
     sgd = torch.optim.SGD(groups, settings.lr, settings.momentum, nesterov=settings.momentum > 0, fused=fused)
     # The fused kernel needs all of these or none, but a parameter may get its first gradient late.
-    for parameter in (*decayed, *scales, *biases) if settings.momentum else ():
-        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    if settings.momentum:
+        for parameter in (*decayed, *scales, *biases):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return sgd

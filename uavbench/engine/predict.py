@@ -28,7 +28,7 @@ Stage = Literal["preprocess", "network", "postprocess"]
 
 
 def deployed(model: Detector) -> Detector:
-    """A folded copy for inference."""
+    """Return a folded copy for inference."""
     folded = copy.deepcopy(model).eval()
     folded.deploy()
     return folded.eval().requires_grad_(False)
@@ -37,7 +37,7 @@ def deployed(model: Detector) -> Detector:
 def example_batch(
     size: Size, device: torch.device, dtype: torch.dtype = torch.float32, count: int = 1
 ) -> Tensor:
-    """A scene without padding, whose equal pixels would give a DETR ties to break as it likes."""
+    """Make a scene without padding, whose equal pixels would give a DETR ties to break."""
     image = to_input_size(scene(512, 512, np.random.default_rng(0)).image, size, "stretch")[0]
     return to_input(torch.from_numpy(np.stack([image] * count)), device, dtype)
 
@@ -82,40 +82,31 @@ class Predictor:
         precision = self.model.header.precision if isinstance(self.model, Exported) else "fp32"
         return None if precision == "fp32" else precision
 
-    def preprocess(self, images: Sequence[Image]) -> tuple[Tensor, Sequence[Placement]]:
-        """Resize images into one batch, and say where each lies in it."""
-        return self._backend.preprocess(images, self.image_size, self.resize, self.dtype)
-
     @torch.no_grad()
     def network(self, batch: Tensor) -> Any:
         """Run the network on a batch."""
         return self._runnable.run(batch)
 
-    @torch.inference_mode()
-    def postprocess(self, raw: Any, placements: Sequence[Placement]) -> list[ImageBoxes]:
-        """Turn the network's output into boxes in each image's own pixels."""
-        found = self._runnable.decode(raw, len(placements), self.settings)
-        return [self._on_host(boxes, placement) for boxes, placement in zip(found, placements, strict=True)]
-
     def __call__(
         self, images: Sequence[Image], lap: Callable[[Stage], None] | None = None
     ) -> list[ImageBoxes]:
-        """`lap` is told whenever a stage's work ends. Without it, NaN is looked for too."""
+        """Find each image's boxes. `lap` is told when a stage ends; without it, NaN is looked for too."""
         by_image = [slices.views(image, self.settings) for image in images]
         views = [view for views in by_image for view in views]
         found: list[ImageBoxes] = []
         done = lap or (lambda _: None)
         for start in range(0, len(views), self.batch_size):
-            batch, placements = self.preprocess(
-                [view.pixels for view in views[start : start + self.batch_size]]
-            )
+            pixels = [view.pixels for view in views[start : start + self.batch_size]]
+            batch, placements = self._backend.preprocess(pixels, self.image_size, self.resize, self.dtype)
             done("preprocess")
             raw = self.network(batch)
             done("network")
             # Decoding would drop a NaN score as too low, and the model would seem to have found nothing.
             if not lap and _has_nan(raw):
                 raise FloatingPointError(f"the network's output is NaN in {self.settings.precision}")
-            found += self.postprocess(raw, placements)
+            with torch.inference_mode():
+                decoded = self._runnable.decode(raw, len(pixels), self.settings)
+                found += [self._on_host(*pair) for pair in zip(decoded, placements, strict=True)]
             done("postprocess")
         each = iter(found)
         by_frame = [[next(each) for _ in seen] for seen in by_image]
@@ -137,7 +128,7 @@ class Predictor:
         return len(merged[2]) >= slices.frame_cap(len(by_view), self.settings)
 
     def stream(self, images: Iterable[Image]) -> Iterator[ImageBoxes]:
-        """Holds one batch of images at a time."""
+        """Yield each image's boxes, holding one batch of images at a time."""
         images = iter(images)
         while batch := list(itertools.islice(images, 1 if self.settings.slice_size else self.batch_size)):
             yield from self(batch)
@@ -145,6 +136,7 @@ class Predictor:
     def detect(
         self, samples: Sequence[Sample], on_images: Callable[[int], None] = lambda _: None
     ) -> Detections:
+        """Find the boxes of all samples. `on_images` is told how many are done."""
         found = []
         for boxes in self.stream(read_ahead(Sample.read, samples, self.batch_size + 1)):
             found.append(boxes)
@@ -160,6 +152,7 @@ class Predictor:
 
 
 def as_detections(found: Sequence[ImageBoxes]) -> Detections:
+    """Join the boxes of several images into one table."""
     xyxy, labels, scores = (np.concatenate(parts) for parts in zip(*found, strict=True))
     return Detections(
         image_indices([len(boxes) for boxes, _, _ in found]), from_corners(xyxy), labels, scores

@@ -36,6 +36,7 @@ def views(frame: Image, settings: Inference) -> list[View]:
 
 
 def windows(width: int, height: int, settings: Inference) -> list[tuple[int, int, int, int]]:
+    """Return the corners of the whole frame, and then those of its tiles."""
     whole, side = (0, 0, width, height), settings.slice_size
     if not side or max(width, height) <= side:
         return [whole]

@@ -55,7 +55,7 @@ class _Losses:
         self.read()  # after an error too, whose cause may be a NaN not yet seen
 
     def add(self, terms: dict[str, Tensor]) -> Tensor:
-        """Returns their sum."""
+        """Note a batch's terms, and return their sum."""
         values = torch.stack([term.float() for term in terms.values()])
         self._unread.append((list(terms), values.detach()))
         if len(self._unread) >= self.patience:
@@ -76,7 +76,7 @@ class _Losses:
                     self.sums[name] += value
 
     def means(self, batches: int) -> dict[str, float]:
-        """Over those of a whole epoch's batches that did not overflow."""
+        """Average over those of a whole epoch's batches that did not overflow."""
         if self.overflows:
             text = f"the loss was not finite in {self.overflows} of {batches} batches of epoch {self.epoch}"
             if self.overflows == batches or self.overflows > max(FEW_OVERFLOWS, MAX_OVERFLOW_SHARE * batches):
@@ -108,13 +108,14 @@ class Trainer:
         self._convolutions = nullcontext() if compiled else fast_convolutions(device)
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True  # a run has few input shapes, so the search pays
-        for part in self.model.static_parts() if compiled else ():
-            part.compile(dynamic=False)
+        if compiled:
+            for part in self.model.static_parts():
+                part.compile(dynamic=False)
 
     def train_epoch(
         self, validate: Callable[[Detector], Scores], on_batch: Callable[[int], None] = lambda _: None
     ) -> Epoch:
-        """Or the rest of one. `on_batch` and `validate` may call `save`."""
+        """Train one epoch, or the rest of it after a resume. `on_batch` and `validate` may call `save`."""
         self._started, index = time.perf_counter() - self._seconds, len(self.history)
         seed_everything(self.seed, index, 1)
         self.model.train().start_epoch(index, self.recipe.epochs)
@@ -150,16 +151,16 @@ class Trainer:
 
     @property
     def batches_under_way(self) -> int:
-        """Those done of an epoch that is not yet in the history."""
+        """The number of batches done of the epoch that is not yet in the history."""
         return self.optimisation.batches - len(self.history) * self.loader.batches_per_epoch
 
     def best_epoch(self) -> int | None:
-        """By validation AP. A tie goes to the later epoch."""
+        """Return the epoch with the best validation AP. A tie goes to the later epoch."""
         scored = [(epoch.val_ap, epoch.epoch) for epoch in self.history if epoch.val_ap is not None]
         return max(scored)[1] if scored else None
 
     def save(self, path: Path) -> None:
-        """Raises `Diverged` rather than replace a sound checkpoint."""
+        """Write a checkpoint. Raise `Diverged` rather than replace a sound one."""
         self._losses.read()
         self._require_finite()
         seconds = time.perf_counter() - self._started if self.batches_under_way else 0.0
@@ -176,6 +177,7 @@ class Trainer:
             torch.save(state | self.optimisation.state_dict(), file)
 
     def resume(self, path: Path) -> None:
+        """Continue from a checkpoint that `save` wrote."""
         try:
             with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
                 if broken := archive.testzip():
@@ -200,7 +202,7 @@ class Trainer:
 
 
 def seed_everything(*numbers: int) -> None:
-    """A user's model may draw from any of these. A single number seeds torch as it is."""
+    """Seed every generator that a user's model may draw from. A single number seeds torch as it is."""
     seed = numbers[0] if len(numbers) == 1 else int(np.random.SeedSequence(numbers).generate_state(1)[0])
     torch.manual_seed(seed)
     random.seed(seed)

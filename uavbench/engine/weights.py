@@ -24,6 +24,8 @@ MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model 
 
 
 class TrainedAs(StoredResult):
+    """The header of a weights file: all that is needed to use the weights."""
+
     model: ModelSpec
     classes: list[str]
     image_size: StoredSize
@@ -32,6 +34,7 @@ class TrainedAs(StoredResult):
 
 
 def save_weights(model: Detector, trained_as: TrainedAs, path: Path) -> None:
+    """Write a model's weights with their header."""
     # Copies, since safetensors takes neither channels-last nor shared memory.
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     with atomic_write(path) as file:
@@ -40,12 +43,15 @@ def save_weights(model: Detector, trained_as: TrainedAs, path: Path) -> None:
 
 @dataclass(frozen=True)
 class Weights:
+    """The content of a weights file."""
+
     path: Path
     tensors: dict[str, Tensor]
     trained_as: TrainedAs | None  # None for another program's file
 
     @classmethod
     def read(cls, path: Path) -> "Weights":
+        """Read a file. Raise `InputError` if it is damaged or not finite."""
         if not path.is_file():
             raise InputError(f"{path}: no such weights file")
         try:

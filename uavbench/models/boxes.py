@@ -53,6 +53,7 @@ def to_corners(centred: Tensor) -> Tensor:
 
 
 def to_centred(corners: Tensor) -> Tensor:
+    """Corners -> (cx, cy, w, h)."""
     near, far = corners.chunk(2, dim=-1)
     return torch.cat([(near + far) / 2, far - near], dim=-1)
 

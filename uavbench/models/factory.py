@@ -155,5 +155,6 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def build_model(spec: ModelSpec, num_classes: int) -> Detector:
+    """Build a model once, without keeping note of its files."""
     with Factory(spec) as factory:
         return factory.build(num_classes)

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 Activation = Callable[[], nn.Module]
+Pyramid = tuple[Tensor, Tensor, Tensor]  # strides 8, 16 and 32, called P3, P4 and P5
 
 
 def batch_norm(channels: int) -> nn.BatchNorm2d:
+    """Return a batch norm with YOLO's constants."""
     return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
 
 
@@ -82,4 +84,5 @@ def fold_layers(model: nn.Module) -> None:
 
 
 def upsample(x: Tensor) -> Tensor:
+    """Double a map's height and width."""
     return F.interpolate(x, scale_factor=2.0, mode="nearest")

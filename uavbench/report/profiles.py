@@ -9,44 +9,33 @@ from uavbench.store.profile_records import Profiled, Timing
 
 
 def profile_document(item: Profiled) -> dict[str, Any]:
-    """One entry of `profile --json`. What was not timed is null."""
+    """Return one entry of `profile --json`. What was not timed is null."""
     record, timing = item.record, item.record.timing
-    where = (
-        timing.environment.model_dump()
-        if timing
-        else dict.fromkeys(("device", "hardware", "threads", "tf32"))
-    )
-    return {
-        "model": item.model,
-        **({"dataset": item.dataset, "seed": item.seed} if item.dataset else {}),
-        "classes": item.classes,
-        "image_size": record.image_size.written(),
-        "trained": record.weights is not None,
-        **record.counts.model_dump(),
-        **dict.fromkeys(("fps", "latency_ms", "spread", "backend", "precision")),
-        **(
-            timing.model_dump(exclude={"inference", "environment", "exported_as"})
-            | timing.inference.model_dump()
-            | {"precision": timing.precision, "spread": timing.spread}
-            | {"fps_by_backend": {other.backend: other.fps for other in (timing, *item.others)}}
-            if timing
-            else {}
-        ),
-        **where,
-    }
+    document: dict[str, Any] = {"model": item.model}
+    if item.dataset:
+        document |= {"dataset": item.dataset, "seed": item.seed}
+    document |= {"classes": item.classes, "image_size": record.image_size.written()}
+    document |= {"trained": record.weights is not None, **record.counts.model_dump()}
+    document |= dict.fromkeys(("fps", "latency_ms", "spread", "backend", "precision"))
+    if not timing:
+        return document | dict.fromkeys(("device", "hardware", "threads", "tf32"))
+    document |= timing.model_dump(exclude={"inference", "environment", "exported_as"})
+    document |= timing.inference.model_dump() | {"precision": timing.precision, "spread": timing.spread}
+    document["fps_by_backend"] = {other.backend: other.fps for other in (timing, *item.others)}
+    return document | timing.environment.model_dump()
 
 
 def profile_tables(items: list[Profiled], *, detail: bool) -> list[Table]:
+    """Return the table of counts, and one of latency for each set of conditions."""
     alike: dict[str, list[tuple[Profiled, Timing]]] = {}
     for item in items:
         if timing := item.record.timing:
             alike.setdefault(str(timing.conditions()), []).append((item, timing))
     tables = [_counts(items), *map(_latency, alike.values())]
     if detail:
-        tables.append(
-            _breakdown(items, "operator", [item.record.counts.gflops_by_operator for item in items])
-        )
-        tables.append(_breakdown(items, "module", [item.record.counts.gflops_by_module for item in items]))
+        counts = [item.record.counts for item in items]
+        tables.append(_breakdown(items, "operator", [own.gflops_by_operator for own in counts]))
+        tables.append(_breakdown(items, "module", [own.gflops_by_module for own in counts]))
     return tables
 
 
@@ -59,19 +48,9 @@ def _counts(items: list[Profiled]) -> Table:
     rows, notes = [], [FLOP_RULE]
     for item in items:
         counts = item.record.counts
-        whole = (counts.params, counts.params_fused)
-        rows.append(
-            Row(
-                [
-                    _name(item),
-                    f"{item.classes:,}",
-                    str(item.record.image_size),
-                    *(f"{n:,}" for n in whole),
-                    f"{counts.gflops:.2f}",
-                    f"{counts.gflops_conv_linear:.2f}",
-                ]
-            )
-        )
+        whole = (f"{n:,}" for n in (counts.params, counts.params_fused))
+        gflops = (f"{n:.2f}" for n in (counts.gflops, counts.gflops_conv_linear))
+        rows.append(Row([_name(item), f"{item.classes:,}", str(item.record.image_size), *whole, *gflops]))
         if counts.uncounted_operators:
             notes.append(f"{_name(item)}: no counting rule for {', '.join(counts.uncounted_operators)}.")
     headers = ["Model", "Classes", "Size", "Params", "Fused params", "GFLOPs", "Conv and linear"]

@@ -10,7 +10,7 @@ from uavbench.store.profile_records import CALM_SPREAD, SMALLEST_DIFFERENCE, Tim
 
 
 def describe_timing(timings: Sequence[Timing]) -> str:
-    """Of timings from one machine."""
+    """Say where and how timings from one machine were taken."""
 
     def listed(names: Iterable[str]) -> str:
         return " and ".join(dict.fromkeys(names))

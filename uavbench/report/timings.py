@@ -13,6 +13,7 @@ Rows = dict[Key, list[ProfileRecord]]
 
 
 def timing_of(profile: ProfileRecord) -> Timing:
+    """Return the timing of a profile that is known to have one."""
     assert profile.timing is not None
     return profile.timing
 
@@ -30,12 +31,14 @@ class Timings:
         self._columns: dict[tuple[str, str | None], Rows] = {}
 
     def of(self, column: Column) -> Rows:
+        """Return the profiles that a column shows, by row."""
         place = column.backend, column.exported_as
         if place not in self._columns:
             self._columns[place] = self._choose(*place)
         return self._columns[place]
 
     def backend(self, column: Column) -> str | None:
+        """Return the back end that a column's timings were taken under."""
         return next((timing_of(found[0]).backend for found in self.of(column).values()), None)
 
     def sat_together(self, column: Column, first: Key, second: Key) -> bool:

@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 
 
 def images_in(folder: Path, option: str) -> list[Path]:
+    """List a folder's images. Errors name the option that gave the folder."""
     if not folder.is_dir():
         raise InputError(f"{option} {folder}: no such folder")
     paths = [Path(entry) for entry in entries(folder) if Path(entry).suffix.lower() in IMAGE_SUFFIXES]
@@ -38,6 +39,8 @@ def spread(paths: Sequence[Item], count: int) -> list[Item]:
 
 @dataclass(frozen=True)
 class Frames:
+    """Images to time, with the words that a report has for them."""
+
     images: list[Image]
     description: str
 

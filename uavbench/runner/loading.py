@@ -52,7 +52,7 @@ class Loaded:
         return isinstance(self.model, Exported)
 
     def contenders(self, device: torch.device, settings: Inference) -> list[str]:
-        """What `auto` stands for on this machine, with the surest last."""
+        """List what `auto` stands for on this machine, with the surest last."""
         if self.is_exported:
             return backends.runtimes_for(device)
         return [*backends.candidates(device, settings.precision), EAGER]
@@ -60,6 +60,7 @@ class Loaded:
     def under(
         self, backend: str, settings: Inference, device: torch.device, *, one_at_a_time: bool = False
     ) -> Predictor:
+        """Make a predictor under one back end."""
         size = self.image_size
         return Predictor(
             self.model, size, settings, device, self.resize, backend, one_at_a_time=one_at_a_time
@@ -68,13 +69,14 @@ class Loaded:
     def predictor(
         self, settings: Inference, device: torch.device, backend: str = AUTO, passes: int = 1
     ) -> Predictor:
-        """For a job of so many network passes. No stopwatch decides `auto` here, so results repeat."""
+        """Make a predictor for so many network passes. No stopwatch decides `auto`, so results repeat."""
         *faster, surest = self.contenders(device, settings) if backend == AUTO else [backend]
-        for name in faster if passes >= PASSES_WORTH_TUNING or self.is_exported else ():
-            try:
-                return self.under(name, settings, device, one_at_a_time=passes == 1)
-            except BackendError as error:
-                say(f"  {error}; trying another", "yellow")
+        if passes >= PASSES_WORTH_TUNING or self.is_exported:
+            for name in faster:
+                try:
+                    return self.under(name, settings, device, one_at_a_time=passes == 1)
+                except BackendError as error:
+                    say(f"  {error}; trying another", "yellow")
         return self.under(surest, settings, device, one_at_a_time=passes == 1)
 
 
@@ -89,7 +91,7 @@ def as_trained(model: Detector, weights: Weights | None, image_size: Size | None
 
 
 def initial_model(run: Run, factory: Factory) -> Loaded:
-    """The model before any training."""
+    """Build the run's model as it is before any training."""
     recipe, classes = run.settings.recipe, run.card.facts.classes
     seed_everything(run.settings.seed or 0)
     model = factory.build(len(classes))
@@ -133,6 +135,7 @@ def _start_from(
 
 
 def final_model(run: Run, record: RunFacts, factory: Factory) -> Loaded:
+    """Build a finished run's model with its trained weights."""
     model = factory.build(len(run.card.facts.classes))
     weights = Weights.read(weights_file(run, record))
     weights.load_exactly(model, run.settings.model)

@@ -19,7 +19,7 @@ from uavbench.models.factory import Factory
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import working_on
 from uavbench.runner.loading import Loaded
-from uavbench.store.profile_records import Counts, ProfileRecord, Timing
+from uavbench.store.profile_records import ModelCounts, ProfileRecord, Timing
 from uavbench.util.progress import say
 
 MAX_LOADED = 16  # networks in memory at once; a model has one for each back end
@@ -35,7 +35,7 @@ class Subject:
     load: Callable[[], Loaded]  # called inside the factory
     weights: str | None
     backends: Sequence[str]  # none if it is only counted
-    counts: Counts
+    counts: ModelCounts
     image_size: Size
     rounds: dict[str, list[Round]] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Subject:
         return cls(key, factory, load, weights, backends, counts, loaded.image_size)
 
     def records(self) -> list[ProfileRecord]:
-        """One for each back end that was timed, or else one with the counts alone."""
+        """Return a record for each back end that was timed, or else one with the counts alone."""
         with self.factory:
             sources = self.factory.sources()
         timings = [self.timings[name] for name in self.backends if name in self.timings]
@@ -71,7 +71,7 @@ class Subject:
                 timing=timing,
                 refused=self.refused,
             )
-            for timing in [*timings] or (None,)
+            for timing in timings or (None,)
         ]
 
 

@@ -18,7 +18,9 @@ CALM_SPREAD = 0.1  # rounds that differ by more show a busy machine
 SMALLEST_DIFFERENCE = 0.03
 
 
-class Counts(StoredPart):
+class ModelCounts(StoredPart):
+    """A model's parameters and GFLOPs."""
+
     params: int
     params_fused: int
     gflops: float
@@ -45,6 +47,8 @@ def spread_of(rounds: Sequence[Latency]) -> float:
 
 
 class Timing(StoredPart):
+    """A model's speed, and the conditions that it was measured under."""
+
     latency_ms: Latency
     fps: float
     frames: int
@@ -77,11 +81,13 @@ class Timing(StoredPart):
 
 
 class ProfileRecord(StoredResult):
+    """A model's counts, with its timing under one back end if it was timed."""
+
     measured: datetime
     image_size: StoredSize
     weights: str | None  # None: untrained
     sources: dict[str, str] = {}
-    counts: Counts
+    counts: ModelCounts
     timing: Timing | None = None
     refused: dict[str, str] = {}  # the back ends that were tried with it and cannot run the model, and why
 

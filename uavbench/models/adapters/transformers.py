@@ -15,39 +15,12 @@ from torch.nn.utils import fuse_conv_bn_eval
 from uavbench.config.sizes import Size
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError, unknown
+from uavbench.models.adapters.args import PRESETS, TransformersArgs
 from uavbench.models.boxes import extent, to_centred, to_corners
 from uavbench.models.layers import merge_point_branch
 from uavbench.models.rtdetr.attention import at_least_float32
 from uavbench.models.rtdetr.denoising import MAX_OBJECTS, shuffled_if_crowded
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "dfine-s": {
-        "model_type": "d_fine",
-        "backbone_config": {  # HGNetv2-B0
-            "model_type": "hgnet_v2",
-            "stem_channels": [3, 16, 16],
-            "stage_in_channels": [16, 64, 256, 512],
-            "stage_mid_channels": [16, 32, 64, 128],
-            "stage_out_channels": [64, 256, 512, 1024],
-            "hidden_sizes": [64, 256, 512, 1024],
-            "stage_num_blocks": [1, 1, 2, 1],
-            "stage_numb_of_layers": [3, 3, 3, 3],
-            "use_learnable_affine_block": True,
-            "out_indices": [2, 3, 4],
-        },
-        "encoder_in_channels": [256, 512, 1024],
-        "depth_mult": 0.34,
-        "hidden_expansion": 0.5,
-        "decoder_layers": 3,
-        "decoder_n_points": [3, 6, 3],
-        "initializer_bias_prior_prob": 0.01,
-    },
-    "deformable-detr": {
-        "model_type": "deformable_detr",
-        "backbone_config": {"model_type": "resnet", "out_indices": [2, 3, 4]},
-        "auxiliary_loss": True,
-    },
-}
 # The mean and deviation that each type's image processor applies by default.
 NORMALISATION = {
     "d_fine": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
@@ -70,6 +43,8 @@ def _library() -> ModuleType:
 
 
 class TransformersDetector(Detector):
+    """One of the library's detectors, with its own loss."""
+
     needs_autocast = True  # with 16-bit weights, D-FINE's deformable sampling gives NaN
     selection = "best-pairs"
     mean: Tensor
@@ -162,7 +137,6 @@ def _thaw_norms(model: nn.Module) -> None:
 def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None = None) -> Detector:
     """From a preset's name or a `config.json`, untrained; or from a checkpoint's folder or Hub name."""
     library = _library()
-    is_untrained = source in PRESETS or source.endswith(".json")
     try:
         settings = library.AutoConfig.for_model(**PRESETS[source]) if source in PRESETS else None
         settings = settings or library.AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -181,7 +155,7 @@ def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None
         setattr(settings, key, value)
     classes = [settings.id2label[index] for index in range(settings.num_labels)]
     settings.num_labels = num_classes or len(classes)
-    if is_untrained:
+    if not TransformersArgs(source=source).is_checkpoint:
         return TransformersDetector(_untrained(settings), {})
 
     try:

@@ -47,6 +47,8 @@ def _tasks() -> ModuleType:
 
 
 class UltralyticsDetector(Detector):
+    """One of Ultralytics' detection networks, with its own loss."""
+
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network

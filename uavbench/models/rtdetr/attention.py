@@ -15,6 +15,7 @@ Grids = list[tuple[int, int]]  # each level's rows and columns
 
 
 def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    """Return linear layers of these widths, with an activation between them."""
     layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), activation())]
     return nn.Sequential(*layers[:-1])
 
@@ -55,13 +56,7 @@ class DeformableAttention(nn.Module):
         self.offsets = nn.Linear(width, HEADS * LEVELS * POINTS * 2)
         self.weights = nn.Linear(width, HEADS * LEVELS * POINTS)
         self.value, self.output = nn.Linear(width, width), nn.Linear(width, width)
-        for tensor in (
-            self.offsets.weight,
-            self.weights.weight,
-            self.weights.bias,
-            self.value.bias,
-            self.output.bias,
-        ):
+        for tensor in (self.offsets.weight, *self.weights.parameters(), self.value.bias, self.output.bias):
             nn.init.zeros_(tensor)
         nn.init.xavier_uniform_(self.value.weight)
         nn.init.xavier_uniform_(self.output.weight)

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.models.layers import ConvNorm
-
-Pyramid = tuple[Tensor, Tensor, Tensor]  # strides 8, 16 and 32, called P3, P4 and P5
+from uavbench.models.layers import ConvNorm, Pyramid
 
 _relu_conv = partial(ConvNorm, activation=nn.ReLU)
 _plain_conv = partial(ConvNorm, activation=None)
 
 
 class Backbone(nn.Module):
+    """A stem and four stages, of which the last three give the pyramid."""
+
     def __init__(self, stem: nn.Module, stages: list[nn.Module], out_channels: tuple[int, int, int]) -> None:
         super().__init__()
         self.stem = stem
@@ -28,6 +28,8 @@ class Backbone(nn.Module):
 
 
 class Residual(nn.Module):
+    """A ResNet block: the sum of a main path and a shortcut."""
+
     def __init__(self, main: list[nn.Module], shortcut: nn.Module | None = None) -> None:
         super().__init__()
         self.main = nn.Sequential(*main)
@@ -90,6 +92,8 @@ def resnet50(width: int) -> Backbone:
 
 
 class HGStem(nn.Module):
+    """The stem of HGNetv2, to stride 4."""
+
     def __init__(self) -> None:
         super().__init__()
         self.first = nn.Sequential(_relu_conv(3, 32, 3, stride=2), nn.ZeroPad2d((0, 1, 0, 1)))
@@ -128,6 +132,8 @@ class HGBlock(nn.Module):
 
 
 def hgnet_l() -> Backbone:
+    """Build HGNetv2-L."""
+
     def stage(in_channels: int, inner: int, out_channels: int, blocks: int, *, light: bool) -> nn.Module:
         inputs = [in_channels, *[out_channels] * (blocks - 1)]
         return nn.Sequential(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from uavbench.models.layers import ConvNorm
+from uavbench.models.layers import ConvNorm, Pyramid
 from uavbench.models.rtdetr.args import DetrArgs
 from uavbench.models.rtdetr.attention import (
     LEVELS,
@@ -17,12 +17,13 @@ from uavbench.models.rtdetr.attention import (
     at_least_float32,
     mlp,
 )
-from uavbench.models.rtdetr.backbones import Pyramid
 from uavbench.models.rtdetr.denoising import Denoising
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A box and class logits for each query."""
+
     boxes: Tensor  # (B, Q, 4), centred and in [0, 1]
     logits: Tensor  # (B, Q, C)
 
@@ -31,6 +32,8 @@ class Prediction:
 
 
 class Heads(nn.Module):
+    """The layers that turn a query into class logits and a change of its box."""
+
     def __init__(self, width: int, num_classes: int) -> None:
         super().__init__()
         self.classes = nn.Linear(width, num_classes)
@@ -42,6 +45,8 @@ class Heads(nn.Module):
 
 
 class DecoderLayer(nn.Module):
+    """Self-attention, deformable attention and an MLP, each followed by a norm."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.attention, self.attention_norm = SelfAttention(width), nn.LayerNorm(width)
@@ -63,6 +68,8 @@ class DecoderLayer(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Chooses the queries among the encoder's tokens, and refines their boxes layer by layer."""
+
     def __init__(self, num_classes: int, args: DetrArgs) -> None:
         super().__init__()
         width, depth = args.width, args.depth
@@ -92,11 +99,8 @@ class Decoder(nn.Module):
         memory = torch.cat([project(x).flatten(2).transpose(1, 2) for project, x in levels], dim=1)
         content, selection = self._select(memory, grids)
         # Outside training the gradient is wanted whole, for heat maps.
-        content, boxes, visible = (
-            content.detach() if self.training else content,
-            selection.boxes.detach(),
-            None,
-        )
+        content = content.detach() if self.training else content
+        boxes, visible = selection.boxes.detach(), None
         if denoising:
             filled = denoising.filled.unsqueeze(-1)
             visible = denoising.visibility(content.shape[1])

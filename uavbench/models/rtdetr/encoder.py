@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from uavbench.models.layers import ConvNorm, merge_point_branch, upsample
+from uavbench.models.layers import ConvNorm, Pyramid, merge_point_branch, upsample
 from uavbench.models.rtdetr.args import DetrArgs
 from uavbench.models.rtdetr.attention import SelfAttention, at_least_float32, mlp
-from uavbench.models.rtdetr.backbones import Pyramid
 from uavbench.models.rtdetr.cgwt import CGD, WaveletUnit
 
 
@@ -73,6 +72,8 @@ class Fusion(nn.Module):
 
 
 class Encoder(nn.Module):
+    """AIFI on P5, then a top-down and a bottom-up pass."""
+
     def __init__(self, in_channels: tuple[int, int, int], args: DetrArgs) -> None:
         super().__init__()
         width = args.width

@@ -17,6 +17,8 @@ from uavbench.models.rtdetr.loss import detection_loss
 
 
 class RTDETR(Detector):
+    """A backbone, the hybrid encoder and the decoder."""
+
     selection = "best-class"
 
     def __init__(self, num_classes: int, args: DetrArgs) -> None:
@@ -55,4 +57,5 @@ class RTDETR(Detector):
 
 
 def build(*, num_classes: int, **args: Any) -> RTDETR:
+    """Build the network from the arguments of `DetrArgs`."""
     return RTDETR(num_classes, DetrArgs(**args))

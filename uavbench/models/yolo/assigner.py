@@ -32,6 +32,7 @@ class Positives:
 
 @torch.no_grad()
 def assign(output: AnchorOutput, targets: list[Target]) -> Positives:
+    """Choose the anchors that are to learn each object."""
     xyxy = torch.cat([target.xyxy for target in targets])
     labels = torch.cat([target.labels for target in targets])
     image_of = torch.cat([torch.full_like(target.labels, image) for image, target in enumerate(targets)])

@@ -36,6 +36,8 @@ class AreaAttention(nn.Module):
 
 
 class AttentionBlock(nn.Module):
+    """Area attention and an MLP, each with a shortcut."""
+
     def __init__(self, channels: int, areas: int) -> None:
         super().__init__()
         self.attention = AreaAttention(channels, areas)

@@ -9,6 +9,8 @@ from uavbench.models.layers import ConvNorm, SeparableConv
 
 
 class DSBottleneck(nn.Module):
+    """A 3x3 and a 7x7 separable convolution, with a shortcut."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.narrow = SeparableConv(channels, channels, 3)
@@ -33,6 +35,7 @@ class CrossStage(nn.Module):
 
 
 def dsc3k(channels: int, hidden: int | None = None) -> CrossStage:
+    """Build DSC3k: a cross stage around two bottlenecks."""
     hidden = hidden or channels
     return CrossStage(channels, hidden, nn.Sequential(DSBottleneck(hidden), DSBottleneck(hidden)))
 
@@ -54,6 +57,8 @@ class SplitStage(nn.Module):
 
 
 class Concat(nn.Module):
+    """Joins two maps along their channels."""
+
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         return torch.cat([first, second], dim=1)
 

@@ -16,6 +16,8 @@ Levels = list[tuple[Tensor, Tensor]]  # per stride: (B, 64, H, W) box logits and
 
 
 class Head(nn.Module):
+    """A box branch and a class branch for each level."""
+
     def __init__(self, channels: tuple[int, ...], num_classes: int) -> None:
         super().__init__()
         hidden = max(channels[0], min(num_classes, 100))
@@ -84,4 +86,5 @@ def expected_distances(side_logits: Tensor) -> Tensor:
 
 
 def corners(points: Tensor, distances: Tensor) -> Tensor:
+    """Turn points and their distances to four sides into boxes."""
     return torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=-1)

@@ -37,6 +37,8 @@ class Hypergraph(nn.Module):
 
 
 class HyperACE(nn.Module):
+    """Fuses the three levels, and relates their positions through two hypergraphs."""
+
     def __init__(self, channels: int, hyperedges: int) -> None:
         super().__init__()
         hidden = channels // 2

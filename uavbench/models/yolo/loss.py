@@ -23,6 +23,7 @@ class NWD:
 
 
 def detection_loss(output: AnchorOutput, targets: list[Target], nwd: NWD | None) -> dict[str, Tensor]:
+    """Return the three weighted terms for a batch."""
     positives = assign(output, targets)
     images, anchors, quality = positives.images, positives.anchors, positives.quality
 

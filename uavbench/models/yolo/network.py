@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from uavbench.detector import Detector, Target
-from uavbench.models.layers import ConvNorm, SeparableConv, fold_layers, upsample
+from uavbench.models.layers import ConvNorm, Pyramid, SeparableConv, fold_layers, upsample
 from uavbench.models.yolo.args import YoloArgs
 from uavbench.models.yolo.attention import AttentionStage
 from uavbench.models.yolo.blocks import Concat, DSBottleneck, SplitStage, Tunnel, dsc3k
@@ -21,10 +21,10 @@ from uavbench.models.yolo.waveuav import AMSB, WHFD, CSFMFusion, FFMConcat
 STEM_CHANNELS = {"n": 16, "s": 32}
 HYPEREDGES = {"n": 4, "s": 8}
 
-Pyramid = tuple[Tensor, Tensor, Tensor]  # strides 8, 16 and 32, called P3, P4 and P5
-
 
 class Backbone(nn.Module):
+    """From images to the pyramid, with attention in the last two stages."""
+
     def __init__(self, args: YoloArgs) -> None:
         super().__init__()
         c = STEM_CHANNELS[args.scale]
@@ -102,6 +102,8 @@ def _amsb_stage(in_channels: int, out_channels: int, args: YoloArgs) -> SplitSta
 
 
 class YOLOv13(Detector):
+    """A backbone, the neck and the head."""
+
     def __init__(self, num_classes: int, args: YoloArgs) -> None:
         super().__init__()
         self.backbone = Backbone(args)
@@ -136,4 +138,5 @@ class YOLOv13(Detector):
 
 
 def build(*, num_classes: int, **args: Any) -> YOLOv13:
+    """Build the network from the arguments of `YoloArgs`."""
     return YOLOv13(num_classes, YoloArgs(**args))
