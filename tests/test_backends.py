@@ -91,7 +91,7 @@ def test_compile_finds_what_eager_finds(name, args):
 
 @pytest.mark.slow
 def test_compiled_training_follows_eager_training(project, cli):
-    tables = [cli("run", "suite.yaml", "--results", f"r{n}", *["--compile"] * n) for n in (0, 1)]
+    tables = [cli("run", "suite.yaml", "--results", *more) for more in (["eager"], ["compiled", "--compile"])]
     eager, compiled = (
         [float(line.split()[3]) for line in t.err.splitlines() if " box " in line] for t in tables
     )

@@ -95,6 +95,10 @@ def settled_weights(name):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1
+            # Around zero, each activation of a random network magnifies any error, until half a grey level
+            # changes the scores entirely. No two runtimes could then agree in INT8.
+            torch.nn.init.constant_(module.weight, 0.5)
+            torch.nn.init.ones_(module.bias)
     images = torch.cat([example_batch(Size.square(160), CPU), torch.rand(3, 3, 160, 160)])
     model.loss(images, [Target(torch.tensor([[10.0, 10, 60, 60]]), torch.tensor([0]))] * 4)
     save_weights(model, TrainedAs(model=spec, classes=["a", "b", "c"], image_size=160), path)
@@ -107,11 +111,10 @@ def settled_weights(name):
     "name", [*named_models(), "ultralytics:yolo11n", "ultralytics:yolov10n", "transformers:dfine-s"]
 )
 def test_every_model_exports_and_runs(project, cli, name, precision):
-    calibration = ["--calibration", "tiny.yaml"] * (precision == "int8")
+    calibration = ["--calibration", "tiny.yaml"] if precision == "int8" else []
     options = ["--image-size", 160, "--precision", precision, *calibration]
-    if (
-        name not in named_models()
-    ):  # untrained, these score all places alike, and runtimes break the ties differently
+    # Untrained, the adapters' models score all places alike, and runtimes break the ties differently.
+    if name not in named_models():
         options += ["--weights", settled_weights(name)]
     cli("export", name, *options, "--out", "m.onnx")
     (found,) = cli("profile", "m.onnx", "--device", "cpu", "--json").json

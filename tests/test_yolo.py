@@ -1,12 +1,15 @@
 import copy
+import hashlib
 import json
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import pywt
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -18,9 +21,11 @@ from uavbench.engine.weights import Weights
 from uavbench.models.factory import build_model
 from uavbench.models.wavelets import FilterBank
 from uavbench.models.yolo.head import AnchorOutput
+from uavbench.models.yolo.official import official_names
 from uavbench.models.yolo.waveuav import FFMConcat
 
 DFL_CONSTANTS = 16
+SEEDED_PROBE = Path(__file__).with_name("seeded-yolov13n.json")
 
 # The reference's name -> the model, its args, and the unfused and fused parameters at 10 classes.
 ROWS = {
@@ -95,6 +100,59 @@ def test_official_weights_reproduce_the_official_output(shared, fold):
         (output.class_logits.sigmoid(), scores),
     ]:
         assert (ours - theirs).abs().max() < 1e-4 * (theirs.max() - theirs.min())
+
+
+def layout_digest(tensors):
+    """Of the names and shapes alone."""
+    lines = sorted(f"{name} {list(t.shape)}" for name, t in tensors.items() if "num_batches" not in name)
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def seeded_tensor(name, shape):
+    """Its values follow from its official name, so one that is loaded into another layer shows."""
+    values = 2 * np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32) - 1
+    if len(shape) > 1:
+        values *= 1.7 / np.prod(shape[1:]) ** 0.5
+    elif name.endswith(("running_var", "weight", "gate")):
+        values = 1 + values / 2
+    else:
+        values = values / 4
+    return torch.as_tensor(values)
+
+
+def seeded_official_tensors():
+    model = build_model(resolve_model("yolov13n", {}), 10)
+    names = official_names(model)
+    shapes = {names[name]: tuple(t.shape) for name, t in model.state_dict().items()}
+    tensors = {
+        name: seeded_tensor(name, shape) for name, shape in shapes.items() if "num_batches" not in name
+    }
+    return tensors | {"model.32.dfl.conv.weight": torch.arange(16.0).view(1, 16, 1, 1)}
+
+
+def probed(model):
+    """A sample of each level's box logits and class logits."""
+    image = torch.from_numpy(np.random.default_rng(0).random((1, 3, 64, 128), np.float32))
+    with torch.no_grad():
+        maps = [part.flatten() for level in model(image) for part in level]
+    return torch.cat([part[:: len(part) // 7][:7] for part in maps]).tolist()
+
+
+def test_the_stored_layout_is_that_of_the_official_file(shared):
+    official = load_file(shared / "reference/yolov13n-nwpu.safetensors")
+    assert layout_digest(official) == json.loads(SEEDED_PROBE.read_text())["official_layout"]
+
+
+def test_seeded_weights_under_the_official_names_give_the_stored_output(tmp_path):
+    """The stand-in for the official weights. Its output was stored while they, too, were reproduced."""
+    stored, tensors = json.loads(SEEDED_PROBE.read_text()), seeded_official_tensors()
+    assert layout_digest(tensors) == stored["official_layout"]
+    save_file(tensors, tmp_path / "seeded.safetensors")
+    spec = resolve_model("yolov13n", {})
+    model = build_model(spec, 10).eval()
+    Weights.read(tmp_path / "seeded.safetensors").load_exactly(model, spec)
+    for form in (model, deployed(model)):
+        assert probed(form) == pytest.approx(stored["output"], abs=1e-3)
 
 
 def test_official_weights_reproduce_the_official_scores(shared, project, cli):
