@@ -37,7 +37,11 @@ class Decoding(Settings):
 def read_image(path: Path, decoding: Decoding | None = None) -> Image:
     """Decode a file, turned as its tags say. Without `decoding`, 16 bits are stretched by their own range."""
     decoding = decoding or Decoding()
-    raster = read_raster(path, decoding.bands)
+    return as_image(read_raster(path, decoding.bands), decoding, path)
+
+
+def as_image(raster: Raster, decoding: Decoding, path: Path) -> Image:
+    """Bring the values of the file at `path` to 8-bit RGB. The raster's own may be overwritten."""
     with _memory_for(path):
         image = raster.values
         if raster.is_deep:

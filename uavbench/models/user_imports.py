@@ -82,6 +82,8 @@ class UserImports:
 @functools.cache
 def is_in_a_library(path: Path) -> bool:
     """Whether the path belongs to Python, to an installed package or to uavbench."""
+    if {"site-packages", "dist-packages"} & set(path.parts):  # also one that PYTHONPATH or a .pth file adds
+        return True
     libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return any(
         path.resolve().is_relative_to(Path(root).resolve()) for root in (*libraries, *uavbench.__path__)

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from uavbench.data.images import Decoding, Image, read_image, read_raster
+from uavbench.data.images import Decoding, Image, as_image, read_raster
 from uavbench.data.names import listed
 from uavbench.data.raster import Raster
 from uavbench.data.stretch import suits, summarise
@@ -30,10 +28,7 @@ class ImageReader:
             remarks.append(self._how_stretched(raster))
         for remark in remarks:
             self._names_by_remark.setdefault(remark, []).append(path.name)
-        if raster.is_plain and not raster.is_deep and raster.values.shape[2] == 3:
-            return np.ascontiguousarray(raster.values)
-        del raster  # a large scene must not be held twice
-        return read_image(path, self.decoding)
+        return as_image(raster, self.decoding, path)
 
     def notes(self) -> list[str]:
         """Say what was stretched or left out of the files read so far."""
