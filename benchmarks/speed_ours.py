@@ -29,9 +29,10 @@ from uavbench.engine.latency import measure
 from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import build_model
 from uavbench.runner.frames import Frames
-from uavbench.runner.loading import PASSES_WORTH_TUNING, Loaded
+from uavbench.runner.loading import PASSES_WORTH_TUNING, LoadedModel
 from uavbench.scoring.truth import truth_of
-from uavbench.tools.named import Request, open_model
+from uavbench.tools.model_request import ModelRequest
+from uavbench.tools.named import open_model
 from uavbench.util.memory import reuse_freed_memory
 from uavbench.util.progress import read_ahead
 
@@ -76,7 +77,7 @@ def training(model: str, data: str, batch: int, compiled: bool, device: str) -> 
     return second - first
 
 
-def settled(name: str, frames: Frames) -> Loaded:
+def settled(name: str, frames: Frames) -> LoadedModel:
     """Untrained, but with the batch statistics of real images, so that values have a usual range."""
     torch.manual_seed(0)
     model = build_model(resolve_model(name, {}), 10).train()
@@ -86,12 +87,12 @@ def settled(name: str, frames: Frames) -> Loaded:
     squares = np.stack([to_input_size(image, SIZE)[0] for image in frames.images[::8]])
     with torch.no_grad():
         model(to_input(torch.from_numpy(squares), CPU))
-    return Loaded(model.eval(), SIZE, "letterbox")
+    return LoadedModel(model.eval(), SIZE, "letterbox")
 
 
 def prediction(model: str, folder: str, device: str) -> dict[str, float]:
     paths = sorted(Path(folder).iterdir())
-    loaded = Loaded(build_model(resolve_model(model, {}), 10), SIZE, "letterbox")
+    loaded = LoadedModel(build_model(resolve_model(model, {}), 10), SIZE, "letterbox")
     found = {}
     for name, passes in {"eager": 1, "tuned": PASSES_WORTH_TUNING}.items():
         started = time.perf_counter()
@@ -103,7 +104,9 @@ def prediction(model: str, folder: str, device: str) -> dict[str, float]:
     return found
 
 
-def milliseconds(loaded: Loaded, backend: str, device: str, frames: Frames, precision: str = "fp32") -> float:
+def milliseconds(
+    loaded: LoadedModel, backend: str, device: str, frames: Frames, precision: str = "fp32"
+) -> float:
     predictor = loaded.under(
         backend, Inference(precision=precision), choose_device(device), one_at_a_time=True
     )
@@ -139,7 +142,7 @@ def latency(model: str, folder: str, device: str) -> dict[str, Any]:
             exported = Exported(Path(temporary, "m.onnx"))
         found[f"openvino {precision} by operator"] = by_operator(exported)
     return found | {
-        "openvino int8": milliseconds(Loaded(exported, SIZE, "letterbox"), "openvino", device, frames)
+        "openvino int8": milliseconds(LoadedModel(exported, SIZE, "letterbox"), "openvino", device, frames)
     }
 
 
@@ -169,7 +172,7 @@ def peak(device: str) -> float:
 def scored(model: str, results: str, device: str, slice_size: int | None = None) -> dict[str, Any]:
     dataset = ensure_prepared(load_card("nwpu-vhr10"))
     samples = dataset.samples("test")
-    with open_model(Request(model, Path(results))) as named:
+    with open_model(ModelRequest(model, Path(results))) as named:
         settings, where = Inference(slice_size=slice_size), choose_device(device)
         predictor = named.loaded.predictor(settings, where, passes=len(samples))
         timed = named.loaded.under(predictor.backend, settings, where, one_at_a_time=True)

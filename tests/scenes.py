@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from uavbench.metrics.detections import Detections, Scenes, Truth
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import score
 
@@ -34,7 +34,7 @@ def detections_from(xywh, labels=0, images=0, scores=None):
 
 
 def scored(detections, truth, protocol="coco", **changes):
-    return score(Evaluation(detections, truth, replace(rules_of(protocol), **changes)))
+    return score(MatchedSplit(detections, truth, replace(rules_of(protocol), **changes)))
 
 
 def random_scene(seed, objects, count, *, ties=True):

@@ -27,7 +27,7 @@ def test_smoke_learns_outside_the_checkout(tmp_path, origin):
         (package,) = (tmp_path / "dist").glob("*.whl")
     call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", package)
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    where = "from uavbench.files import bundled, __file__; print(__file__, bundled('suite')['smoke'])"
+    where = "from uavbench.util.files import bundled, __file__; print(__file__, bundled('suite')['smoke'])"
     assert call(sys.executable, "-c", where, **outside).stdout.count(str(tmp_path / "site")) == 2
 
     started = time.perf_counter()

@@ -21,7 +21,7 @@ from uavbench.engine import slices
 from uavbench.engine.devices import CPU
 from uavbench.engine.explain import METHODS, Explainer
 from uavbench.models.factory import build_model
-from uavbench.tools.model_request import Request
+from uavbench.tools.model_request import ModelRequest
 from uavbench.tools.named import open_model
 from uavbench.tools.video import Video, VideoWriter
 
@@ -179,7 +179,7 @@ def test_explain_draws_each_image(trained, cli):
 
 def test_grad_cam_before_a_linear_head_is_the_class_map(trained):
     sample = samples_of("tiny.yaml")[0]
-    with open_model(Request(WIDE, Path("results"))) as named:
+    with open_model(ModelRequest(WIDE, Path("results"))) as named:
         explainer = Explainer(named.loaded.model, Size.square(96), "letterbox", CPU)
         heat = explainer.explain(sample.read(), Inference(conf=0.01), ["grad-cam"], ["body"], [0]).heat[
             "grad-cam"
@@ -257,7 +257,7 @@ def peaks_on_objects(request, samples, conf):
 def test_heat_sits_on_the_objects_with_the_official_weights(shared, cli):
     cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip")
     weights = shared / "reference/yolov13n-nwpu.safetensors"
-    request = Request("yolov13n", Path(), weights=weights, image_size=Size.square(320))
+    request = ModelRequest("yolov13n", Path(), weights=weights, image_size=Size.square(320))
     peaks = peaks_on_objects(request, samples_of("nwpu-vhr10", "test")[::10], 0.5)
     assert len(peaks) >= 16
     assert np.mean(peaks) >= 0.8
@@ -266,7 +266,7 @@ def test_heat_sits_on_the_objects_with_the_official_weights(shared, cli):
 @pytest.mark.parametrize("size", [Size(96, 96), Size(192, 96)])  # the second has padding to take away
 def test_heat_sits_on_the_objects_with_weights_of_our_own(trained, size):
     samples = samples_of("tiny.yaml")
-    peaks = peaks_on_objects(Request(WIDE, Path("results"), image_size=size), samples, 0.1)
+    peaks = peaks_on_objects(ModelRequest(WIDE, Path("results"), image_size=size), samples, 0.1)
     assert np.mean([covered(sample.xyxy, (96, 96)).mean() for sample in samples]) < 0.3  # what chance gives
     assert len(peaks) >= 16
     assert np.mean(peaks) >= 0.8

@@ -14,7 +14,7 @@ from scenes import detections_from, random_scene, scored, truth_from
 
 from uavbench.config.schema import PROTOCOLS
 from uavbench.data.cards import load_card
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import resampled
 from uavbench.models.adapters.ultralytics import _tasks
@@ -206,7 +206,7 @@ def test_weighting_images_equals_really_resampling_them(protocol, seed, drawn):
 
     expected = scored(really(detections), really(truth), protocol)
     evaluation, weights = (
-        Evaluation(detections, truth, rules_of(protocol)),
+        MatchedSplit(detections, truth, rules_of(protocol)),
         np.bincount(drawn, minlength=4)[None],
     )
     found = resampled(evaluation, expected, [("ap",), ("ap_medium",), ("per_class", "b", "ap50")], weights)

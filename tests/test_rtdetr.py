@@ -216,4 +216,7 @@ def test_a_detr_gets_its_own_optimiser_unless_the_recipe_names_one(project, cli)
     edit("suite.yaml", '"epochs": 5', '"epochs": 5, "optimizer": {"kind": "adamw"}')
     assert optimisers() == [("adamw", 1e-4), ("adamw", 1e-3)]
     assert optimisers("optimizer.kind=sgd") == [("sgd", 0.01)] * 2
-    assert "at 640 px for 5 epochs, batch 16, adamw at 0.0001" in cli("report", "suite.yaml").out
+    assert (
+        "at 640 px for 5 epochs, with batch size 16, adamw, learning rate 0.0001"
+        in cli("report", "suite.yaml").out
+    )

@@ -15,7 +15,7 @@ from scenes import detections_from, truth_from
 
 from uavbench.errors import InputError
 from uavbench.metrics.analysis import analyse
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import rules_of
 from uavbench.scoring.standalone import compare_predictions, score_predictions
 
@@ -209,7 +209,7 @@ def test_errors_confusions_and_slices():
     # Two hits, then a duplicate, a wrong class, a bad box, a stray one, and a hit that is too unsure.
     boxes = [objects[0], objects[4], objects[0], objects[1], (70, 0, 20, 20), (0, 90, 9, 9), objects[3]]
     found = detections_from(boxes, [0, 0, 0, 1, 0, 0, 0], [0, 1, 0, 0, 0, 0, 0], np.linspace(1, 0.4, 7))
-    analysis = analyse(Evaluation(found, truth, rules_of("coco")), 0.45)
+    analysis = analyse(MatchedSplit(found, truth, rules_of("coco")), 0.45)
     assert analysis.errors.model_dump() == dict.fromkeys(analysis.errors.model_dump(), 1) | {"hits": 2}
     assert analysis.confusion == [[2, 1, 0, 2], [0] * 4, [0] * 4, [3, 0, 0, 0]]
     assert analysis.pr_curves["a"] == [1] * 41 + [0.5] * 20 + [0] * 40

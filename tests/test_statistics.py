@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scenes import detections_from, truth_from
 
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import mean_ap
 from uavbench.metrics.statistics import Observed, interval, resampling_weights
@@ -42,7 +42,7 @@ class World:
         boxes = np.vstack([self.boxes, self.boxes + np.array([0, 50, 0, 0])])
         rows = self.in_frames(boxes, np.tile(self.labels, 2), np.tile(self.images, 2))
         found = detections_from(**rows, scores=1 / (1 + np.exp(-scores.repeat(self.frames))))
-        curves = Evaluation(found[found.scores > 0.3], self.truth, RULES).whole
+        curves = MatchedSplit(found[found.scores > 0.3], self.truth, RULES).whole
         value, *resamples = mean_ap(curves, np.vstack([curves.unweighted, weights]))["ap"]
         return Observed(value, np.array(resamples))
 

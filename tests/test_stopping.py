@@ -20,10 +20,10 @@ from uavbench.util.files import atomic_write, require_room
 DETR = "{model: rtdetr-r18, args: {width: 32, queries: 20, decoder_layers: 1}, recipe: brief}"
 HOOK = "boxes, logits = self(images)"
 PREAMBLE = """STRIDE = 8
-import os, resource, signal, time, uavbench.stopping
+import os, resource, signal, time, uavbench.util.stopping
 
 def await_stop():
-    while not uavbench.stopping.received:
+    while not uavbench.util.stopping.received:
         time.sleep(0.01)
 """
 

@@ -189,8 +189,9 @@ def test_the_notes_say_what_limits_a_score(trained, cli):
     for note in (
         "Measured rows: with the coco protocol's cap of 500, recall cannot pass 55.5%.",
         "narrow: with 300 queries, recall cannot pass 99.9%.",
-        "Measured rows: 29% of the training boxes are too small to be learnt at 96 px.",
-        "Wide one: the initial weights filled 90% of the parameters; neck, head started from random weights.",
+        "Measured rows: 29.0% of the training boxes are too small to be learnt at 96 px.",
+        "Wide one: the initial weights filled 90.0% of the parameters; "
+        "neck, head started from random weights.",
         "narrow: the weights do not name their classes, so the dataset's class order was assumed.",
     ):
         assert shown.count(f"- {note}\n") == 1

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from uavbench.config.catalog import resolve_model
 from uavbench.models.factory import Factory
+from uavbench.models.user_imports import is_in_a_library
 from uavbench.util.files import file_digest
 
 TELLING = """
@@ -161,3 +162,8 @@ def test_a_file_is_hashed_once_and_forgotten_if_the_model_writes_it_later(projec
         assert factory.sources() == recorded
         factory.build(4)
         assert recorded.keys() - factory.sources(recorded).keys() == {"state"}
+
+
+def test_packages_that_a_pth_file_adds_are_no_code_of_the_users(tmp_path):
+    assert is_in_a_library(tmp_path / "other-venv/lib/python3.11/site-packages/torch/nn.py")
+    assert not is_in_a_library(tmp_path / "project/net.py")

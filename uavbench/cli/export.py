@@ -28,9 +28,9 @@ def export(
     """Write a model as an ONNX file, which can then be scored, profiled and used like any model."""
     if out and (out.suffix.lower() != ".onnx" or out.is_dir()):
         raise InputError(f"--out {out}: expected a file that ends in .onnx")
-    from uavbench.tools.model_request import Request
+    from uavbench.tools.model_request import ModelRequest
 
-    request = Request.of(model, results, args, weights, classes, image_size, seed)
+    request = ModelRequest.of(model, results, args, weights, classes, image_size, seed)
 
     from uavbench.tools.export import export_model
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from uavbench.config.backends import AUTO, BACKENDS
 from uavbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,9 +34,12 @@ Overrides = Annotated[
     ),
 ]
 Device = Annotated[str, typer.Option(help="auto (CUDA if there is one, else CPU), cpu, cuda, cuda:N or mps.")]
-Backend = Literal["auto", "eager", "compile", "cuda-graph", "onnxruntime", "openvino"]
+if TYPE_CHECKING:
+    BackendName = str
+else:
+    BackendName = Literal[(AUTO, *BACKENDS)]
 JobBackend = Annotated[
-    Backend, typer.Option(help="auto: a tuned one where the job is long enough to pay for it.")
+    BackendName, typer.Option(help="auto: a tuned one where the job is long enough to pay for it.")
 ]
 Model = Annotated[
     str,
@@ -85,7 +89,7 @@ def refuse(when: str, **options: object) -> None:
 def inference(**options: object) -> "Inference":
     """Check the options that say how a network's output becomes boxes."""
     from uavbench.config.schema import Inference
-    from uavbench.util.yamlfile import blaming
+    from uavbench.util.yamlfile import checking_option
 
-    with blaming("option"):
+    with checking_option("option"):
         return Inference.from_user(given(**options))

@@ -79,11 +79,11 @@ def predict(
 ) -> None:
     """Draw a trained model's detections on images and video, and write them as COCO JSON."""
     from uavbench.tools.footage import Footage
-    from uavbench.tools.model_request import Request
+    from uavbench.tools.model_request import ModelRequest
 
     slicing = {"slice_size": slice_size, "slice_overlap": slice_overlap}
     settings = options.inference(conf=conf, iou=iou, max_det=max_det, precision=precision, **slicing)
-    requests = [Request.of(model, results, args, weights, classes, image_size, seed)]
+    requests = [ModelRequest.of(model, results, args, weights, classes, image_size, seed)]
     if other:
         requests.append(replace(requests[0], name=other, args={}, weights=other_weights))
     else:
@@ -144,12 +144,12 @@ def explain(
 ) -> None:
     """Draw where a trained model looks: Grad-CAM, Grad-CAM++, LayerCAM, and the inside of WHFD."""
     from uavbench.tools.footage import Footage
-    from uavbench.tools.model_request import Request
+    from uavbench.tools.model_request import ModelRequest
 
     settings = options.inference(conf=conf)
     if methods and set(methods) == {Method.whfd}:
         refuse("on --method whfd", layer=layers, **{"class": only})
-    request = Request.of(model, results, args, weights, classes, image_size, seed)
+    request = ModelRequest.of(model, results, args, weights, classes, image_size, seed)
     request.require_weights()
     footage = Footage.of(sources, split).without_videos()
 

@@ -34,7 +34,7 @@ def profile(
         bool, typer.Option("--detail", help="Also show GFLOPs by operator and by module.")
     ] = False,
     backend: Annotated[
-        options.Backend | None,
+        options.BackendName | None,
         typer.Option(help="Default: auto, the fastest here; for a suite, those that its tables show."),
     ] = None,
     device: options.Device = "auto",
@@ -52,7 +52,7 @@ def profile(
     from uavbench.runner.frames import images_in
     from uavbench.runner.profile_apart import profile_suite
     from uavbench.store.profile_records import under_one_backend
-    from uavbench.tools.model_request import Request
+    from uavbench.tools.model_request import ModelRequest
     from uavbench.tools.profile import profile_models
 
     is_suite = any(map(names_a_suite, names))
@@ -71,7 +71,7 @@ def profile(
     else:
         refuse("without a suite", table=tables, seed=seeds, set=overrides)
         inference = options.inference(**settings)
-        requests = [Request.of(name, results, args, weights, classes, image_size) for name in names]
+        requests = [ModelRequest.of(name, results, args, weights, classes, image_size) for name in names]
         found, failures = profile_models(requests, inference, device, backend, images, timed=not counts_only)
     items = under_one_backend(found)
     if as_json:

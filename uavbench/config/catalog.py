@@ -79,11 +79,6 @@ class Family:
         """The class that checks the family's arguments."""
         return pkgutil.resolve_name(self.args_class)
 
-    @property
-    def is_detr(self) -> bool:
-        """Whether none of its models uses NMS."""
-        return self.uses_nms is False
-
 
 _WAVEUAV_BLOCKS = {"whfd": True, "amsb": True, "ffm": True, "csfm": True}
 # A DETR does not learn under YOLO's optimiser.

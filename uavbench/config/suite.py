@@ -21,7 +21,7 @@ from uavbench.config.sizes import InputSize, Size
 from uavbench.config.tables import Faults, Items, TableSpec, table_faults
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.util.files import bundled, locate, value_digest
-from uavbench.util.yamlfile import Place, YamlFile, blaming, explain, parse_assignments
+from uavbench.util.yamlfile import Place, YamlFile, checking_option, explain, parse_assignments
 
 MAX_RUNS = 100_000
 
@@ -134,13 +134,13 @@ def load_suite(
     raise_faults([file.fault(place, message) for place, message in faults])
 
     raise_faults([f"--table: {unknown('table', key, specs)}" for key in tables if key not in specs])
-    with blaming("--seed"):
+    with checking_option("--seed"):
         chosen_seeds = TypeAdapter(Items[Seed]).validate_python(list(seeds or written.seeds))
     if len(chosen_seeds) * sum(len(t.variants) * len(t.datasets) for t in specs.values()) > MAX_RUNS:
         raise InputError(f"{file.path}: the tables hold more than the limit of {MAX_RUNS:,} runs")
 
     changes = parse_assignments("--set", overrides)
-    with blaming("--set evaluation:"):
+    with checking_option("--set evaluation:"):
         stated = written.evaluation.model_dump(exclude_unset=True)
         evaluation = Evaluation.from_user(_merged(stated, changes.pop("evaluation", {})))
     variants = {key: _variant(key, written, models.get(key), changes, file) for key in written.variants}
@@ -181,7 +181,7 @@ def _variant(
     assert isinstance(file.content, dict)
     given = _merged(file.content["recipes"][variant.recipe] if variant.recipe else {}, changes)
     defaults = recipe_defaults(model, flatten(given).get("optimizer.kind"))
-    with blaming("--set"):
+    with checking_option("--set"):
         recipe = Recipe.model_validate(_merged(defaults, given))
     stated = set(flatten(given))
     if "epochs" in changes:

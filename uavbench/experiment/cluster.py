@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from uavbench.config.schema import Settings
 from uavbench.errors import InputError
 from uavbench.store.layout import slurm_folder
-from uavbench.util.yamlfile import YamlFile, blaming, typed
+from uavbench.util.yamlfile import YamlFile, checking_option, typed
 
 RUNS_FILE = "runs.json"  # an array's keys, in the order of its tasks
 _OUR_OPTIONS = ("job_name", "array", "output", "error", "signal", "ntasks", "nodes")
@@ -69,7 +69,7 @@ class Slurm(Settings):
     def of(cls, file: Path | None, options: dict[str, object]) -> "Slurm":
         """Read the `--slurm` file, and apply the command line's options to it."""
         written = YamlFile(file).parse(cls).changed() if file else {}
-        with blaming("option"):
+        with checking_option("option"):
             return cls.model_validate(written | options)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from uavbench.config.tables import TableSpec
 from uavbench.metrics.analysis import analyse
 from uavbench.metrics.detections import Array, Detections, Truth, load_arrays
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.scores import SIZES, TINY_SIZES, FigurePath, resampled, score
 from uavbench.metrics.statistics import resampling_weights
@@ -54,7 +54,7 @@ def complete(record: EvaluationRecord, needs: WantedScores, truth: Truth, store:
     detections, _, _ = Detections.load(store.predictions_path(record.settings))
     resamples = stored_resamples(record, store)
     for protocol in needs.unmet(record, store):
-        evaluation = Evaluation(detections, truth, rules_of(protocol))
+        evaluation = MatchedSplit(detections, truth, rules_of(protocol))
         scores = record.scores[protocol] = score(evaluation, SIZES | TINY_SIZES)
         if protocol == "coco":
             scores.analysis = analyse(evaluation, scores.confidence or 0)

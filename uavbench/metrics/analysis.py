@@ -7,7 +7,7 @@ import numpy as np
 
 from uavbench.config.object_sizes import AP_SIZES, size_label
 from uavbench.metrics.detections import Array, Truth
-from uavbench.metrics.evaluation import Curves, Evaluation
+from uavbench.metrics.evaluation import Curves, MatchedSplit
 from uavbench.metrics.integration import RECALLS, envelope
 from uavbench.metrics.matching import match
 from uavbench.metrics.overlaps import Pairs, on_objects
@@ -19,7 +19,7 @@ MAX_VALUES = 12  # a tag with more, such as a sequence's number, is a name and n
 NEAR = 0.1  # the IoU under which a detection is on nothing
 
 
-def analyse(evaluation: Evaluation, confidence: float) -> Analysis:
+def analyse(evaluation: MatchedSplit, confidence: float) -> Analysis:
     """Errors and confusions are those of the detections at or above `confidence`, at IoU 0.5."""
     found, truth = evaluation.detections, evaluation.truth
     hits, false = (kind & (found.scores >= confidence) for kind in evaluation.whole.outcomes())
@@ -41,7 +41,7 @@ def unsliced(truth: Truth) -> list[str]:
     return [key for key, values in columns if len(np.unique(values)) > MAX_VALUES]
 
 
-def _slices(evaluation: Evaluation) -> Iterator[Slice]:
+def _slices(evaluation: MatchedSplit) -> Iterator[Slice]:
     truth, whole = evaluation.truth, evaluation.whole
 
     def slices(by: str, names: list[str], curves: Curves, weights: Array) -> Iterator[Slice]:
@@ -74,7 +74,7 @@ def _conditions(values: Array) -> list[str | int]:
     return by_number if 1 < len(found) <= MAX_VALUES else []
 
 
-def _errors(evaluation: Evaluation, nearby: Pairs, hits: Array, false: Array) -> Errors:
+def _errors(evaluation: MatchedSplit, nearby: Pairs, hits: Array, false: Array) -> Errors:
     found, truth, matched = evaluation.detections, evaluation.truth, evaluation.whole.matches[0]
     nearby = nearby[false[nearby.detections]]
     same_class = found.labels[nearby.detections] == truth.labels[nearby.objects]
@@ -95,7 +95,7 @@ def _errors(evaluation: Evaluation, nearby: Pairs, hits: Array, false: Array) ->
     )
 
 
-def _confusion(evaluation: Evaluation, labels: Array, nearby: Pairs) -> Array:
+def _confusion(evaluation: MatchedSplit, labels: Array, nearby: Pairs) -> Array:
     """Matched whatever their class. Rows are true classes, and the last row and column the background."""
     truth, background = evaluation.truth, len(evaluation.truth.classes)
     pairs = match(nearby[nearby.overlaps >= 0.5], truth.ignored)

@@ -25,6 +25,6 @@ def recall_ceiling(truth: Truth, cap: int, *, per_class: bool = False) -> float 
     return float(counts.clip(max=cap).sum() / counts.sum())
 
 
-def ceiling_percent(ceiling: float) -> str:
+def percent_down(ceiling: float) -> str:
     """Write a ceiling in percent. It is rounded down, so that it never reads as 100%."""
     return f"{math.floor(1000 * ceiling + 1e-9) / 10:.1f}%"

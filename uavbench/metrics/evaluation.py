@@ -16,7 +16,7 @@ from uavbench.metrics.selection import select
 _CELLS = 2**20  # weightings times detections at a time
 
 
-class Evaluation:
+class MatchedSplit:
     """The detections and objects that a protocol keeps, and which of them overlap."""
 
     def __init__(self, detections: Detections, truth: Truth, rules: Rules) -> None:
@@ -78,7 +78,7 @@ class Evaluation:
 class Curves:
     """The matches for some of the objects. `weights` are (R, images): how often a resample holds an image."""
 
-    evaluation: Evaluation
+    evaluation: MatchedSplit
     matches: list[Pairs]  # at each threshold
     wanted: Array  # the objects that give a hit
     counted: Array  # the objects in recall's denominator

@@ -7,7 +7,7 @@ import numpy as np
 from uavbench.config.object_sizes import AP_SIZES
 from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Array, Detections, Truth
-from uavbench.metrics.evaluation import Curves, Evaluation
+from uavbench.metrics.evaluation import Curves, MatchedSplit
 from uavbench.metrics.operating_point import best_f1_point, resampled_point
 from uavbench.metrics.protocols import rules_of
 from uavbench.store.records import Scores
@@ -20,13 +20,13 @@ _JUST_UNDER = 1 - 1e-12
 FigurePath = tuple[str, ...]  # within Scores, as ("per_class", "ship", "ap50")
 
 
-def of_size(evaluation: Evaluation, name: str) -> Curves:
+def of_size(evaluation: MatchedSplit, name: str) -> Curves:
     """Give the curves for the objects that a figure such as `ap_small` covers."""
     low, high = AP_SIZES[name]
     return evaluation.of_size(low, high * _JUST_UNDER if name in TINY_SIZES else high)
 
 
-def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
+def score(evaluation: MatchedSplit, sizes: Iterable[str] = SIZES) -> Scores:
     """Work out all of a protocol's figures, with AP for each of `sizes`."""
     whole, rules, truth = evaluation.whole, evaluation.rules, evaluation.truth
     ones = whole.unweighted
@@ -50,11 +50,11 @@ def score(evaluation: Evaluation, sizes: Iterable[str] = SIZES) -> Scores:
 
 def headline_scores(detections: Detections, truth: Truth) -> Scores:
     """Score under the coco protocol without the sizes, which is all that validation needs."""
-    return score(Evaluation(detections, truth, rules_of("coco")), sizes=())
+    return score(MatchedSplit(detections, truth, rules_of("coco")), sizes=())
 
 
 def resampled(
-    evaluation: Evaluation, scores: Scores, paths: Iterable[FigurePath], weights: Array
+    evaluation: MatchedSplit, scores: Scores, paths: Iterable[FigurePath], weights: Array
 ) -> dict[FigurePath, Array]:
     """The figures at `paths`, for each weighting of the images. NaN where one is not defined."""
     whole = evaluation.whole

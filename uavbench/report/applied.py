@@ -6,7 +6,8 @@ from typing import Any
 from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import Evaluation, Recipe, flatten
 from uavbench.config.suite import Variant
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
+from uavbench.report.timings import RowKey
 from uavbench.store.records import Environment, EvaluationRecord
 
 WARMUP_LENGTH = ("warmup_epochs", "warmup_min_batches", "warmup_batches")
@@ -18,7 +19,9 @@ def one_of(values: Iterable[Any]) -> Any:
     return " or ".join(map(str, distinct)) if len(distinct) > 1 else next(iter(distinct), None)
 
 
-def recipe_settings(measured: Measurements, keys: Sequence[Key], *, recorded: bool = True) -> dict[str, Any]:
+def recipe_settings(
+    measured: Measurements, keys: Sequence[RowKey], *, recorded: bool = True
+) -> dict[str, Any]:
     """Return the rows' training settings by dotted key, with None for those that have no effect.
 
     Unless `recorded` is off, the warm-up has the length that the runs recorded, where they did.
@@ -33,11 +36,11 @@ def recipe_settings(measured: Measurements, keys: Sequence[Key], *, recorded: bo
     return _merged(recipes) | {"image_size": image_size(measured, keys)} if recipes else {}
 
 
-def evaluation_settings(measured: Measurements, keys: Sequence[Key]) -> dict[str, Any]:
+def evaluation_settings(measured: Measurements, keys: Sequence[RowKey]) -> dict[str, Any]:
     """Return the settings that the rows were scored with, with None for those that have no effect."""
     asked = measured.suite.evaluation
     scored = [(key, evaluation) for key in keys for evaluation in measured.evaluations(key)]
-    pairs: Iterable[tuple[Key, EvaluationRecord | None]] = scored or [(key, None) for key in keys]
+    pairs: Iterable[tuple[RowKey, EvaluationRecord | None]] = scored or [(key, None) for key in keys]
     return _merged([_scored_with(asked, measured.variant(key), evaluation) for key, evaluation in pairs])
 
 
@@ -51,13 +54,13 @@ def uses_nms(variant: Variant, settings: Evaluation) -> bool | None:
     """Say whether the variant's boxes pass through NMS. None means that the user's code or file decides."""
     if not variant.model:
         return None
-    if settings.slice_size or variant.model.family == "yolov13":  # tiles are always joined by NMS
+    if settings.slice_size:  # tiles are always joined by NMS
         return True
     family = FAMILIES.get(variant.model.family)
-    return False if family and family.is_detr else None
+    return family.uses_nms if family else None
 
 
-def image_size(measured: Measurements, keys: Sequence[Key]) -> int | str | None:
+def image_size(measured: Measurements, keys: Sequence[RowKey]) -> int | str | None:
     """Return the size of the rows' input as users write it, or None if it is not known."""
     runs = measured.runs_of(*keys)
     recorded = [state.record.image_size for run, state in runs if state.record and run.variant.model]

@@ -1,10 +1,11 @@
 """The notes on what limits a table's scores, or makes them mean less than they seem to."""
 
-import math
 from collections.abc import Iterator
 
-from uavbench.report.measurements import Key, Measurements
+from uavbench.metrics.ceiling import percent_down
+from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import row_label, shared_notes
+from uavbench.report.timings import RowKey
 from uavbench.store.records import RunFacts
 
 MAX_NAMED_MODULES = 6
@@ -42,21 +43,21 @@ def _troubled_runs(measured: Measurements) -> Iterator[str]:
         yield f"Found next to nothing: {', '.join(unlearnt)}. A difference from such a row means little."
 
 
-def _ceilings(measured: Measurements, key: Key) -> Iterator[str]:
+def _ceilings(measured: Measurements, key: RowKey) -> Iterator[str]:
     for evaluation in measured.evaluations(key):
         if evaluation.recall_ceiling is not None:
-            ceiling = _percent_down(evaluation.recall_ceiling)
+            ceiling = percent_down(evaluation.recall_ceiling)
             yield f"with {evaluation.ceiling_cause}, recall cannot pass {ceiling}"
         for protocol in measured.protocols():
             if (scores := evaluation.scores.get(protocol)) and scores.recall_ceiling is not None:
-                ceiling = _percent_down(scores.recall_ceiling)
+                ceiling = percent_down(scores.recall_ceiling)
                 yield f"with the {protocol} protocol's cap of {scores.cap:,}, recall cannot pass {ceiling}"
 
 
-def _training_limits(measured: Measurements, key: Key) -> Iterator[str]:
+def _training_limits(measured: Measurements, key: RowKey) -> Iterator[str]:
     for record in measured.records(key):
         if share := record.too_small_share:
-            amount = _percent_down(share) if share >= 0.001 else "under 0.1%"
+            amount = percent_down(share) if share >= 0.001 else "under 0.1%"
             yield f"{amount} of the training boxes are too small to be learnt at {record.image_size} px"
         if start := "; ".join(_initial_weights(record)):
             yield start
@@ -66,16 +67,11 @@ def _training_limits(measured: Measurements, key: Key) -> Iterator[str]:
 
 def _initial_weights(record: RunFacts) -> Iterator[str]:
     if record.initial_share is not None and record.initial_share < 1:
-        yield f"the initial weights filled {_percent_down(record.initial_share)} of the parameters"
+        yield f"the initial weights filled {percent_down(record.initial_share)} of the parameters"
     if names := ", ".join(record.random_modules[:MAX_NAMED_MODULES]):
         if (more := len(record.random_modules) - MAX_NAMED_MODULES) > 0:
             names += f" and {more} more"
         yield f"{names} started from random weights"
-
-
-def _percent_down(share: float) -> str:
-    """Rounded down, so that only the whole reads as 100%."""
-    return f"{math.floor(round(1000 * share, 6)) / 10:g}%"
 
 
 def _dataset_caveats(measured: Measurements, dataset: str) -> Iterator[str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from uavbench.config.catalog import all_args
 from uavbench.config.columns import Column
 from uavbench.report.applied import recipe_settings
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
 from uavbench.report.table import CROSS, TICK, UNDEFINED, NumberText
+from uavbench.report.timings import RowKey
 
 NOT_DISTINCT, ONE_SEED = "no clear difference", "fewer than two seeds"
 
@@ -68,7 +69,7 @@ def text_of(cell: Cell, *, with_difference: bool = True) -> str:
     return UNDEFINED if cell is None else str(cell)
 
 
-def column_cells(measured: Measurements, keys: list[Key], name: str) -> dict[Key, Cell]:
+def column_cells(measured: Measurements, keys: list[RowKey], name: str) -> dict[RowKey, Cell]:
     """Return a column's cells for the rows of one dataset."""
     if not (column := measured.column(name)):
         return _settings(measured, keys, name)
@@ -81,7 +82,7 @@ def column_cells(measured: Measurements, keys: list[Key], name: str) -> dict[Key
     return cells
 
 
-def _result(measured: Measurements, key: Key, column: Column) -> Cell:
+def _result(measured: Measurements, key: RowKey, column: Column) -> Cell:
     is_score, evaluations = column.source == "scores", measured.evaluations(key)
     if is_score and any(column.protocol not in evaluation.scores for evaluation in evaluations):
         return "unscored"
@@ -97,7 +98,7 @@ def _result(measured: Measurements, key: Key, column: Column) -> Cell:
     return "stale" if status == "stale" else "missing"
 
 
-def _mark_best(measured: Measurements, column: Column, cells: dict[Key, MeasuredCell]) -> None:
+def _mark_best(measured: Measurements, column: Column, cells: dict[RowKey, MeasuredCell]) -> None:
     printed = {key: round(cell.mean, column.decimals) for key, cell in cells.items()}
     if len(set(printed.values())) < 2 or (column.source == "scores" and measured.why_incomparable(*cells)):
         return
@@ -108,7 +109,7 @@ def _mark_best(measured: Measurements, column: Column, cells: dict[Key, Measured
 
 
 def _subtract(
-    measured: Measurements, column: Column, cells: dict[Key, MeasuredCell], key: Key, baseline: Key
+    measured: Measurements, column: Column, cells: dict[RowKey, MeasuredCell], key: RowKey, baseline: RowKey
 ) -> None:
     """Give the row's cell its difference from the baseline, or the reason why that is withheld."""
     cell = cells[key]
@@ -124,7 +125,7 @@ def _subtract(
             cell.difference_interval = measured.interval(key, column, baseline)
 
 
-def _settings(measured: Measurements, keys: list[Key], column: str) -> dict[Key, Cell]:
+def _settings(measured: Measurements, keys: list[RowKey], column: str) -> dict[RowKey, Cell]:
     kind, _, name = column.partition(".")
     if kind == "ticks":
         return {key: key[0] in measured.spec.ticks[name] for key in keys}
@@ -138,7 +139,7 @@ def _settings(measured: Measurements, keys: list[Key], column: str) -> dict[Key,
     return {key: args.get(key, {}).get(name, False if is_switch else None) for key in keys}
 
 
-def _recipe_setting(measured: Measurements, key: Key, setting: str) -> Cell:
+def _recipe_setting(measured: Measurements, key: RowKey, setting: str) -> Cell:
     applied = recipe_settings(measured, [key])
     asked = recipe_settings(measured, [key], recorded=False).get(setting)
     if applied.get(setting) is None and asked is not None and applied["warmup_batches"]:

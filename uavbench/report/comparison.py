@@ -8,11 +8,12 @@ from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.tables import Quote
 from uavbench.report.cells import Cell, MeasuredCell, column_cells, text_of
 from uavbench.report.fairness import differences, reference_variant
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
 from uavbench.report.notes import caption, notes
 from uavbench.report.phrases import grouped
 from uavbench.report.quotes import quoted_label, source_notes
 from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
+from uavbench.report.timings import RowKey
 
 
 class Comparison:
@@ -20,7 +21,7 @@ class Comparison:
 
     def __init__(self, measured: Measurements) -> None:
         self.measured, self.spec, self.suite = measured, measured.spec, measured.suite
-        self.cells: dict[Key, dict[str, Cell]] = {key: {} for key in measured.runs}  # by row and column
+        self.cells: dict[RowKey, dict[str, Cell]] = {key: {} for key in measured.runs}  # by row and column
         for dataset, name in itertools.product(self.spec.datasets, self.spec.columns):
             for key, cell in column_cells(measured, measured.keys_on(dataset), name).items():
                 self.cells[key][name] = cell
@@ -112,7 +113,7 @@ class Comparison:
         is_apart = column.source == "scores" and column.protocol != self.spec.protocol
         return f"{column.header} ({column.protocol})" if is_apart else column.header
 
-    def _seed_count(self, key: Key) -> str:
+    def _seed_count(self, key: RowKey) -> str:
         if not self.measured.variant(key).recipe:
             return UNDEFINED
         done, wanted = len(self.measured.evaluations(key)), len(self.suite.seeds)
@@ -132,7 +133,7 @@ class Comparison:
             labels = ", ".join(self.suite.variants[name].label for name in names)
             yield f"{UNEQUAL} {labels}: differs from {self.suite.variants[self.reference].label} in {text}."
 
-    def _data(self, key: Key) -> dict[str, object]:
+    def _data(self, key: RowKey) -> dict[str, object]:
         cells = self.cells[key]
         data: dict[str, object] = {
             "variant": key[0],

@@ -6,8 +6,9 @@ from typing import Any
 
 from uavbench.config.catalog import checkpoint_of
 from uavbench.report.applied import WARMUP_LENGTH, environment_settings, image_size, one_of, recipe_settings
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import grouped
+from uavbench.report.timings import RowKey
 
 
 def reference_variant(measured: Measurements) -> str:
@@ -30,7 +31,7 @@ def differences(measured: Measurements, reference: str) -> dict[str, str]:
     return {variant: "; ".join(texts) for variant, texts in grouped(found).items()}
 
 
-def _differences(measured: Measurements, key: Key, reference_name: str) -> Iterator[str]:
+def _differences(measured: Measurements, key: RowKey, reference_name: str) -> Iterator[str]:
     reference = reference_name, key[1]
     variant, other = measured.variant(key), measured.variant(reference)
     if bool(variant.model) != bool(other.model):
@@ -50,7 +51,7 @@ def _differences(measured: Measurements, key: Key, reference_name: str) -> Itera
             yield f"{name} ({value} instead of {theirs[name]})"
 
 
-def _conditions(measured: Measurements, key: Key) -> dict[str, Any]:
+def _conditions(measured: Measurements, key: RowKey) -> dict[str, Any]:
     variant = measured.variant(key)
     if not variant.model:
         return {}

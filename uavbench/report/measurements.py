@@ -13,8 +13,7 @@ from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_scores import stored_resamples
 from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Observed, interval
-from uavbench.report.timings import Key as Key
-from uavbench.report.timings import Timings
+from uavbench.report.timings import RowKey, Timings
 from uavbench.store.profile_records import ProfileRecord
 from uavbench.store.records import EvaluationRecord, RunFacts
 
@@ -24,7 +23,7 @@ class Measurements:
 
     def __init__(self, snapshot: Snapshot, spec: TableSpec) -> None:
         self.grid, self.suite, self.spec = snapshot.grid, snapshot.grid.suite, spec
-        self.runs: dict[Key, list[tuple[Run, RunState]]] = {
+        self.runs: dict[RowKey, list[tuple[Run, RunState]]] = {
             key: [(run, snapshot.state(run)) for run in self.grid.cells[key]]
             for dataset in spec.datasets
             for key in self.keys_on(dataset)
@@ -33,15 +32,15 @@ class Measurements:
         self.timings = Timings(profiles, self.suite.evaluation.inference)
         self._resamples = functools.cache(self._read_resamples)
 
-    def keys_of(self, variant: str) -> list[Key]:
+    def keys_of(self, variant: str) -> list[RowKey]:
         """Return the rows of one variant."""
         return [(variant, dataset) for dataset in self.spec.datasets]
 
-    def keys_on(self, dataset: str) -> list[Key]:
+    def keys_on(self, dataset: str) -> list[RowKey]:
         """Return the rows on one dataset."""
         return [(variant, dataset) for variant in self.spec.variants]
 
-    def variant(self, key: Key) -> Variant:
+    def variant(self, key: RowKey) -> Variant:
         """Return the row's variant."""
         return self.suite.variants[key[0]]
 
@@ -53,23 +52,23 @@ class Measurements:
         """Return the protocols of the table's scores."""
         return list(dict.fromkeys(column.protocol for column in self.spec.measured("scores")))
 
-    def runs_of(self, *keys: Key) -> list[tuple[Run, RunState]]:
+    def runs_of(self, *keys: RowKey) -> list[tuple[Run, RunState]]:
         """Return the rows' runs with their states."""
         return [pair for key in keys for pair in self.runs[key]]
 
-    def evaluations(self, *keys: Key) -> list[EvaluationRecord]:
+    def evaluations(self, *keys: RowKey) -> list[EvaluationRecord]:
         """Return the evaluations of the rows' runs."""
         return [state.evaluation for _, state in self.runs_of(*keys) if state.evaluation]
 
-    def records(self, *keys: Key) -> list[RunFacts]:
+    def records(self, *keys: RowKey) -> list[RunFacts]:
         """Return the records of the rows' runs that have a score."""
         return [state.record for _, state in self.runs_of(*keys) if state.record and state.evaluation]
 
-    def profiles(self, key: Key) -> list[ProfileRecord]:
+    def profiles(self, key: RowKey) -> list[ProfileRecord]:
         """Return the profiles of the row's runs."""
         return [profile for _, state in self.runs[key] for profile in state.profiles]
 
-    def values(self, key: Key, column: Column) -> list[float]:
+    def values(self, key: RowKey, column: Column) -> list[float]:
         """Return the row's value for each seed that has one. A count is the same for all, and comes once."""
         parts: Sequence[object]
         if column.source == "scores":
@@ -80,7 +79,7 @@ class Measurements:
             parts = [profile.timing for profile in self.timings.of(column).get(key, [])]
         return [value for value in map(column.read, parts) if value is not None]
 
-    def row_name(self, key: Key) -> str:
+    def row_name(self, key: RowKey) -> str:
         """Return the name by which a report's index knows the row."""
         return f"{key[0]} on {self.grid.cards[key[1]].name}"
 
@@ -88,16 +87,16 @@ class Measurements:
         """Say whether each row has a score, by the row's name."""
         return {self.row_name(key): bool(self.evaluations(key)) for key in self.runs}
 
-    def baseline_of(self, key: Key) -> Key | None:
+    def baseline_of(self, key: RowKey) -> RowKey | None:
         """Return the row that is subtracted from this one, if there is any."""
         baseline = self.spec.baseline
         return (baseline, key[1]) if baseline and baseline != key[0] else None
 
-    def has_one_seed(self, key: Key) -> bool:
+    def has_one_seed(self, key: RowKey) -> bool:
         """Say whether the row is trained here, but not often enough to show what a seed changes."""
         return bool(self.variant(key).recipe) and len(self.evaluations(key)) < 2
 
-    def applies(self, key: Key, column: Column) -> bool:
+    def applies(self, key: RowKey, column: Column) -> bool:
         """Say whether the row can ever have a count or a timing in this column."""
         variant = self.variant(key)
         if not variant.model or column.source == "counts":
@@ -107,7 +106,9 @@ class Measurements:
         precisions = {evaluation.exported_as for evaluation in self.evaluations(key)}
         return column.backend in (AUTO, *RUNTIMES) and precisions <= {column.exported_as}
 
-    def interval(self, key: Key, column: Column, baseline: Key | None = None) -> tuple[float, float] | None:
+    def interval(
+        self, key: RowKey, column: Column, baseline: RowKey | None = None
+    ) -> tuple[float, float] | None:
         """Return the interval of a score, or of its difference from the baseline's, in the column's units."""
         own, other = self._observed(key, column), self._observed(baseline, column) if baseline else []
         evaluations = self.evaluations(key)
@@ -116,7 +117,7 @@ class Measurements:
         found = interval(own, evaluations[0].groups or 0, other)
         return (column.factor * found.low, column.factor * found.high) if found else None
 
-    def _observed(self, key: Key, column: Column) -> list[Observed]:
+    def _observed(self, key: RowKey, column: Column) -> list[Observed]:
         """Return each seed's score with its resamples, or nothing unless every seed has both."""
         values, resamples = self.values(key, column), self._resamples(key)
         if len(values) < len(resamples) or not all(column.key in own for own in resamples):
@@ -124,11 +125,11 @@ class Measurements:
         pairs = zip(values, resamples, strict=True)
         return [Observed(value / column.factor, own[column.key]) for value, own in pairs]
 
-    def _read_resamples(self, key: Key) -> list[dict[str, Array]]:
+    def _read_resamples(self, key: RowKey) -> list[dict[str, Array]]:
         runs = self.runs[key]
         return [stored_resamples(state.evaluation, run.store) for run, state in runs if state.evaluation]
 
-    def why_incomparable(self, *keys: Key) -> str | None:
+    def why_incomparable(self, *keys: RowKey) -> str | None:
         """Say why the rows' scores must not be ranked or subtracted, or return None if they may be."""
         if not self.share_data(*keys):
             return "different copies of the data"
@@ -136,12 +137,12 @@ class Measurements:
             return "different revisions of the trainer or scorer"
         return None
 
-    def share_data(self, *keys: Key) -> bool:
+    def share_data(self, *keys: RowKey) -> bool:
         """Say whether the rows were all trained on one copy of the data, and scored on one."""
         trained = {str(record.data) for record in self.records(*keys) if record.data}
         return len(trained) <= 1 and len({evaluation.data for evaluation in self.evaluations(*keys)}) <= 1
 
-    def of_older_revision(self, *keys: Key) -> list[Key]:
+    def of_older_revision(self, *keys: RowKey) -> list[RowKey]:
         """Return the rows with a run whose trainer or scorer is older than the newest among these rows."""
         trainer = max((record.trainer_revision or 0 for record in self.records(*keys)), default=0)
         scorer = max((evaluation.scorer for evaluation in self.evaluations(*keys)), default=0)

@@ -10,9 +10,9 @@ from uavbench.report.applied import evaluation_settings, image_size, one_of, rec
 from uavbench.report.caveats import caveats
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import plural, row_label, shared_notes, slicing_note
-from uavbench.report.scores import resampling_note
 from uavbench.report.timing_notes import timing_notes
 from uavbench.report.timings import timing_of
+from uavbench.scoring.notes import resampling_note
 
 FLOP_RULE = "GFLOPs are twice the multiply-adds of the folded network for one image, including attention."
 _ALWAYS_SHOWN = {"image_size", "epochs", "batch_size", "optimizer.kind", "optimizer.lr", "precision"}

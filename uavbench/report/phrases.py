@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from uavbench.config.schema import Inference
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
+from uavbench.report.timings import RowKey
 
 
 def slicing_note(settings: Inference) -> str:
@@ -17,7 +18,7 @@ def plural(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def row_label(measured: Measurements, key: Key) -> str:
+def row_label(measured: Measurements, key: RowKey) -> str:
     """Return the row's label, with its dataset if the table has several."""
     label = measured.variant(key).label
     return f"{label} on {measured.grid.cards[key[1]].title}" if len(measured.spec.datasets) > 1 else label

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from uavbench.config.columns import COLUMNS
-from uavbench.metrics.statistics import RESAMPLES
 from uavbench.report.table import UNDEFINED, Row, Table
 from uavbench.scoring.compare import Difference
 from uavbench.store.records import Analysis, Scores
@@ -20,11 +19,6 @@ _ERRORS = {
 
 def _percent(value: float | None) -> str:
     return UNDEFINED if value is None else f"{100 * value:.2f}"
-
-
-def resampling_note(images: int, groups: int) -> str:
-    units = f"{images:,} images" if groups == images else f"{groups:,} capture groups"
-    return f"Intervals are at 95%, from {RESAMPLES:,} resamples of the {units}."
 
 
 def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:

@@ -6,9 +6,10 @@ from typing import Any
 from uavbench.config.schema import flatten
 from uavbench.report import applied
 from uavbench.report.cells import text_of
-from uavbench.report.measurements import Key, Measurements
+from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import grouped
 from uavbench.report.table import Row, Table
+from uavbench.report.timings import RowKey
 
 _BLOCKS = ("augment.mosaic", "evaluation.conf", "runs finished")
 _SLICING = {"slice_size", "slice_overlap"}
@@ -51,7 +52,7 @@ def settings_table(measured: Measurements, name: str) -> Table:
     )
 
 
-def _settings(measured: Measurements, keys: list[Key]) -> dict[str, Any]:
+def _settings(measured: Measurements, keys: list[RowKey]) -> dict[str, Any]:
     """The settings of rows that were trained alike."""
     suite, variant = measured.suite, measured.variant(keys[0])
     evaluation = applied.evaluation_settings(measured, keys)
@@ -75,7 +76,7 @@ def _doubts(measured: Measurements) -> Iterator[str]:
         yield "evaluation.iou applies only to models that use NMS."
 
 
-def _used(measured: Measurements, keys: list[Key]) -> dict[str, str]:
+def _used(measured: Measurements, keys: list[RowKey]) -> dict[str, str]:
     places = [record.environment for record in measured.records(*keys)]
     known = applied.environment_settings(places)
     found = {name: known.get(name, "missing") for name in ("hardware", "TF32", "torch", "uavbench")}

@@ -8,8 +8,8 @@ from uavbench.config.columns import Column
 from uavbench.config.schema import Inference
 from uavbench.store.profile_records import ROUNDS, SMALLEST_DIFFERENCE, ProfileRecord, Timing, fastest
 
-Key = tuple[str, str]  # variant and dataset
-Rows = dict[Key, list[ProfileRecord]]
+RowKey = tuple[str, str]  # variant and dataset
+Rows = dict[RowKey, list[ProfileRecord]]
 
 
 def timing_of(profile: ProfileRecord) -> Timing:
@@ -41,7 +41,7 @@ class Timings:
         """Return the back end that a column's timings were taken under."""
         return next((timing_of(found[0]).backend for found in self.of(column).values()), None)
 
-    def sat_together(self, column: Column, first: Key, second: Key) -> bool:
+    def sat_together(self, column: Column, first: RowKey, second: RowKey) -> bool:
         """Whether two rows took turns in some sitting, and every timing has the rounds to show its noise."""
         one, other = self._of_row(column, first), self._of_row(column, second)
         if any(len(timing.rounds) < ROUNDS for timing in (*one, *other)):
@@ -50,7 +50,7 @@ class Timings:
             {timing.sitting for timing in one if timing.sitting} & {timing.sitting for timing in other}
         )
 
-    def are_distinct(self, column: Column, first: Key, second: Key) -> bool:
+    def are_distinct(self, column: Column, first: RowKey, second: RowKey) -> bool:
         """Whether two rows' speeds differ by more than the noise. False where the noise is not known."""
         if not self.sat_together(column, first, second):
             return False
@@ -58,7 +58,7 @@ class Timings:
         faster, slower = sorted(both, key=min)
         return max(faster) * (1 + SMALLEST_DIFFERENCE) < min(slower)
 
-    def _of_row(self, column: Column, key: Key) -> list[Timing]:
+    def _of_row(self, column: Column, key: RowKey) -> list[Timing]:
         return [timing_of(profile) for profile in self.of(column).get(key, [])]
 
     def _choose(self, backend: str, exported_as: str | None) -> Rows:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.schema import RUNTIMES, Evaluation, Inference
 from uavbench.data.dataset import Dataset
 from uavbench.detector import Detector
@@ -38,7 +39,7 @@ def predict(
     dataset.verify(settings.split)
     samples = dataset.samples(settings.split)
     passes = sum(len(windows(sample.width, sample.height, settings)) for sample in samples)
-    backend = "auto" if run.variant.is_exported and backend not in RUNTIMES else backend
+    backend = AUTO if run.variant.is_exported and backend not in RUNTIMES else backend
     inference = settings.inference.fitted_to(max(int((~sample.ignored).sum()) for sample in samples))
     predictor = final_model(run, record, factory).predictor(inference, device, backend, passes)
     with bar(f"  {settings.split} images") as advance:
@@ -95,7 +96,7 @@ def score_anew(
         data_caveats=dataset.manifest.remarks,
         images=len(truth.scenes.ids),
         predictions=file_digest(run.store.predictions_path(settings)),
-        backend=predictor.backend if predictor else "eager",
+        backend=predictor.backend if predictor else EAGER,
         exported_as=predictor.exported_as if predictor else None,
         environment=environment(device),
         scores={},

@@ -30,7 +30,7 @@ PASSES_WORTH_TUNING = 500  # a tuned back end takes 10 to 20 seconds to set up o
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     """A model, and how images are to be resized for it."""
 
     model: Detector
@@ -80,17 +80,17 @@ class Loaded:
         return self.under(surest, settings, device, one_at_a_time=passes == 1)
 
 
-def as_trained(model: Detector, weights: Weights | None, image_size: Size | None) -> Loaded:
+def as_trained(model: Detector, weights: Weights | None, image_size: Size | None) -> LoadedModel:
     """Resize as the weights were trained, as far as that is known, unless a size is given."""
     known = weights.trained_as if weights and weights.trained_as else model.checkpoint
     size = image_size or (known and known.image_size) or DEFAULT_SIZE
     header = model.header if isinstance(model, Exported) else known
     decoding = header.decoding if isinstance(header, TrainedAs) else None
     resize = known.resize if known else "letterbox"
-    return Loaded(model, size, resize, 1.0 if weights else None, decoding=decoding)
+    return LoadedModel(model, size, resize, 1.0 if weights else None, decoding=decoding)
 
 
-def initial_model(run: Run, factory: Factory) -> Loaded:
+def initial_model(run: Run, factory: Factory) -> LoadedModel:
     """Build the run's model as it is before any training."""
     recipe, classes = run.settings.recipe, run.card.facts.classes
     seed_everything(run.settings.seed or 0)
@@ -102,7 +102,7 @@ def initial_model(run: Run, factory: Factory) -> Loaded:
         share, random_modules = _start_from(weights, model, classes, factory)
         if recipe.image_size == "auto":
             recipe = run.recipe_for(ensure_prepared(run.card))
-        return Loaded(model, recipe.size, recipe.resize, share, random_modules)
+        return LoadedModel(model, recipe.size, recipe.resize, share, random_modules)
     loaded = as_trained(model, weights, run.settings.image_size)
     if weights:
         weights.load_exactly(model, run.settings.model, classes)
@@ -134,7 +134,7 @@ def _start_from(
     return None, outermost_modules(model, unfilled)
 
 
-def final_model(run: Run, record: RunFacts, factory: Factory) -> Loaded:
+def final_model(run: Run, record: RunFacts, factory: Factory) -> LoadedModel:
     """Build a finished run's model with its trained weights."""
     model = factory.build(len(run.card.facts.classes))
     weights = Weights.read(weights_file(run, record))

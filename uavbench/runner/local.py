@@ -35,7 +35,7 @@ class OutOfTime(Exception):
 
 
 @dataclass
-class Summary:
+class SuiteOutcome:
     """How a command went."""
 
     problems: dict[str, str] = field(default_factory=dict)  # by key: runs that failed or diverged
@@ -54,9 +54,9 @@ class Runner:
     def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
         self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
         self.deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
-        self.summary, self.backend_to_check = Summary(), options.backend
+        self.summary, self.backend_to_check = SuiteOutcome(), options.backend
 
-    def run(self) -> Summary:
+    def run(self) -> SuiteOutcome:
         """Check, train, score and profile. Raises `Stopped` after a signal."""
         try:
             self.carry_out(self.prepare())

@@ -21,6 +21,7 @@ from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work
 from uavbench.experiment.stored_weights import has_weights, weights_file
+from uavbench.metrics.ceiling import percent_down
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate, loading
 from uavbench.runner.training import TRAINING_SPLITS
@@ -96,10 +97,9 @@ def _warn_of_recall_limits(grid: Grid, works: list[Work], dataset: Dataset) -> N
         if limit := evaluate.recall_limit(_try_model(grid, work), settings, truth):
             names.setdefault(limit, []).append(work.run.variant.name)
     for (ceiling, cause), limited in names.items():
-        percent, most = np.floor(1000 * ceiling) / 10, truth.objects_per_image().max()
         say(
             f"{', '.join(limited)} on {dataset.card.name} {settings.split}: with {cause}, recall cannot pass "
-            f"{percent:.1f}%; the fullest image holds {most} objects",
+            f"{percent_down(ceiling)}; the fullest image holds {truth.objects_per_image().max()} objects",
             "yellow",
         )
 

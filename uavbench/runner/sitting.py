@@ -18,7 +18,7 @@ from uavbench.errors import raise_faults
 from uavbench.models.factory import Factory
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import working_on
-from uavbench.runner.loading import Loaded
+from uavbench.runner.loading import LoadedModel
 from uavbench.store.profile_records import ModelCounts, ProfileRecord, Timing
 from uavbench.util.progress import say
 
@@ -32,7 +32,7 @@ class Subject:
 
     key: str
     factory: Factory
-    load: Callable[[], Loaded]  # called inside the factory
+    load: Callable[[], LoadedModel]  # called inside the factory
     weights: str | None
     backends: Sequence[str]  # none if it is only counted
     counts: ModelCounts
@@ -46,7 +46,7 @@ class Subject:
         cls,
         key: str,
         factory: Factory,
-        load: Callable[[], Loaded],
+        load: Callable[[], LoadedModel],
         weights: str | None,
         backends: Sequence[str],
     ) -> "Subject":

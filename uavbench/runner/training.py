@@ -17,7 +17,7 @@ from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
 from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import Factory
-from uavbench.runner.loading import Loaded, note_new_sources
+from uavbench.runner.loading import LoadedModel, note_new_sources
 from uavbench.runner.options import Options
 from uavbench.scoring.truth import truth_of
 from uavbench.store.records import Epoch, RunRecord, Scores, seconds_left
@@ -32,7 +32,7 @@ CHECKPOINT_SECONDS = 60
 CHECKPOINT_SHARE = 0.02  # of the time: on a slow disk they come less often
 
 
-def trained_as(run: Run, start: Loaded, dataset: Dataset) -> TrainedAs:
+def trained_as(run: Run, start: LoadedModel, dataset: Dataset) -> TrainedAs:
     """The header of the run's weights files."""
     return TrainedAs(
         model=run.settings.model,
@@ -50,7 +50,7 @@ class Training:
         self,
         run: Run,
         record: RunRecord,
-        start: Loaded,
+        start: LoadedModel,
         dataset: Dataset,
         factory: Factory,
         device: torch.device,

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from uavbench.metrics.detections import Detections, Truth
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import Rules
 from uavbench.metrics.scores import resampled, score
 from uavbench.metrics.statistics import Observed, interval, resampling_weights
@@ -40,7 +40,7 @@ class Difference(BaseModel):
     recall_ceiling: float | None
 
 
-def observe(evaluation: Evaluation, scores: Scores) -> dict[str, Observed]:
+def observe(evaluation: MatchedSplit, scores: Scores) -> dict[str, Observed]:
     """The headline figures that are defined, each with its resamples."""
     names = [name for name in HEADLINE if getattr(scores, name) is not None]
     weights = resampling_weights(evaluation.truth.scenes.groups)
@@ -54,7 +54,7 @@ def compare(
     """Compare the headline figures of two sides, each with one set of detections for each seed."""
     runs = []
     for detections in (*a, *b):
-        evaluation = Evaluation(detections, truth, rules)
+        evaluation = MatchedSplit(detections, truth, rules)
         scores = score(evaluation, sizes=())
         runs.append(observe(evaluation, scores))
     groups, has_seeds = truth.scenes.group_count, min(len(a), len(b)) > 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from uavbench.data.names import listed
 from uavbench.metrics.analysis import MAX_VALUES, unsliced
-from uavbench.metrics.ceiling import ceiling_percent, recall_ceiling
+from uavbench.metrics.ceiling import percent_down, recall_ceiling
 from uavbench.metrics.detections import Detections, Scenes, Truth
 from uavbench.metrics.protocols import rules_of
 from uavbench.metrics.statistics import RESAMPLES
@@ -91,4 +91,4 @@ def _cap_note(protocol: str, cap: int | None, ceiling: float) -> str:
 
 
 def _reach(ceiling: float) -> str:
-    return f"recall cannot pass {ceiling_percent(ceiling)} of the objects"
+    return f"recall cannot pass {percent_down(ceiling)} of the objects"

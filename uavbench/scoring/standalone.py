@@ -9,7 +9,7 @@ from uavbench.config.schema import Split, known_protocol
 from uavbench.data.cards import load_card
 from uavbench.errors import InputError
 from uavbench.metrics.analysis import analyse
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import Rules, rules_of
 from uavbench.metrics.scores import SIZES, TINY_SIZES, score
 from uavbench.metrics.statistics import interval
@@ -31,13 +31,23 @@ class ScoreResult:
     notes: list[str]
 
     @property
+    def ap(self) -> float | None:
+        """The AP under the first protocol, from 0 to 1."""
+        return next(iter(self.scores.values())).ap
+
+    @property
+    def ap50(self) -> float | None:
+        """The AP50 under the first protocol, from 0 to 1."""
+        return next(iter(self.scores.values())).ap50
+
+    @property
     def is_disputed(self) -> bool:
         """Whether pycocotools was asked to verify the scores, and disagrees."""
         return any((own.pycocotools_difference or 0) > TOLERANCE for own in self.scores.values())
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonResult:
     """The differences in AP, AP50 and AP75, with the name of the split and what their reader should know."""
 
     title: str
@@ -73,7 +83,7 @@ def score_predictions(
     detections = read_predictions(Path(predictions), truth, card, first_class_id, image_ids, notes.append)
     found = {}
     for protocol in rules:
-        evaluation = Evaluation(detections, truth, rules[protocol])
+        evaluation = MatchedSplit(detections, truth, rules[protocol])
         scores = found[protocol] = score(evaluation, SIZES | TINY_SIZES if analysis else SIZES)
         if analysis:
             scores.analysis = analyse(evaluation, scores.confidence or 0)
@@ -99,7 +109,7 @@ def compare_predictions(
     first_class_id_a: int | None = None,
     first_class_id_b: int | None = None,
     image_ids: Reading | None = None,
-) -> Comparison:
+) -> ComparisonResult:
     """Compare B with the baseline A, as `uavbench compare` does. Each side has predictions for each seed."""
     rules, card = _rules(protocol), load_card(str(dataset))
     truth, title, notes = load_truth(card, split)
@@ -122,7 +132,7 @@ def compare_predictions(
         coverage.append(
             "To learn which detector is better, give two or more seeds on each side (--also-a, --also-b)."
         )
-    return Comparison(title, found, [*coverage, *dict.fromkeys(notes)])
+    return ComparisonResult(title, found, [*coverage, *dict.fromkeys(notes)])
 
 
 def _rules(protocol: str) -> Rules:

@@ -6,7 +6,7 @@ import numpy as np
 
 from uavbench.data.dataset import Sample
 from uavbench.metrics.detections import Array, Detections
-from uavbench.metrics.evaluation import Evaluation
+from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import rules_of
 from uavbench.scoring.truth import truth_of
 
@@ -23,7 +23,7 @@ class Verdicts:
     @classmethod
     def of(cls, found: Detections, sample: Sample, classes: list[str]) -> "Verdicts":
         # Without a cap, which would depend on the rest of the split, every detection gets a verdict.
-        evaluation = Evaluation(found, truth_of([sample], classes), replace(rules_of("coco"), cap=None))
+        evaluation = MatchedSplit(found, truth_of([sample], classes), replace(rules_of("coco"), cap=None))
         truth, (hits, false) = evaluation.truth, evaluation.whole.outcomes()
         missed = np.logical_not(truth.ignored)
         missed[evaluation.whole.matches[0].objects] = False

@@ -19,7 +19,7 @@ from uavbench.store.locks import using
 from uavbench.tools.canvas import INK, drawable_names, fitted, headed, sheet
 from uavbench.tools.footage import Footage
 from uavbench.tools.image_reader import ImageReader
-from uavbench.tools.model_request import UNTRAINED, Request
+from uavbench.tools.model_request import UNTRAINED, ModelRequest
 from uavbench.tools.named import open_model
 from uavbench.tools.output_folder import output_folder
 from uavbench.tools.overlays import with_detections
@@ -32,7 +32,7 @@ _WHFD_ROWS = {".downsample": "spatial base", ".gate": "high-frequency mask", "":
 
 
 def explain_images(
-    request: Request,
+    request: ModelRequest,
     footage: Footage,
     out: Path | None,
     settings: Inference,

@@ -14,7 +14,7 @@ from uavbench.runner.frames import images_in, spread
 from uavbench.store.locks import CPU, using
 from uavbench.tools.footage import MediaFile
 from uavbench.tools.image_reader import ImageReader
-from uavbench.tools.model_request import Request
+from uavbench.tools.model_request import ModelRequest
 from uavbench.tools.named import open_model
 from uavbench.util.files import unused_path
 from uavbench.util.progress import read_ahead, say
@@ -23,7 +23,7 @@ CALIBRATION_IMAGES = 128
 
 
 def export_model(
-    request: Request, precision: ExportPrecision, calibration: str | None, out: Path | None
+    request: ModelRequest, precision: ExportPrecision, calibration: str | None, out: Path | None
 ) -> Path:
     """Write the model as an ONNX file, and return its path."""
     if calibration and precision != "int8":

@@ -19,14 +19,14 @@ from uavbench.experiment.opening import open_grid
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_weights import has_weights, weights_file
 from uavbench.store.records import RunSummary
-from uavbench.util.yamlfile import blaming, parse_assignments
+from uavbench.util.yamlfile import checking_option, parse_assignments
 
 MAX_CLASSES = 10_000
 UNTRAINED = "{} has no trained weights. Give --weights FILE, or name a finished run as SUITE:VARIANT"
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     """A model's name, a weights file, an ONNX file of ours or SUITE:VARIANT, with its options."""
 
     name: str
@@ -49,7 +49,7 @@ class Request:
         seed: int | None = None,
     ) -> Self:
         """Read the options as users write them."""
-        with blaming("--image-size"):
+        with checking_option("--image-size"):
             size = None if image_size is None else TypeAdapter(InputSize).validate_python(image_size)
         if not isinstance(args, Mapping):
             args = parse_assignments("--arg", args or ())
@@ -82,7 +82,7 @@ class Request:
         """The model with its arguments, or None for a run or a weights file, which bring their own."""
         if self.run or self.name.lower().endswith(".safetensors"):
             return None
-        with blaming("--arg"):
+        with checking_option("--arg"):
             return resolve_model(self.name, self.args)
 
     @cached_property

@@ -17,9 +17,9 @@ from uavbench.engine.weights import Weights
 from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
 from uavbench.models.factory import Factory
-from uavbench.runner.loading import Loaded, as_trained, final_model
+from uavbench.runner.loading import LoadedModel, as_trained, final_model
 from uavbench.store.records import OWN_CHECKPOINT, RunSummary
-from uavbench.tools.model_request import Request
+from uavbench.tools.model_request import ModelRequest
 from uavbench.util.files import file_digest
 from uavbench.util.progress import say
 
@@ -30,7 +30,7 @@ DEFAULT_CLASSES = 10
 class NamedModel:
     """A model with its weights, and what is known about it."""
 
-    loaded: Loaded
+    loaded: LoadedModel
     factory: Factory
     classes: list[str]
     weights: str | None  # their digest; None if untrained
@@ -39,7 +39,7 @@ class NamedModel:
 
 
 @contextmanager
-def open_model(request: Request, dataset_classes: list[str] | None = None) -> Iterator[NamedModel]:
+def open_model(request: ModelRequest, dataset_classes: list[str] | None = None) -> Iterator[NamedModel]:
     """Build the model. To use it after this block, enter its factory again, which makes its code importable.
 
     `dataset_classes` name the classes of weights that do not name their own.
@@ -53,7 +53,7 @@ def open_model(request: Request, dataset_classes: list[str] | None = None) -> It
         yield named
 
 
-def _of_run(request: Request, run: Run, record: RunSummary, folder: Path) -> NamedModel:
+def _of_run(request: ModelRequest, run: Run, record: RunSummary, folder: Path) -> NamedModel:
     with Factory(run.settings.model, folder) as factory:
         loaded = final_model(run, record, factory)
     loaded = replace(loaded, image_size=request.image_size or loaded.image_size)
@@ -63,7 +63,7 @@ def _of_run(request: Request, run: Run, record: RunSummary, folder: Path) -> Nam
     return NamedModel(loaded, factory, classes, record.weights, run.card)
 
 
-def _of_model(request: Request, dataset_classes: list[str] | None) -> NamedModel:
+def _of_model(request: ModelRequest, dataset_classes: list[str] | None) -> NamedModel:
     if spec := request.spec:
         weights = Weights.read(request.weights) if request.weights else None
     else:
@@ -105,7 +105,7 @@ def order_assumed(model: str, classes: Sequence[str]) -> str:
     )
 
 
-def _class_names(request: Request, known: list[str]) -> list[str]:
+def _class_names(request: ModelRequest, known: list[str]) -> list[str]:
     given = request.classes
     if given and (len(given) if isinstance(given, list) else given) != len(known):
         raise InputError(f"--classes: {request.name} has {len(known)} classes")

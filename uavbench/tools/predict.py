@@ -1,7 +1,6 @@
 """`predict`: one model or two on a user's footage, with pictures and COCO JSON to show for it."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,6 +16,7 @@ from uavbench.engine.devices import choose_device, device_name
 from uavbench.engine.predict import as_detections
 from uavbench.engine.slices import windows
 from uavbench.errors import InputError
+from uavbench.metrics.ceiling import percent_down
 from uavbench.metrics.detections import Detections
 from uavbench.runner.evaluate import recall_limit
 from uavbench.scoring.truth import truth_of_split
@@ -26,7 +26,7 @@ from uavbench.tools import coco_output
 from uavbench.tools.canvas import INK, drawable_names, fitted, headed, sheet, text_size_for
 from uavbench.tools.coco_output import json_list
 from uavbench.tools.footage import Footage, MediaFile, usual_split
-from uavbench.tools.model_request import Request
+from uavbench.tools.model_request import ModelRequest
 from uavbench.tools.named import NamedModel, open_model, order_assumed
 from uavbench.tools.output_folder import OutputFolder, output_folder
 from uavbench.tools.overlays import with_detections, with_verdicts
@@ -90,7 +90,9 @@ class Prediction:
                     self._videos[item.name] = Video(item.path)
         self._total = len(self._stills) + sum(video.frames for video in self._videos.values())
 
-    def run(self, requests: Sequence[Request], out: Path | None, device_choice: str, backend: str) -> None:
+    def run(
+        self, requests: Sequence[ModelRequest], out: Path | None, device_choice: str, backend: str
+    ) -> None:
         """Load the one or two models, and fill the output folder."""
         reuse_freed_memory()
         device = choose_device(device_choice)
@@ -132,10 +134,10 @@ class Prediction:
         if not self.footage.dataset:
             return
         truth = truth_of_split(self.footage.dataset, self.footage.split)
-        if ceiling := recall_limit(tally.model.predictor.model, self.settings, truth):
-            tally.recall_ceiling, cause = ceiling
-            percent = math.floor(1000 * tally.recall_ceiling + 1e-9) / 10  # down, so that it never reads 100
-            self.notes.append(f"With {cause}, the recall of {tally.model.name} cannot pass {percent:.1f}%.")
+        if limit := recall_limit(tally.model.predictor.model, self.settings, truth):
+            tally.recall_ceiling, cause = limit
+            ceiling = percent_down(tally.recall_ceiling)
+            self.notes.append(f"With {cause}, the recall of {tally.model.name} cannot pass {ceiling}.")
 
     def _write_frames(self) -> None:
         draft, first = self.folder.draft, self.tallies[0]

@@ -10,13 +10,13 @@ from uavbench.runner.isolation import working_on
 from uavbench.runner.profile_apart import hold_sitting
 from uavbench.store.locks import alone_on
 from uavbench.store.profile_records import Profiled
-from uavbench.tools.model_request import Request
+from uavbench.tools.model_request import ModelRequest
 from uavbench.util.memory import reuse_freed_memory
 from uavbench.util.progress import say
 
 
 def profile_models(
-    requests: list[Request],
+    requests: list[ModelRequest],
     settings: Inference,
     device: str,
     backend: str | None,
@@ -35,13 +35,18 @@ def profile_models(
 
 
 def _sitting(
-    settings: Inference, device: str, backend: str, images: Path | None, timed: bool, requests: list[Request]
+    settings: Inference,
+    device: str,
+    backend: str,
+    images: Path | None,
+    timed: bool,
+    requests: list[ModelRequest],
 ) -> list[list[Profiled]]:
     from uavbench.engine.devices import choose_device, device_name  # only the process that times needs torch
     from uavbench.runner.sitting import Subject, time_together
     from uavbench.tools.named import open_model
 
-    def counted(request: Request) -> tuple[Subject, int]:
+    def counted(request: ModelRequest) -> tuple[Subject, int]:
         say(f"Profiling {request.name}")
         with working_on(request.name), open_model(request) as named:
             backends = named.loaded.contenders(where, settings) if backend == "auto" else [backend]

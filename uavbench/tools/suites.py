@@ -11,7 +11,7 @@ from uavbench.experiment.cluster import Slurm
 from uavbench.experiment.grid import Grid
 from uavbench.experiment.opening import open_grid
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.runner.local import Runner, Summary
+from uavbench.runner.local import Runner, SuiteOutcome
 from uavbench.runner.options import Options
 from uavbench.runner.slurm import SlurmRunner
 from uavbench.util import progress
@@ -33,14 +33,14 @@ def run(
     redo_old: bool = False,
     in_process: bool = False,
     verbose: bool = False,
-) -> Summary:
+) -> SuiteOutcome:
     """Train, score and profile what the suite has left, and write its report, as `uavbench run` does.
 
     `overrides` are those of `--set`, such as "epochs=30". With `in_process`, the work is done in the calling
     process, so that a debugger can stop in it. With `verbose`, the progress is printed.
     Raises `InputError` for bad input. A run that fails or diverges is listed in the summary.
     """
-    from uavbench.report.write import write_report  # pandas is slow to import, and a dry run needs none
+    from uavbench.report.write import write_report  # slow to import, and a dry run needs none of it
 
     with progress.printing(verbose):
         grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)

@@ -18,9 +18,9 @@ from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, unknown
 from uavbench.tools.frame_sources import FrameSource, read_frame
 from uavbench.tools.image_reader import ImageReader
-from uavbench.tools.model_request import UNTRAINED, Request
+from uavbench.tools.model_request import UNTRAINED, ModelRequest
 from uavbench.tools.named import NamedModel, open_model
-from uavbench.util.yamlfile import blaming
+from uavbench.util.yamlfile import checking_option
 
 FrameSources = list[Any] | tuple[Any, ...] | Iterator[Any]
 
@@ -108,7 +108,7 @@ class TrainedModel:
         """
         options = {"iou": iou, "max_det": max_det, "slice_size": slice_size, "slice_overlap": slice_overlap}
         given = {name: value for name, value in options.items() if value is not None}
-        with blaming("option"):
+        with checking_option("option"):
             settings = Inference.from_user(
                 given | {"conf": conf, "precision": self.predictor.settings.precision}
             )
@@ -171,10 +171,10 @@ def load(
     """
     if backend not in (AUTO, *BACKENDS):
         raise InputError(unknown("back end", backend, [AUTO, *BACKENDS]))
-    with blaming("option"):
+    with checking_option("option"):
         settings = Inference.from_user({"precision": precision})
     weights = Path(weights) if weights else None
-    request = Request.of(str(name), Path(results), args, weights, classes, image_size, seed)
+    request = ModelRequest.of(str(name), Path(results), args, weights, classes, image_size, seed)
     request.require_weights()
     where = choose_device(str(device))
     with open_model(request) as named:

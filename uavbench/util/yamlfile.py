@@ -156,7 +156,7 @@ def parse_assignments(option: str, assignments: Sequence[str]) -> dict[str, Any]
 
 
 @contextmanager
-def blaming(option: str) -> Iterator[None]:
+def checking_option(option: str) -> Iterator[None]:
     """Report a failed validation as the fault of a command-line option."""
     try:
         yield

@@ -1,6 +1,5 @@
 """The figures that go with a table, from the same records."""
 
-import itertools
 import math
 import statistics
 from collections.abc import Iterator, Sequence
@@ -9,24 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from uavbench.config.columns import COLUMNS
+from uavbench.config.object_sizes import SIZE_BINS, bin_labels
 from uavbench.experiment.dataset_counts import SIZE_EDGES, dataset_counts
 from uavbench.experiment.grid import Grid
 from uavbench.metrics.integration import RECALLS
 from uavbench.report.figures.charts import Chart, Matrix, Panel, Plot, Series
 from uavbench.report.figures.fonts import legible
-from uavbench.report.measurements import Key, Measurements
-from uavbench.report.timings import timing_of
+from uavbench.report.measurements import Measurements
+from uavbench.report.timings import RowKey, timing_of
 from uavbench.store.records import Analysis
 
 MAX_CURVES, MAX_POINTS, MAX_MATRICES = 8, 24, 3  # variants in a figure, and matrices for a table
 MAX_SEEDS, MAX_CLASS_PANELS, MAX_CLASSES = 5, 24, 60
-_SIZES = {
-    "ap_under_8": "under 8",
-    "ap_8_16": "8 to 16",
-    "ap_16_32": "16 to 32",
-    "ap_medium": "32 to 96",
-    "ap_large": "over 96",
-}
 
 
 def charts_of(measured: Measurements) -> Iterator[Chart]:
@@ -62,14 +55,16 @@ class _RunCharts:
         for make in (self._training, self._costs, self._precision_and_recall, self._sizes, self._confusions):
             yield from make()
 
-    def _analyses(self, key: Key) -> list[Analysis]:
+    def _analyses(self, key: RowKey) -> list[Analysis]:
         scores = (own.scores.get("coco") for own in self.measured.evaluations(key))
         return [own.analysis for own in scores if own and own.analysis]
 
-    def _choose(self, keys: list[Key], most: int, first: Sequence[Key] = ()) -> tuple[list[Key], str]:
+    def _choose(
+        self, keys: list[RowKey], most: int, first: Sequence[RowKey] = ()
+    ) -> tuple[list[RowKey], str]:
         """Return the baseline, `first` and the best, in the table's order, with a remark for a caption."""
 
-        def merit(key: Key) -> tuple[bool, bool, float]:
+        def merit(key: RowKey) -> tuple[bool, bool, float]:
             ap = _mean(self.measured.values(key, COLUMNS["ap"]) or [0])
             return key[0] == self.measured.spec.baseline, key in first, ap
 
@@ -79,7 +74,7 @@ class _RunCharts:
         remark = f" Only the best {most} of the {len(keys)} variants by AP are shown."
         return [key for key in keys if key in kept], remark
 
-    def _chart(self, kind: str, caption: str, keys: list[Key], *panels: Panel) -> Iterator[Chart]:
+    def _chart(self, kind: str, caption: str, keys: list[RowKey], *panels: Panel) -> Iterator[Chart]:
         if filled := [panel for panel in panels if panel.series]:
             labels = [self.measured.variant(key).label for key in keys]
             yield Chart(f"{kind}-{self.card.name}", caption, Plot(labels, filled))
@@ -153,13 +148,13 @@ class _RunCharts:
 
     def _sizes(self) -> Iterator[Chart]:
         keys, remark = self._choose(self.scored, MAX_CURVES)
-        sizes = [size for size in _SIZES if any(self.measured.values(key, COLUMNS[size]) for key in keys)]
+        sizes = [size for size in SIZE_BINS if any(self.measured.values(key, COLUMNS[size]) for key in keys)]
         series = []
         for style, key in enumerate(keys):
             if scores := [self.measured.values(key, COLUMNS[size]) for size in sizes]:
                 means, spreads = list(map(_mean, scores)), list(map(_spread, scores))
                 series.append(Series(style, range(len(sizes)), means, spreads))
-        label, names = "Object size (pixels of the original image)", [_SIZES[size] for size in sizes]
+        label, names = "Object size (pixels of the original image)", [SIZE_BINS[size] for size in sizes]
         caption = f"AP by object size ({self.where}; coco protocol).{self.bars}{remark}"
         return self._chart("size", caption, keys, Panel("steps", label, "AP (%)", series, categories=names))
 
@@ -188,8 +183,7 @@ def _objects(grid: Grid, dataset: str) -> Iterator[Chart]:
     by_class = [Series(n, range(len(classes)), [own[c] for c in classes]) for n, own in enumerate(splits)]
     panels = [Panel("bars", "Objects", "", by_class, categories=classes)]
     if counts.sizes:
-        spans = [f"{low} to {high}" for low, high in itertools.pairwise(SIZE_EDGES)]
-        spans = [f"under {SIZE_EDGES[0]}", *spans, f"over {SIZE_EDGES[-1]}"]
+        spans = bin_labels(SIZE_EDGES)
         by_size = [Series(n, range(len(spans)), counts.sizes[split]) for n, split in enumerate(counts.splits)]
         panels.append(Panel("bars", "Objects", "Size (pixels)", by_size, categories=spans))
     caption = f"The scored objects of {card.title} by class"
