@@ -27,7 +27,7 @@ from uavbench.models.factory import build_model
 from uavbench.scoring.truth import truth_of
 from uavbench.store.records import Scores
 from uavbench.util.files import write_text
-from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.processes import reuse_freed_memory
 
 POOL = 63
 SEED = 0

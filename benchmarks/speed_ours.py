@@ -33,7 +33,7 @@ from uavbench.runner.loading import PASSES_WORTH_TUNING, LoadedModel
 from uavbench.scoring.truth import truth_of
 from uavbench.tools.model_request import ModelRequest
 from uavbench.tools.named import open_model
-from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.processes import reuse_freed_memory
 from uavbench.util.progress import read_ahead
 
 SIZE = DEFAULT_SIZE

@@ -3,7 +3,7 @@ import pytest
 
 from uavbench.errors import InputError
 from uavbench.metrics.detections import Detections, Scenes, Truth
-from uavbench.scoring.class_order import refuse_other_class_order
+from uavbench.scoring.evidence import refuse_other_class_order
 
 
 def check(counts, score=0.9):

@@ -24,7 +24,7 @@ from uavbench.report.timings import Timings
 from uavbench.runner import job, sitting
 from uavbench.runner.frames import Frames
 from uavbench.runner.isolation import Isolated
-from uavbench.runner.machine import describe
+from uavbench.runner.job import describe
 from uavbench.store.profile_records import Latency, ProfileRecord, Timing
 
 IMAGES = list(range(10))

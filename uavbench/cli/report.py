@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from uavbench.cli import options
-from uavbench.util.memory import without_collection
+from uavbench.util.processes import without_collection
 from uavbench.util.progress import say
 
 if TYPE_CHECKING:

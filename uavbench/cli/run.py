@@ -11,7 +11,7 @@ import typer
 from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
 from uavbench.util import stopping
-from uavbench.util.memory import without_collection
+from uavbench.util.processes import without_collection
 from uavbench.util.progress import say
 
 if TYPE_CHECKING:

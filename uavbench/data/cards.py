@@ -12,7 +12,7 @@ from uavbench.config.schema import Seed, Settings, Split
 from uavbench.data.coco_file import read_coco
 from uavbench.data.data_yaml import DataYaml, is_data_yaml
 from uavbench.data.names import without_image_suffix
-from uavbench.data.stretch import Range
+from uavbench.data.raster import Range
 from uavbench.errors import InputError
 from uavbench.store.layout import dataset_folder
 from uavbench.util.files import bundled, locate, read_lines, value_digest

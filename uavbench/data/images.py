@@ -13,8 +13,7 @@ from PIL import ExifTags, JpegImagePlugin
 
 from uavbench.config.schema import Resize, Settings
 from uavbench.config.sizes import Size
-from uavbench.data.raster import Raster
-from uavbench.data.stretch import Range, range_of, stretch, suits, summarise
+from uavbench.data.raster import Range, Raster, range_of, stretch, suits, summarise
 from uavbench.errors import InputError
 from uavbench.util.files import atomic_write
 

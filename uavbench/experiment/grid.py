@@ -21,6 +21,7 @@ from uavbench.data.names import image_ids
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.store.layout import RunStore, dataset_records
 from uavbench.store.records import (
+    RunFacts,
     RunSummary,
 )
 from uavbench.util.files import content_digest, relative_name
@@ -39,6 +40,17 @@ class Run:
     def title(self) -> str:
         seed = "" if self.settings.seed is None else f", seed {self.settings.seed}"
         return f"{self.variant.name} on {self.card.name}{seed}"
+
+    def weights_file(self, record: RunFacts) -> Path:
+        """Where the finished run's weights should be."""
+        given = None if self.settings.recipe else self.variant.weights
+        return given or self.store.best_weights(record)
+
+    def has_weights(self, record: RunFacts | None) -> bool:
+        """Say whether the run has finished, and the weights that it scored are on this machine."""
+        if record is None or record.state != "done":
+            return False
+        return content_digest(self.weights_file(record)) == record.weights
 
     def recipe_for(self, dataset: Dataset) -> Recipe:
         """The run's recipe, with the size that suits the training images in place of `auto`."""

@@ -17,7 +17,7 @@ from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.profile_plan import Machine, is_profiled
 from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_scores import WantedScores, has_predictions
-from uavbench.scoring.submission import write_submission
+from uavbench.scoring.prediction_files import write_submission
 from uavbench.util.progress import say
 
 Step = Literal["train", "score", "rescore", "profile"]  # to rescore is to use the saved predictions

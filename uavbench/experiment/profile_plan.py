@@ -9,7 +9,6 @@ from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.tables import TableSpec
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import RunState, Snapshot
-from uavbench.experiment.stored_weights import has_weights
 from uavbench.store.profile_records import ProfileRecord, Timing
 
 
@@ -71,7 +70,7 @@ def is_profiled(snapshot: Snapshot, run: Run, machine: Machine | None) -> bool:
     else:
         is_complete = has_any = bool(state.profiles)
     # Records copied without their weights keep the timing that came with them.
-    return is_complete or (not has_weights(run, state.record) and (has_any or not run.settings.recipe))
+    return is_complete or (not run.has_weights(state.record) and (has_any or not run.settings.recipe))
 
 
 def _trained_timings(
@@ -105,6 +104,6 @@ def _sat_with_its_tables(snapshot: Snapshot, run: Run, machine: Machine) -> bool
             shared = own.keys() & theirs.keys() & set(wanted) & set(wanted_backends(grid, other, machine))
             if shared and all(own[name] and own[name] == theirs[name] for name in shared):
                 break
-            if shared and has_weights(other, other_state.record):
+            if shared and other.has_weights(other_state.record):
                 return False
     return True

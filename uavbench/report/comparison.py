@@ -10,8 +10,7 @@ from uavbench.report.cells import Cell, MeasuredCell, column_cells, text_of
 from uavbench.report.fairness import differences, reference_variant
 from uavbench.report.measurements import Measurements
 from uavbench.report.notes import caption, notes
-from uavbench.report.phrases import grouped
-from uavbench.report.quotes import quoted_label, source_notes
+from uavbench.report.phrases import grouped, quoted_label, source_notes
 from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
 from uavbench.report.timings import RowKey
 

@@ -7,7 +7,7 @@ from uavbench.data.cards import load_card
 from uavbench.data.dataset import Dataset, open_dataset
 from uavbench.experiment.dataset_counts import dataset_counts
 from uavbench.experiment.grid import Grid
-from uavbench.report.quotes import quoted_label, source_notes
+from uavbench.report.phrases import quoted_label, source_notes
 from uavbench.report.table import Row, Table
 from uavbench.store.layout import home
 from uavbench.util.files import bundled

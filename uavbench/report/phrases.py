@@ -1,8 +1,9 @@
-"""Pieces of text that several kinds of note share."""
+"""Pieces of text that several kinds of table and note share."""
 
 from collections.abc import Iterable, Iterator
 
 from uavbench.config.schema import Inference
+from uavbench.config.tables import Quote, TableSpec
 from uavbench.report.measurements import Measurements
 from uavbench.report.timings import RowKey
 
@@ -37,3 +38,19 @@ def shared_notes(measured: Measurements, texts: dict[str, list[str]], where: str
     for text, names in grouped((text, name) for name, own in texts.items() for text in own).items():
         labels = ", ".join(measured.suite.variants[name].label for name in names)
         yield f"{'Measured rows' if len(names) == len(texts) > 1 else labels}{where}: {text}."
+
+
+def _sources(spec: TableSpec) -> list[str]:
+    return list(dict.fromkeys(quote.source for quote in spec.reported))
+
+
+def quoted_label(label: str, quote: Quote, spec: TableSpec) -> str:
+    """Return the label of a quoted row, with the number of its source."""
+    return f"{label} (quoted, {_sources(spec).index(quote.source) + 1})"
+
+
+def source_notes(spec: TableSpec) -> list[str]:
+    """Return a note for each source, in the order of their numbers."""
+    return [
+        f"Quoted, {number}: {source}. Not measured here." for number, source in enumerate(_sources(spec), 1)
+    ]

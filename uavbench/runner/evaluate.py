@@ -18,7 +18,7 @@ from uavbench.metrics.ceiling import recall_ceiling
 from uavbench.metrics.detections import Detections, Truth
 from uavbench.models.factory import Factory
 from uavbench.runner.loading import final_model, note_new_sources
-from uavbench.scoring.class_order import refuse_other_class_order
+from uavbench.scoring.evidence import refuse_other_class_order
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.truth import truth_of_split
 from uavbench.store.records import SCORER_REVISION, EvaluationRecord, RunRecord

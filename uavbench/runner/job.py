@@ -9,11 +9,11 @@ from pathlib import Path
 
 import filelock
 
+from uavbench.config.schema import Precision
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work, work_left
-from uavbench.experiment.profile_plan import speed_tables, wanted_backends
+from uavbench.experiment.profile_plan import Machine, speed_tables, wanted_backends
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
 from uavbench.store.locks import CPU, alone_on, using
 from uavbench.store.profile_records import Profiled
@@ -101,3 +101,17 @@ def _holding(run: Run) -> Iterator[bool]:
         else:
             run.store.tidy()
             yield True
+
+
+def describe(name: str, precision: Precision) -> Machine:
+    """Say what the device offers."""
+    from uavbench.engine import backends
+    from uavbench.engine.devices import choose_device, environment
+
+    device = choose_device(name)
+    return Machine(
+        identity=environment(device).machine(),
+        backends=backends.available(device, precision),
+        candidates=backends.candidates(device, precision),
+        runtimes=backends.runtimes_for(device),
+    )

@@ -20,7 +20,6 @@ from uavbench.engine.train import seed_everything
 from uavbench.engine.weights import TrainedAs, Weights, share_of
 from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
-from uavbench.experiment.stored_weights import weights_file
 from uavbench.models.factory import Factory
 from uavbench.store.records import RunFacts, RunRecord
 from uavbench.util.files import file_digest
@@ -137,7 +136,7 @@ def _start_from(
 def final_model(run: Run, record: RunFacts, factory: Factory) -> LoadedModel:
     """Build a finished run's model with its trained weights."""
     model = factory.build(len(run.card.facts.classes))
-    weights = Weights.read(weights_file(run, record))
+    weights = Weights.read(run.weights_file(record))
     weights.load_exactly(model, run.settings.model)
     return replace(as_trained(model, weights, record.image_size), resize=record.resize)
 

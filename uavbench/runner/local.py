@@ -15,11 +15,9 @@ from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work, obstacles, restore_superseded, unprepared, work_left
 from uavbench.experiment.profile_plan import Machine, sittings, speed_tables
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.experiment.stored_weights import has_weights
 from uavbench.runner import job
 from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news, outcome_of, start_server
-from uavbench.runner.machine import describe
 from uavbench.runner.options import Options
 from uavbench.runner.profile_apart import hold_sitting, run_key
 from uavbench.util import stopping
@@ -101,7 +99,7 @@ class Runner:
 
     def machine(self) -> Machine | None:
         """Ask what the device offers for timing. None where the runs are timed elsewhere."""
-        return self._ask(partial(describe, self.devices[0], self.grid.suite.evaluation.precision))
+        return self._ask(partial(job.describe, self.devices[0], self.grid.suite.evaluation.precision))
 
     def carry_out(self, works: list[Work]) -> None:
         """Train and score the runs, and then profile them."""
@@ -136,7 +134,7 @@ class Runner:
         for rows in sittings(grid, finished, tables):
             # One row that is due brings the others with it, since figures of two sittings do not compare.
             if any(run.store.key in due for run in rows):
-                runs = [r for r in rows if r.store.key in due or has_weights(r, snapshot.state(r).record)]
+                runs = [r for r in rows if r.store.key in due or r.has_weights(snapshot.state(r).record)]
                 try:
                     if self.options.in_process:
                         call(runs)

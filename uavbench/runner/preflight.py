@@ -20,7 +20,6 @@ from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work
-from uavbench.experiment.stored_weights import has_weights, weights_file
 from uavbench.metrics.ceiling import percent_down
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate, loading
@@ -107,9 +106,9 @@ def _warn_of_recall_limits(grid: Grid, works: list[Work], dataset: Dataset) -> N
 def _check_run(grid: Grid, work: Work, dataset: Dataset | None) -> None:
     run, record, recipe = work.run, work.state.record, work.run.settings.recipe
     is_trained = record is not None and record.state == "done"
-    if record and is_trained and run.variant.model and not has_weights(run, record):
+    if record and is_trained and run.variant.model and not run.has_weights(record):
         raise InputError(
-            f"{run.title} has to be scored, but its weights are not at {weights_file(run, record)}. "
+            f"{run.title} has to be scored, but its weights are not at {run.weights_file(record)}. "
             f"Put them there, or delete {run.store.folder} to do the run again"
         )
     images = _labelled_images(run.card, dataset)

@@ -9,7 +9,6 @@ from uavbench.config.schema import Inference
 from uavbench.data.dataset import open_dataset
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.experiment.stored_weights import has_weights
 from uavbench.models.factory import Factory
 from uavbench.runner.frames import Frames
 from uavbench.runner.loading import final_model, initial_model
@@ -59,7 +58,7 @@ def _run_subject(snapshot: Snapshot, run: Run, backends: Sequence[str]) -> Subje
     say(f"Profiling {run.title}")
     key, record = run.store.key, snapshot.state(run).record
     factory = Factory(run.settings.model, snapshot.grid.suite.folder)
-    if record and has_weights(run, record):
+    if record and run.has_weights(record):
         return Subject.counted(
             key, factory, lambda: final_model(run, record, factory), record.weights, backends
         )

@@ -10,7 +10,6 @@ from uavbench.errors import raise_faults
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.profile_plan import sittings
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.experiment.stored_weights import has_weights
 from uavbench.runner import job
 from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import outcome_of
@@ -34,7 +33,7 @@ def profile_suite(
     raise_faults(list({missing_extra(runs[0].settings.model) or "" for runs in cells.values()} - {""}))
     snapshot, chosen = Snapshot(grid), list[Run]()
     for runs in cells.values():
-        chosen += [run for run in runs if has_weights(run, snapshot.state(run).record)] or runs[:1]
+        chosen += [run for run in runs if run.has_weights(snapshot.state(run).record)] or runs[:1]
     call = partial(job.time_together, grid, device, backend, images) if timed else partial(job.count, grid)
     found: list[list[Profiled]] = []
     failures: list[tuple[str, Failure]] = []

@@ -28,7 +28,7 @@ from uavbench.runner.options import Options
 from uavbench.store.layout import slurm_folder
 from uavbench.util import stopping
 from uavbench.util.files import write_text
-from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.processes import reuse_freed_memory
 from uavbench.util.progress import say
 
 MAX_ARRAY = 1000  # Slurm's own default limit

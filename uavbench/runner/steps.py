@@ -14,7 +14,6 @@ from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import work_left
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_scores import WantedScores, complete
-from uavbench.experiment.stored_weights import weights_file
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate
 from uavbench.runner.loading import initial_model
@@ -108,7 +107,7 @@ def _obtain_weights(
     else:
         if not run.variant.weights:  # an adapter's checkpoint
             save_weights(start.model, trained_as(run, start, dataset), run.store.best_weights(record))
-        record.state, record.weights = "done", file_digest(weights_file(run, record))
+        record.state, record.weights = "done", file_digest(run.weights_file(record))
     run.store.save_record(record)
     run.store.checkpoint(record).unlink(missing_ok=True)
     return record

@@ -1,4 +1,4 @@
-"""Other frameworks' predictions as rows, before their images and classes are looked up."""
+"""Reading other frameworks' files of predictions as rows, and writing VisDrone's."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,9 +12,9 @@ import numpy as np
 
 from uavbench.data.importing.sources import Files, entries
 from uavbench.errors import InputError, raise_faults
-from uavbench.metrics.detections import Array, image_indices
+from uavbench.metrics.detections import Array, Detections, image_indices
 from uavbench.scoring.class_names import CLASS_LIST
-from uavbench.util.files import read_lines
+from uavbench.util.files import read_lines, write_text
 from uavbench.util.jsonfile import decode, read_json
 
 VISDRONE_ROW = "x,y,w,h,score,category,truncation,occlusion"
@@ -139,3 +139,19 @@ def _table(path: Path) -> Array:
     number, line = next((number, line) for number, line in lines if parsed(line or "?") is None)
     hint = ". It has no score: save detections with save_conf=True" if len(line.split()) == 5 else ""
     raise InputError(f"{path}:{number}: expected '{VISDRONE_ROW}' or '{YOLO_ROW}', found '{line[:80]}'{hint}")
+
+
+def write_submission(predictions: Path, folder: Path) -> None:
+    """A file for every image, by falling score: the toolkit keeps the first 500 rows as they come."""
+    found, ids, _ = Detections.load(predictions)
+    found = found[found.labels >= 0]
+    found = found[np.lexsort((-found.scores, found.images))]
+    starts = np.searchsorted(found.images, np.arange(len(ids) + 1))
+    for number, name in enumerate(ids):
+        own = found[np.arange(starts[number], starts[number + 1])]
+        rows = zip(own.xywh.tolist(), own.scores.tolist(), own.labels.tolist(), strict=True)
+        lines = [
+            f"{x:.4f},{y:.4f},{w:.4f},{h:.4f},{score:.9g},{label + 1},-1,-1\n"
+            for (x, y, w, h), score, label in rows
+        ]
+        write_text(folder / f"{name.replace('/', '_')}.txt", "".join(lines))

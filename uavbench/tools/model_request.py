@@ -17,7 +17,6 @@ from uavbench.errors import InputError, unknown
 from uavbench.experiment.grid import Run
 from uavbench.experiment.opening import open_grid
 from uavbench.experiment.snapshot import Snapshot
-from uavbench.experiment.stored_weights import has_weights, weights_file
 from uavbench.store.records import RunSummary
 from uavbench.util.yamlfile import checking_option, parse_assignments
 
@@ -98,7 +97,7 @@ class ModelRequest:
         snapshot, finished = Snapshot(grid, runs), dict[str, tuple[Run, RunSummary]]()
         for run in runs:
             record = snapshot.state(run).record
-            if record and has_weights(run, record):
+            if record and run.has_weights(record):
                 finished.setdefault(run.card.name, (run, record))
         if not finished:
             raise InputError(
@@ -106,7 +105,9 @@ class ModelRequest:
                 f"machine. See `uavbench status {suite}`, or give --results"
             )
         if len(finished) > 1:
-            choices = "".join(f"\n  {name}: {weights_file(*pair)}" for name, pair in finished.items())
+            choices = "".join(
+                f"\n  {name}: {run.weights_file(record)}" for name, (run, record) in finished.items()
+            )
             raise InputError(f"{self.name} was trained on several datasets; name its weights:{choices}")
         ((run, record),) = finished.values()
         return run, record, grid.suite.folder

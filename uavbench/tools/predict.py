@@ -33,7 +33,7 @@ from uavbench.tools.overlays import with_detections, with_verdicts
 from uavbench.tools.trained_model import TrainedModel
 from uavbench.tools.video import Video, VideoWriter
 from uavbench.util import stopping
-from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.processes import reuse_freed_memory
 from uavbench.util.progress import bar, read_ahead, say
 
 GALLERY_TILE = 800

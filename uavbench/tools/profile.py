@@ -11,7 +11,7 @@ from uavbench.runner.profile_apart import hold_sitting
 from uavbench.store.locks import alone_on
 from uavbench.store.profile_records import Profiled
 from uavbench.tools.model_request import ModelRequest
-from uavbench.util.memory import reuse_freed_memory
+from uavbench.util.processes import reuse_freed_memory
 from uavbench.util.progress import say
 
 

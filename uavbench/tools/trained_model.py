@@ -16,8 +16,7 @@ from uavbench.config.schema import Inference, Precision
 from uavbench.data.images import Image
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, unknown
-from uavbench.tools.frame_sources import FrameSource, read_frame
-from uavbench.tools.image_reader import ImageReader
+from uavbench.tools.image_reader import FrameSource, ImageReader, read_frame
 from uavbench.tools.model_request import UNTRAINED, ModelRequest
 from uavbench.tools.named import NamedModel, open_model
 from uavbench.util.yamlfile import checking_option

@@ -1,11 +1,15 @@
-"""What the operating system allows a process, and how long it lives."""
+"""What the operating system allows a process: its cores, its memory and how long it lives."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _PR_SET_PDEATHSIG = 1
 
@@ -35,3 +39,25 @@ def obey_only_the_parents_sigterm() -> None:
     if sys.platform == "linux":
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=watch, daemon=True).start()
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep freed memory for this process, which takes a fifth off a training step on CPU.
+
+    By default it hands each large array back to the kernel, and the next one is faulted in page by page.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # M_TRIM_THRESHOLD and M_MMAP_MAX in mallopt(3)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, -1)
+        libc.mallopt(mmap_max, 0)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For reading many records. They hold no cycles, and the collector would walk them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -9,7 +9,7 @@ from uavbench.config.schema import Split
 from uavbench.data.cards import Card
 from uavbench.data.images import Decoding, read_grey, read_raster
 from uavbench.data.names import listed
-from uavbench.data.stretch import Range, Summary, range_of, suits, summarise
+from uavbench.data.raster import Range, Summary, range_of, suits, summarise
 from uavbench.errors import InputError
 
 JPEG_SUFFIXES = (".jpg", ".jpeg")
