@@ -77,3 +77,24 @@ def test_two_datasets_of_one_name_have_their_own_rows(cli):
         ("north-fields-data", "done"),
         ("south-fields-data", "missing"),
     ]
+
+
+def test_a_datasets_name_does_not_depend_on_the_tables_that_are_asked_for(cli):
+    edit("suite.yaml", "tables: {", "tables: {south: {datasets: [south/fields/data.yaml]}, ")
+    whole = cli("status", "suite.yaml", "--json").json
+    parts = [cli("status", "suite.yaml", "--table", name, "--json").json[0] for name in ("south", "main")]
+    assert parts == whole
+    assert [run["state"] for run in whole] == ["missing", "done"]
+
+
+def test_a_class_list_that_appears_beside_predictions_or_goes_makes_them_stale(cli):
+    cli("predict", "suite.yaml:net", "north/fields/data.yaml", "--no-draw", "--out", "seen")
+    Path("seen/images.json").rename("images.json")
+    Path("suite.yaml").write_text(
+        "variants: {net: {predictions: seen/predictions.json}}\n" + SUITE.splitlines()[2]
+    )
+    for source, target in [("images.json", "seen/images.json"), ("seen/images.json", "images.json")]:
+        cli("run", "suite.yaml")
+        assert states(cli) == ["done"]
+        Path(source).rename(target)
+        assert states(cli) == ["stale"]

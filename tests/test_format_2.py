@@ -6,6 +6,7 @@ Their recipe is short and leaves the warm-up and close_mosaic at their defaults.
 
 import errno
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import pytest
 from conftest import ROOT, edit, outcomes
 
 from uavbench.store import weights_folder
-from uavbench.store.records import SCORER_REVISION, TRAINER_REVISION
+from uavbench.store.layout import RunStore
+from uavbench.store.records import SCORER_REVISION, TRAINER_REVISION, RunRecord
 
 ROW = ["81.2 (23.0 to 97.8)", "30.6 (17.6 to 43.1)", "0.00", "729.5"]  # as that release printed it
 STORED = ROOT / "tests/format-2"
@@ -97,3 +99,43 @@ def test_old_and_new_rows_are_not_compared_until_the_old_are_redone(cli):
         assert json.loads((folder / "record.json").read_text())["trainer"] == TRAINER_REVISION
         assert json.loads(next(folder.glob("evaluation-*")).read_text())["scorer"] == SCORER_REVISION
     assert Path("results/runs/fields-data/50296f9c09fe4b12/record.json").is_file()
+
+
+def test_old_rows_stay_in_the_report_until_they_are_redone(cli):
+    shown = cli("run", "suite.yaml", "--table", "first", "--redo-old", "--max-minutes", 0, status=3)
+    assert shown.row("narrow")[1:] == ROW
+
+
+def test_an_old_run_stands_for_no_variant_beside_one_that_states_its_settings(cli):
+    stated = "  stated: {<<: *brief, warmup_epochs: 3, augment: {close_mosaic: 10}}\nvariants:"
+    edit("suite.yaml", "brief: {", "brief: &brief {")
+    edit("suite.yaml", "\nvariants:", f"\n{stated}")
+    edit("suite.yaml", "{width: 12}, recipe: brief", "{width: 8}, recipe: stated")
+    runs = cli("status", "suite.yaml", "--json").json
+    assert [(run["variant"], run["state"]) for run in runs] == [("narrow", "missing"), ("wide", "done")]
+
+
+def test_what_the_old_release_writes_after_the_move_takes_the_place_of_the_moved_file(cli, tmp_path):
+    cli("status", "suite.yaml")
+    (link,) = tmp_path.glob("cache/uavbench/weights/*/*/checkpoint.pt")
+    moved, earlier = link.resolve(), link.read_bytes()
+    os.utime(moved, (0, 0))
+    link.unlink()
+    link.write_bytes(b"later")
+    cli("status", "suite.yaml")
+    assert (moved.read_bytes(), link.resolve()) == (b"later", moved)
+    assert [path.read_bytes() for path in moved.parent.glob("checkpoint-earlier-*")] == [earlier]
+
+
+def test_an_old_short_run_is_found_without_the_file_that_it_started_from(cli):
+    path = Path("results/runs/fields-data/50296f9c09fe4b12/record.json")
+    record = RunRecord.read(path)
+    record.settings, record.initial_weights = (
+        record.settings.model_copy(update={"weights": "0" * 16}),
+        "start.safetensors",
+    )
+    store = RunStore.of(Path("results"), record.settings)
+    path.parent.rename(store.folder)
+    store.save_record(record)
+    edit("suite.yaml", "{width: 8},", "{width: 8}, weights: start.safetensors,")
+    assert cli("status", "suite.yaml", "--json").json[0]["state"] == "done"

@@ -1,6 +1,6 @@
 """The trainer's and the scorer's revisions are tied to their output.
 
-If one of these fails, the same settings now give other results. Raise the revision in `uavbench/records.py`
+If one of these fails, the same settings now give other results. Raise the revision in `store/records.py`
 and add its figures here. Never change the figures of a revision that was released.
 """
 

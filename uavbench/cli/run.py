@@ -109,6 +109,8 @@ def run(
         raise typer.Exit(128 + stopping.received[0]) from None
     if no_wait:
         return
+    if redo_old:  # old rows that are not redone yet still fill their cells
+        grid = open_grid(suite, results, tables, seeds, overrides)
     write_and_show(grid)
     if submission:
         write_submissions(grid, submission)

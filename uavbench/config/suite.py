@@ -103,6 +103,7 @@ class Suite:
     evaluation: Evaluation
     variants: dict[str, Variant]
     tables: dict[str, TableSpec]
+    datasets: list[str]  # of all its tables, also those that --table leaves out
 
     @property
     def folder(self) -> Path:
@@ -159,6 +160,7 @@ def load_suite(
         evaluation=evaluation,
         variants=variants,
         tables={key: table for key, table in specs.items() if key in tables or not tables},
+        datasets=list(dict.fromkeys(name for table in specs.values() for name in table.datasets)),
     )
 
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,12 @@ class Grid:
                     ) from error
             suite.tables[table_name] = table.with_classes(self.cards[table.datasets[0]].facts.classes)
             self._check_classes(table_name)
-        self.cards = _told_apart(self.cards)
+        # A dataset's name must not depend on which tables were asked for.
+        every_card = dict(self.cards)
+        for name in set(suite.datasets) - self.cards.keys():
+            with suppress(InputError):
+                every_card[name] = load_card(name, suite.folder)
+        self.cards = {name: card for name, card in _told_apart(every_card).items() if name in self.cards}
         places = dict.fromkeys(place for table in suite.tables.values() for place in _places(table))
         # By variant and dataset: one run for each seed, or a single one where nothing is trained.
         self.cells = {
@@ -172,18 +178,19 @@ class Grid:
             )
             if path:
                 settings = settings.model_copy(
-                    update={"weights": digest or self._recorded_digest(path, settings)}
+                    update={"weights": digest or self._recorded_digest(variant, path, settings)}
                 )
             runs.append(Run(variant, card, settings, RunStore.of(self.results, settings)))
         return runs
 
-    def _recorded_digest(self, path: Path, settings: RunSettings) -> str:
+    def _recorded_digest(self, variant: Variant, path: Path, settings: RunSettings) -> str:
         """For a file that is absent, the digest that a stored run with these settings gives for its name."""
         stored = {
             record.settings.weights
             for record in dataset_records(self.results, settings.dataset)
             if record.initial_weights == self.relative(path)
-            and record.settings.model_copy(update={"weights": None}) == settings
+            and record.settings.recipe in (variant.recipe, variant.unscaled_recipe)
+            and record.settings.model_copy(update={"weights": None, "recipe": variant.recipe}) == settings
         }
         return (stored.pop() if len(stored) == 1 else None) or f"absent: {path}"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from uavbench.config.suite import load_suite
+from uavbench.config.suite import Variant, load_suite
 from uavbench.experiment.dataset_counts import other_names
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import Snapshot
@@ -30,9 +30,7 @@ def open_grid(
     move_out_of_cache()
     grid = Grid(loaded, Path(results), redo_old=redo_old)
     names = {card.identity: [card.name, *other_names(card, grid.results)] for card in grid.cards.values()}
-    others = {
-        run.store.key: _under_other_keys(run, names[run.card.identity], grid.results) for run in grid.runs()
-    }
+    others = {run.store.key: _under_other_keys(run, names[run.card.identity], grid) for run in grid.runs()}
     if found := list(itertools.chain(*others.values())):
         snapshot = Snapshot(grid, found)
         for cell in grid.cells.values():
@@ -40,16 +38,25 @@ def open_grid(
     return grid
 
 
-def _under_other_keys(run: Run, names: Sequence[str], results: Path) -> list[Run]:
+def _under_other_keys(run: Run, names: Sequence[str], grid: Grid) -> list[Run]:
     """The dataset may have had another name, and 0.2.0 did not scale the defaults of a short recipe."""
+    variant, recipes = run.variant, [run.variant.recipe]
+    if variant.unscaled_recipe != variant.recipe and not _is_asked_for(variant, grid):
+        recipes.append(variant.unscaled_recipe)
     found = []
-    for name, recipe in itertools.product(
-        names, dict.fromkeys([run.variant.recipe, run.variant.unscaled_recipe])
-    ):
-        if (name, recipe) != (run.card.name, run.variant.recipe):
+    for name, recipe in itertools.product(names, recipes):
+        if (name, recipe) != (run.card.name, variant.recipe):
             settings = run.settings.model_copy(update={"dataset": name, "recipe": recipe})
-            found.append(replace(run, settings=settings, store=RunStore.of(results, settings)))
+            found.append(replace(run, settings=settings, store=RunStore.of(grid.results, settings)))
     return [other for other in found if other.store.folder.is_dir()]
+
+
+def _is_asked_for(variant: Variant, grid: Grid) -> bool:
+    """Whether another variant states the unscaled recipe. One run must not stand for both."""
+    unscaled = variant.model, variant.weights, variant.unscaled_recipe
+    return any(
+        (other.model, other.weights, other.recipe) == unscaled for other in grid.suite.variants.values()
+    )
 
 
 def _chosen(run: Run, others: Sequence[Run], snapshot: Snapshot) -> Run:

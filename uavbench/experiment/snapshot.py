@@ -10,6 +10,7 @@ from uavbench.config.schema import Split
 from uavbench.data.cards import Card
 from uavbench.data.importing.prepare import current_dataset
 from uavbench.experiment.grid import Grid, Run
+from uavbench.scoring.class_names import class_list_beside
 from uavbench.store.profile_records import ProfileRecord
 from uavbench.store.records import (
     OWN_CHECKPOINT,
@@ -114,6 +115,9 @@ class Snapshot:
             return "a default setting has changed since it ran"
         if self.grid.redo_old and (record.trainer_revision or TRAINER_REVISION) < TRAINER_REVISION:
             return f"it is from revision {record.trainer_revision} of the trainer"
+        path = run.variant.predictions
+        if path and (names := class_list_beside(path)) and self.grid.relative(names) not in record.sources:
+            return f"{names.name} now names the classes of its predictions"
         return self._changed_source(run, record.sources) or self._changed_data(run.card, record.data)
 
     def _changed_source(self, run: Run, sources: dict[str, str]) -> str | None:
@@ -123,7 +127,8 @@ class Snapshot:
         current = {
             name: marks.get(name) or self._file_digest(self.grid.suite.folder / name) for name in sources
         }
-        if (run.variant.predictions or adapter_args(run.settings.model)) and not any(current.values()):
+        is_absent = run.variant.predictions is not None and not run.variant.predictions.exists()
+        if is_absent or (adapter_args(run.settings.model) and not any(current.values())):
             return None  # as with data, a checkpoint need not be on the machine that draws the tables
         for name, digest in current.items():
             if digest != sources[name]:

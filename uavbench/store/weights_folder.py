@@ -67,10 +67,13 @@ def _move_attempt(source: Path, target: Path) -> None:
         staging.rename(target)
     for path in files:
         copy = target / path.name
-        # They differ only if an older release has gone on training since. Then neither may be lost.
+        # They differ only if an older release has gone on training since. Then the newer counts.
         if copy.is_file() and not filecmp.cmp(path, copy, shallow=False):
-            copy = copy.with_stem(f"{copy.stem}-from-cache-{path.stat().st_mtime_ns}")
-        if not copy.is_file():
+            older = min(copy, path, key=lambda file: file.stat().st_mtime_ns)
+            _copy(older, copy.with_stem(f"{copy.stem}-earlier-{older.stat().st_mtime_ns}"))
+            if older == copy:
+                _copy(path, copy)
+        elif not copy.is_file():
             _copy(path, copy)
         path.unlink()
         path.symlink_to(copy)

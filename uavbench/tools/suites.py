@@ -45,7 +45,8 @@ def run(
     with progress.printing(verbose):
         grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
         summary = new_runner(grid, variants, device, Options(in_process=in_process), max_minutes).run()
-        write_report(grid, ["markdown"])
+        # Opened again, since old rows that are not redone yet still fill their cells.
+        write_report(open_grid(suite, results, tables, seeds, overrides), ["markdown"])
     return summary
 
 
