@@ -113,7 +113,7 @@ def test_profiling_a_suite_fills_its_cost_columns_until_trained_weights_are_time
     cli("profile", "suite.yaml")
     report = cli("report", "suite.yaml")
     assert [cell == "missing" for cell in report.row("narrow")[2:]] == [True, True, False, False, False]
-    assert "Timed with untrained weights" in report.out
+    assert "timed with untrained weights" in report.out
     assert "untrained" not in cli("run", "suite.yaml").out
 
 

@@ -16,38 +16,40 @@ def describe_timing(timings: Sequence[Timing]) -> str:
         return " and ".join(dict.fromkeys(names))
 
     where, inference = timings[0].environment, timings[0].inference
-    tf32 = f", TF32 {'on' if where.tf32 else 'off'}" if where.device == "cuda" else ""
+    tf32 = f" with TF32 {'on' if where.tf32 else 'off'}" if where.device == "cuda" else ""
     return (
-        f"Speed is at batch 1, from a decoded image to boxes on the host: {where.hardware} ({where.device}, "
-        f"{plural(where.threads, 'thread')}), {listed(timing.backend for timing in timings)}, "
-        f"{listed(timing.precision for timing in timings)}{tf32}, "
-        f"confidence {inference.conf:g}, on {listed(timing.images for timing in timings)}."
+        "Speed was measured at batch size 1, from a decoded image to its boxes in main memory. "
+        f"The models ran on {where.hardware} ({where.device}, {plural(where.threads, 'thread')}) "
+        f"under {listed(timing.backend for timing in timings)}, "
+        f"in {listed(timing.precision for timing in timings)}{tf32}, "
+        f"at a confidence threshold of {inference.conf:g}. "
+        f"They were timed on {listed(timing.images for timing in timings)}."
     ) + slicing_note(inference)
 
 
 def describe_spread(timings: Sequence[Timing]) -> Iterator[str]:
     """Say how much the rounds differed, if they were stored, and whether that shows a busy machine."""
     if spreads := [timing.spread for timing in timings if timing.spread is not None]:
-        yield f"The rounds in which a model was timed differ by up to {max(spreads):.0%}."
+        yield f"Each model was timed in several rounds, whose times differ by up to {max(spreads):.0%}."
         if max(spreads) > CALM_SPREAD:
-            yield "The machine stayed too busy for steady figures. Profile again when it is idle."
+            yield "The machine stayed too busy to give steady times. Profile again when it is idle."
 
 
 def _noise_notes(measured: Measurements) -> Iterator[str]:
-    """Say why a speed may have no bold and no difference."""
+    """Say when the table marks the best speed and shows differences in speed."""
     side_by_side = set()
     for column in measured.spec.measured("timing"):
         pairs = itertools.combinations(measured.timings.of(column), 2)
         side_by_side |= {measured.timings.sat_together(column, a, b) for a, b in pairs if a[1] == b[1]}
     if True in side_by_side:
         yield (
-            "A speed has bold or a difference only where all rounds of one row are faster than all rounds of "
-            f"the other, by {SMALLEST_DIFFERENCE:.0%} or more."
+            "The table prints a speed in bold, or shows a difference in speed, only if every round of one "
+            f"row was at least {SMALLEST_DIFFERENCE:.0%} faster than every round of the other row."
         )
     if False in side_by_side:
         yield (
-            "Rows that were not timed side by side have no bold or difference in speed. "
-            "Profile the suite on one machine to time them together."
+            "Some rows were not timed side by side, so the table does not compare their speeds. "
+            "To time them together, profile the suite on one machine."
         )
 
 
@@ -62,11 +64,11 @@ def timing_notes(measured: Measurements) -> Iterator[str]:
     untrained = [row_label(measured, key) for key, profiles in shown if not profiles[0].weights]
     if untrained:
         names = ", ".join(dict.fromkeys(untrained))
-        yield f"Timed with untrained weights, which changes the work left to NMS: {names}."
+        yield f"These rows were timed with untrained weights, which can change how long NMS takes: {names}."
     for key, profiles in measured.timings.rows.items():
         for backend in filter(None, map(measured.timings.backend, columns)):
             if reason := profiles[0].refused.get(backend):
                 yield f"{row_label(measured, key)}: {reason}."
         if columns and not any(measured.applies(key, column) for column in columns):
             column = f"fps@{timing_of(profiles[0]).exported_as or 'auto'}"
-            yield f"{row_label(measured, key)} is an exported file, whose speed belongs in a column {column}."
+            yield f"{row_label(measured, key)} is an exported file. Add a column {column} to see its speed."
