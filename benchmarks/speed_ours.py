@@ -25,7 +25,8 @@ from uavbench.engine.count import count
 from uavbench.engine.devices import CPU, choose_device, environment, to_input
 from uavbench.engine.export import export
 from uavbench.engine.exported import Exported, ExportHeader
-from uavbench.engine.latency import measure
+from uavbench.engine.latency import Entrant, summarise, time_in_rounds
+from uavbench.engine.predict import Predictor
 from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import build_model
 from uavbench.runner.frames import Frames
@@ -104,13 +105,18 @@ def prediction(model: str, folder: str, device: str) -> dict[str, float]:
     return found
 
 
+def median_latency(predictor: Predictor, frames: Frames) -> float:
+    (rounds,) = time_in_rounds([Entrant(predictor)], frames.images)
+    return round(summarise(predictor, rounds, frames.description).latency_ms.median, 2)
+
+
 def milliseconds(
     loaded: LoadedModel, backend: str, device: str, frames: Frames, precision: str = "fp32"
 ) -> float:
     predictor = loaded.under(
         backend, Inference(precision=precision), choose_device(device), one_at_a_time=True
     )
-    return round(measure(predictor, frames.images, frames.description).latency_ms.median, 2)
+    return median_latency(predictor, frames)
 
 
 def latency(model: str, folder: str, device: str) -> dict[str, Any]:
@@ -177,12 +183,11 @@ def scored(model: str, results: str, device: str, slice_size: int | None = None)
         predictor = named.loaded.predictor(settings, where, passes=len(samples))
         timed = named.loaded.under(predictor.backend, settings, where, one_at_a_time=True)
         scores = headline_scores(predictor.detect(samples), truth_of(samples, dataset.manifest.classes))
-        frames = Frames.of_samples(samples, "test")
         return {
             "backend": predictor.backend,
             "ap": round(100 * scores.ap, 2),
             "ap50": round(100 * scores.ap50, 2),
-            "ms": round(measure(timed, frames.images, frames.description).latency_ms.median, 2),
+            "ms": median_latency(timed, Frames.of_samples(samples, "test")),
             "mb": round(Path(model).stat().st_size / 1e6, 1) if named.loaded.is_exported else None,
         }
 

@@ -35,7 +35,7 @@ def test_positions_are_finer_than_16_bits(name, args):
             module.bias.data += 0.1 * torch.randn_like(module.bias)
     predictor = Predictor(model, Size.square(128), Inference(precision="bf16"), CPU)
     boxes, _ = predictor.model.candidates(
-        predictor.network(batch(size=(128, 128))[0][:1].to(predictor.dtype))
+        predictor.runnable.run(batch(size=(128, 128))[0][:1].to(predictor.dtype))
     )
     centres = (boxes[..., :2] + boxes[..., 2:]) / 2
     for positions in (boxes, centres):

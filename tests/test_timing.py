@@ -88,8 +88,10 @@ def are_distinct(one, other, column="fps"):
 
 
 def test_the_warm_up_is_left_out_and_slow_images_are_no_spread(clock):
-    fake = Fake(clock, "a", lambda image: 9 if len(clock.calls) <= 6 else 0.5 if image == 3 else 0.2)
-    timing = latency.measure(fake, IMAGES, "test")
+    def seconds(image):
+        return 9 if len(clock.calls) <= 6 else 0.5 if image == 3 else 0.2
+
+    (timing,) = time_fakes(clock, seconds, "a")
     expected = {"median": 250, "p95": 550, "preprocess": 10, "network": 200, "postprocess": 40}
     assert timing.latency_ms.model_dump() == pytest.approx(expected)
     assert (timing.fps, timing.frames, len(timing.rounds), timing.spread) == pytest.approx((4, 60, 6, 0))

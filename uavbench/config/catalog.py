@@ -166,13 +166,11 @@ def all_args(model: ModelSpec) -> dict[str, Any]:
     if model.family not in FAMILIES:
         return model.args
     args = FAMILIES[model.family].args.model_validate(model.args)
-    idle = [
-        option
-        for switch, options in args.OPTIONS_OF.items()
-        if not getattr(args, switch)
-        for option in options
-    ]
-    return args.model_dump() | dict.fromkeys(idle)
+    values = args.model_dump()
+    for switch, options in args.OPTIONS_OF.items():
+        if not values[switch]:
+            values |= dict.fromkeys(options)
+    return values
 
 
 def architecture(model: ModelSpec) -> dict[str, Any]:

@@ -33,12 +33,6 @@ class Entrant:
     turn: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-def measure(predictor: Predictor, images: Sequence[Image], description: str) -> Timing:
-    """Time one model by itself."""
-    (rounds,) = time_in_rounds([Entrant(predictor)], images)
-    return summarise(predictor, rounds, description)
-
-
 def time_in_rounds(entrants: Sequence[Entrant], images: Sequence[Image]) -> list[list[Round]]:
     """Each entrant's rounds. While they differ much, all are timed again, and the calmest attempt is kept."""
     for entrant in entrants:

@@ -10,7 +10,7 @@ BATCH_COUNTER = "num_batches_tracked"  # exporters often leave it out, so it dec
 Places = dict[str, str]  # a tensor's name in the model -> its name in the file
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Node:
     """A module or a tensor, as far as names and shapes tell."""
 
@@ -116,19 +116,18 @@ def _past_insertions(ours: _Node, theirs: _Node) -> Places:
     found = _first_of_each(short, long)
     if len(found) < len(short) or found != _first_of_each(short[::-1], long[::-1])[::-1]:
         return {}
-    members = {member.name: member for member in long}
     places: Places = {}
-    for member, name in zip(short, found, strict=True):
-        places |= _by_name(member, members[name]) if short is sides[0] else _by_name(members[name], member)
+    for member, partner in zip(short, found, strict=True):
+        places |= _by_name(member, partner) if short is sides[0] else _by_name(partner, member)
     return places
 
 
-def _first_of_each(short: list[_Node], long: list[_Node]) -> list[str]:
-    names: list[str] = []
+def _first_of_each(short: list[_Node], long: list[_Node]) -> list[_Node]:
+    found: list[_Node] = []
     for member in long:
-        if len(names) < len(short) and member.layout == short[len(names)].layout:
-            names.append(member.name)
-    return names
+        if len(found) < len(short) and member.layout == short[len(found)].layout:
+            found.append(member)
+    return found
 
 
 def outermost_modules(model: nn.Module, tensors: Collection[str]) -> tuple[str, ...]:

@@ -69,12 +69,12 @@ class Predictor:
         self.dtype = torch.float32 if autocast else lowered
         example = example_batch(image_size, device, self.dtype, self.batch_size)
         if isinstance(model, Exported):
-            self._runnable = model.under(backend, example, settings.precision)
+            self.runnable = model.under(backend, example, settings.precision)
         else:
             backends.require(backend, device, settings.precision)
             flat = Flat(place(deployed(model), device, self.dtype), autocast)
-            self._runnable = self._backend.prepare(flat, example)
-        self.model = self._runnable.model
+            self.runnable = self._backend.prepare(flat, example)
+        self.model = self.runnable.model
 
     @property
     def exported_as(self) -> ExportPrecision | None:
@@ -82,30 +82,27 @@ class Predictor:
         precision = self.model.header.precision if isinstance(self.model, Exported) else "fp32"
         return None if precision == "fp32" else precision
 
-    @torch.no_grad()
-    def network(self, batch: Tensor) -> Any:
-        """Run the network on a batch."""
-        return self._runnable.run(batch)
-
     def __call__(
         self, images: Sequence[Image], lap: Callable[[Stage], None] | None = None
     ) -> list[ImageBoxes]:
         """Find each image's boxes. `lap` is told when a stage ends; without it, NaN is looked for too."""
-        by_image = [slices.views(image, self.settings) for image in images]
-        views = [view for views in by_image for view in views]
+        by_image = [slices.windows(image.shape[1], image.shape[0], self.settings) for image in images]
+        views = []
+        for image, windows in zip(images, by_image, strict=True):
+            views += [image[top:bottom, left:right] for left, top, right, bottom in windows]
         found: list[ImageBoxes] = []
         done = lap or (lambda _: None)
         for start in range(0, len(views), self.batch_size):
-            pixels = [view.pixels for view in views[start : start + self.batch_size]]
+            pixels = views[start : start + self.batch_size]
             batch, placements = self._backend.preprocess(pixels, self.image_size, self.resize, self.dtype)
             done("preprocess")
-            raw = self.network(batch)
+            raw = self.runnable.run(batch)
             done("network")
             # Decoding would drop a NaN score as too low, and the model would seem to have found nothing.
             if not lap and _has_nan(raw):
                 raise FloatingPointError(f"the network's output is NaN in {self.settings.precision}")
             with torch.inference_mode():
-                decoded = self._runnable.decode(raw, len(pixels), self.settings)
+                decoded = self.runnable.decode(raw, len(pixels), self.settings)
                 found += [self._on_host(*pair) for pair in zip(decoded, placements, strict=True)]
             done("postprocess")
         each = iter(found)

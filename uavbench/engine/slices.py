@@ -2,41 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from uavbench.config.schema import Inference
-from uavbench.data.images import Image
 from uavbench.metrics.detections import Array
 from uavbench.util.decoding import suppress
 
 EDGE_SHARE = 0.01  # of a tile's side: a box that comes this near a cut is taken to be cut
 
 ImageBoxes = tuple[Array, Array, Array]  # corners, labels and scores
+Window = tuple[int, int, int, int]  # the corners of a part of a frame that the network sees
 
 
-@dataclass(frozen=True)
-class View:
-    """A part of a frame that the network sees."""
-
-    frame: Image
-    corners: tuple[int, int, int, int]
-
-    @property
-    def pixels(self) -> Image:
-        left, top, right, bottom = self.corners
-        return self.frame[top:bottom, left:right]
-
-
-def views(frame: Image, settings: Inference) -> list[View]:
-    """The whole frame, which shows the objects too large for a tile, and then its tiles."""
-    return [View(frame, corners) for corners in windows(frame.shape[1], frame.shape[0], settings)]
-
-
-def windows(width: int, height: int, settings: Inference) -> list[tuple[int, int, int, int]]:
-    """Return the corners of the whole frame, and then those of its tiles."""
+def windows(width: int, height: int, settings: Inference) -> list[Window]:
+    """Return the whole frame, which shows the objects too large for a tile, and then its tiles."""
     whole, side = (0, 0, width, height), settings.slice_size
     if not side or max(width, height) <= side:
         return [whole]
@@ -55,17 +36,17 @@ def frame_cap(view_count: int, settings: Inference) -> int:
     return settings.max_det * view_count if settings.max_det_grows else settings.max_det
 
 
-def merge(seen: Sequence[View], found: Sequence[ImageBoxes], settings: Inference) -> ImageBoxes:
+def merge(seen: Sequence[Window], found: Sequence[ImageBoxes], settings: Inference) -> ImageBoxes:
     """One frame's detections from those of its views, each in its view's own pixels."""
     if len(seen) == 1:
         return found[0]
     parts = []
-    for view, (xyxy, labels, scores) in zip(seen, found, strict=True):
-        corners = np.array(view.corners, np.float32)
+    for window, (xyxy, labels, scores) in zip(seen, found, strict=True):
+        corners = np.array(window, np.float32)
         xyxy = xyxy + np.tile(corners[:2], 2)
         # Part of an object would overlap its whole too little for NMS to remove. Another view has it whole.
         is_near = np.abs(xyxy - corners) < EDGE_SHARE * (settings.slice_size or 0)
-        is_whole = ~(is_near & (corners != seen[0].corners)).any(axis=1)
+        is_whole = ~(is_near & (corners != seen[0])).any(axis=1)
         parts.append((xyxy[is_whole], labels[is_whole], scores[is_whole]))
     xyxy, labels, scores = (np.concatenate(columns) for columns in zip(*parts, strict=True))
     tensors = map(torch.from_numpy, (xyxy, labels, scores))

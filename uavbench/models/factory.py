@@ -84,7 +84,7 @@ class Factory:
         A file that the model writes is its output, even if it has read that file too.
         """
         written = {relative_name(path, self.folder) for path in set(self._side_files.written)}
-        loaded = dict.fromkeys(self._imports.files(), self._created) | self._side_files.read()
+        loaded = dict.fromkeys(self._imports.files(), self._created) | self._side_files.read
         for path, loaded_at in loaded.items():
             name = relative_name(path, self.folder)
             if name not in self._sources and name not in written:
@@ -105,11 +105,9 @@ class Factory:
             raise InputError(f"{path}: no such file or folder")
         if is_name or not path.exists():
             return {}
-        files = (
-            [f for f in path.iterdir() if f.suffix in (".json", ".safetensors", ".bin")]
-            if path.is_dir()
-            else [path]
-        )
+        files = [path]
+        if path.is_dir():
+            files = [file for file in path.iterdir() if file.suffix in (".json", ".safetensors", ".bin")]
         for file in files:
             self._sources.setdefault(relative_name(file, self.folder), file_digest(file))
         return {"source": str(path)}

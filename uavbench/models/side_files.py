@@ -37,7 +37,7 @@ class SideFiles:
 
     def __init__(self, imports: UserImports, folders: Iterable[Path]) -> None:
         self._imports, self._folders = imports, list(folders)
-        self._change_times: dict[Path, int] = {}
+        self.read: dict[Path, int] = {}  # each with the time of its last change before it was read
         self.written: set[Path] = set()
 
     def start(self) -> None:
@@ -48,10 +48,6 @@ class SideFiles:
     def stop(self) -> None:
         """Stop listening, and keep what is noted."""
         _watching.remove(self)
-
-    def read(self) -> dict[Path, int]:
-        """The files that the model has read, each with the time of its last change before that."""
-        return dict(self._change_times)
 
     def note(self, given: Path, *, is_written: bool) -> None:
         """Called in the thread that opens the file, so the stack tells who wants it."""
@@ -65,7 +61,7 @@ class SideFiles:
         path = _absolute(given)
         if is_written:
             self.written.add(path)
-        elif path not in self._change_times and path.is_file():
+        elif path not in self.read and path.is_file():
             folders = [*self._folders, *code_folders]
             folders += [folder.resolve() for folder in folders]
             if not given.is_absolute():
@@ -74,7 +70,7 @@ class SideFiles:
                 folder for folder in folders if given.is_relative_to(folder) or path.is_relative_to(folder)
             ]
             if any(_is_users_file(path, _absolute(folder)) for folder in inside):
-                self._change_times[path] = path.stat().st_ctime_ns
+                self.read[path] = path.stat().st_ctime_ns
 
 
 def _absolute(path: Path) -> Path:

@@ -74,10 +74,12 @@ def statistics_table(grid: Grid, name: str) -> Table:
     spec = grid.suite.tables[name]
     classes = dict.fromkeys(c for dataset in spec.datasets for c in grid.cards[dataset].facts.classes)
     keys = ["images", *classes]
-    rows, notes, data = [], [], []
+    rows, notes, data, filled = [], [], [], {}
     for dataset in spec.datasets:
         card = grid.cards[dataset]
-        if manifest := dataset_counts(card, grid.results):
+        manifest = dataset_counts(card, grid.results)
+        filled[card.name] = manifest is not None
+        if manifest:
             counts: dict[str, dict[str, int]] = {
                 split: summary.per_class | {"images": summary.images}
                 for split, summary in manifest.splits.items()
@@ -100,4 +102,4 @@ def statistics_table(grid: Grid, name: str) -> Table:
     headers = ["Dataset", "Split", "Images", *classes]
     notes += [*spec.notes, *source_notes(spec)]
     caption = "Images, and scored boxes of each class."
-    return Table(spec.title or name, headers, rows, 2, notes, caption, data=data)
+    return Table(spec.title or name, headers, rows, 2, notes, caption, data=data, filled=filled)

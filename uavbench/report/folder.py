@@ -9,7 +9,7 @@ from pathlib import Path
 from uavbench.errors import InputError
 from uavbench.store.records import Stored, StoredPart
 from uavbench.util.files import DIGEST_LENGTH, atomic_write, unused_path
-from uavbench.util.own_files import has_digest, move_files
+from uavbench.util.own_files import move_files
 from uavbench.util.progress import say
 
 INDEX = ".uavbench-report.json"
@@ -101,7 +101,8 @@ class ReportFolder:
         return None
 
     def _has(self, name: str, digest: str) -> bool:
-        return has_digest(self.path / name, digest, lambda path: _digest(name, path.read_bytes()))
+        path = self.path / name
+        return path.is_file() and _digest(name, path.read_bytes()) == digest
 
 
 def _digest(name: str, content: bytes) -> str:

@@ -76,7 +76,7 @@ class Measurements:
         elif column.source == "counts":
             parts = [profile.counts for profile in self.profiles(key)[:1]]
         else:
-            parts = [profile.timing for profile in self.timings.of(column).get(key, [])]
+            parts = self.timings.of_row(column, key)
         return [value for value in map(column.read, parts) if value is not None]
 
     def row_name(self, key: RowKey) -> str:

@@ -1,5 +1,6 @@
 """Which stored timings a table shows. One column never mixes machines, precisions or back ends."""
 
+import functools
 import statistics
 from collections.abc import Sequence
 
@@ -28,14 +29,15 @@ class Timings:
                 rows = machines.setdefault(str(timing_of(profile).environment.machine()), {})
                 rows.setdefault(key, []).append(profile)
         self.rows = max(machines.values(), key=_merit, default={})
-        self._columns: dict[tuple[str, str | None], Rows] = {}
+        self._chosen = functools.cache(self._choose)
 
     def of(self, column: Column) -> Rows:
         """Return the profiles that a column shows, by row."""
-        place = column.backend, column.exported_as
-        if place not in self._columns:
-            self._columns[place] = self._choose(*place)
-        return self._columns[place]
+        return self._chosen(column.backend, column.exported_as)
+
+    def of_row(self, column: Column, key: RowKey) -> list[Timing]:
+        """Return the timings that a column shows in one row."""
+        return [timing_of(profile) for profile in self.of(column).get(key, [])]
 
     def backend(self, column: Column) -> str | None:
         """Return the back end that a column's timings were taken under."""
@@ -43,7 +45,7 @@ class Timings:
 
     def sat_together(self, column: Column, first: RowKey, second: RowKey) -> bool:
         """Whether two rows took turns in some sitting, and every timing has the rounds to show its noise."""
-        one, other = self._of_row(column, first), self._of_row(column, second)
+        one, other = self.of_row(column, first), self.of_row(column, second)
         if any(len(timing.rounds) < ROUNDS for timing in (*one, *other)):
             return False
         return bool(
@@ -54,12 +56,9 @@ class Timings:
         """Whether two rows' speeds differ by more than the noise. False where the noise is not known."""
         if not self.sat_together(column, first, second):
             return False
-        both = (_milliseconds(self._of_row(column, key), column) for key in (first, second))
+        both = (_milliseconds(self.of_row(column, key), column) for key in (first, second))
         faster, slower = sorted(both, key=min)
         return max(faster) * (1 + SMALLEST_DIFFERENCE) < min(slower)
-
-    def _of_row(self, column: Column, key: RowKey) -> list[Timing]:
-        return [timing_of(profile) for profile in self.of(column).get(key, [])]
 
     def _choose(self, backend: str, exported_as: str | None) -> Rows:
         groups: dict[str, Rows] = {}

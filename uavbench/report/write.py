@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -85,12 +85,9 @@ def build_table(measured: Measurements, name: str) -> Table:
     """Make the table that the suite asks for under this name."""
     if measured.spec.kind == "settings":
         return settings_table(measured, name)
-    if measured.spec.kind != "dataset":
-        return Comparison(measured).table(name)
-    table = statistics_table(measured.grid, name)
-    counted = {row["dataset"] for row in table.data}
-    datasets = (measured.grid.cards[dataset].name for dataset in measured.spec.datasets)
-    return replace(table, filled={dataset: dataset in counted for dataset in datasets})
+    if measured.spec.kind == "dataset":
+        return statistics_table(measured.grid, name)
+    return Comparison(measured).table(name)
 
 
 def _texts(

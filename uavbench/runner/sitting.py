@@ -58,8 +58,7 @@ class Subject:
 
     def records(self) -> list[ProfileRecord]:
         """Return a record for each back end that was timed, or else one with the counts alone."""
-        with self.factory:
-            sources = self.factory.sources()
+        sources = self.factory.sources()
         timings = [self.timings[name] for name in self.backends if name in self.timings]
         return [
             ProfileRecord(

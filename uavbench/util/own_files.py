@@ -1,15 +1,15 @@
 """Replacing our earlier output safely. A file is ours only while it has the digest that we noted for it."""
 
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from uavbench.util.files import file_digest
 
 
-def has_digest(path: Path, digest: str | None, digest_of: Callable[[Path], str] = file_digest) -> bool:
+def has_digest(path: Path, digest: str | None) -> bool:
     """Say whether the path is a file with this digest."""
-    return bool(digest) and path.is_file() and digest_of(path) == digest
+    return bool(digest) and path.is_file() and file_digest(path) == digest
 
 
 def move_files(names: Iterable[str], source: Path, target: Path) -> None:

@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -56,6 +56,7 @@ class Runnable:
     to_raw: Callable[[Any], Any] | None = None  # for the model's `decode`; None if it gives candidates
     fixed_batch: int | None = None  # the number of images, if the network takes only one shape
 
+    @torch.no_grad()
     def run(self, batch: Tensor) -> Any:
         """Run the network. A batch that is too small for it is filled up with its first image."""
         if self.fixed_batch and (spare := self.fixed_batch - len(batch)):
@@ -80,6 +81,7 @@ class Backend(ABC):
     name: str
     device: torch.device
     precision: Precision
+    resizes_on_cuda: ClassVar[bool] = True  # whether images are sent to the GPU before they are resized
 
     @abstractmethod
     def build(self, flat: Flat, example: Tensor) -> Network:
@@ -93,10 +95,6 @@ class Backend(ABC):
         """Return the batch size for a long job."""
         return min(max(1, BATCH_PIXELS[self.device.type] // size.area), MAX_BATCH)
 
-    def resizes_on_device(self) -> bool:
-        """Say whether images are sent to the device before they are resized."""
-        return self.device.type == "cuda"
-
     def to_batch(self, padded: Image, dtype: torch.dtype) -> Tensor:
         """Turn (B, H, W, 3) bytes into the network's input."""
         return to_input(torch.from_numpy(padded), self.device, dtype)
@@ -105,7 +103,7 @@ class Backend(ABC):
         self, images: Sequence[Image], size: Size, mode: Resize, dtype: torch.dtype
     ) -> tuple[Tensor, Sequence[Placement]]:
         """Resize images into one batch, and say where each lies in it."""
-        if self.resizes_on_device():
+        if self.resizes_on_cuda and self.device.type == "cuda":
             parts = [to_input_size_on_device(image, size, mode, self.device, dtype) for image in images]
             return torch.cat([batch for batch, _ in parts]), [placement for _, placement in parts]
         padded, placements = zip(*(to_input_size(image, size, mode) for image in images), strict=True)

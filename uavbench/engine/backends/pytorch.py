@@ -15,11 +15,10 @@ _compiled: "weakref.WeakSet[Network]" = weakref.WeakSet()  # those in use
 class Eager(Backend):
     """The model as it is. It takes batches of any size, and there is nothing to check it against."""
 
+    resizes_on_cuda = False
+
     def build(self, flat: Flat, example: Tensor) -> Network:
         return torch.inference_mode()(flat.raw)
-
-    def resizes_on_device(self) -> bool:
-        return False
 
     def prepare(self, flat: Flat, example: Tensor) -> Runnable:
         return Runnable(flat.model, self.build(flat, example), to_raw=lambda raw: raw)

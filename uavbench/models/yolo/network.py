@@ -1,5 +1,6 @@
 """YOLOv13, with each of WaveUAV-YOLO's blocks as a switch."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -29,11 +30,7 @@ class Backbone(nn.Module):
         super().__init__()
         c = STEM_CHANNELS[args.scale]
         whfd = partial(WHFD, wavelet=args.wavelet, pointwise=args.whfd_pointwise)
-
-        def stage(in_channels: int, out_channels: int) -> nn.Module:
-            if args.amsb:
-                return _amsb_stage(in_channels, out_channels, args)
-            return SplitStage(in_channels, out_channels, out_channels // 4, DSBottleneck)
+        stage = partial(_stage, args=args, unit=DSBottleneck, narrowing=4)
 
         self.stem = ConvNorm(3, c, 3, stride=2)
         self.down2 = ConvNorm(c, 2 * c, 3, stride=2, groups=2)
@@ -58,11 +55,7 @@ class Neck(nn.Module):
     def __init__(self, args: YoloArgs) -> None:
         super().__init__()
         c3, c4, c5 = self.out_channels = tuple(STEM_CHANNELS[args.scale] * factor for factor in (4, 8, 16))
-
-        def stage(in_channels: int, out_channels: int) -> nn.Module:
-            if args.amsb:
-                return _amsb_stage(in_channels, out_channels, args)
-            return SplitStage(in_channels, out_channels, out_channels // 2, dsc3k)
+        stage = partial(_stage, args=args, unit=dsc3k, narrowing=2)
 
         def join(channels: int) -> nn.Module:
             return FFMConcat(channels, args.ffm_norm) if args.ffm else Concat()
@@ -95,10 +88,13 @@ class Neck(nn.Module):
         return p3, self.exit4(p4, context4), self.exit5(p5, context5)
 
 
-def _amsb_stage(in_channels: int, out_channels: int, args: YoloArgs) -> SplitStage:
-    """C2f_AMSB."""
-    unit = partial(AMSB, square=args.amsb_square, asymmetric=args.amsb_asymmetric)
-    return SplitStage(in_channels, out_channels, out_channels // 2, unit)
+def _stage(
+    in_channels: int, out_channels: int, args: YoloArgs, unit: Callable[[int], nn.Module], narrowing: int
+) -> SplitStage:
+    """DSC3k2 around `unit`, or C2f_AMSB in its place."""
+    if args.amsb:
+        unit, narrowing = partial(AMSB, square=args.amsb_square, asymmetric=args.amsb_asymmetric), 2
+    return SplitStage(in_channels, out_channels, out_channels // narrowing, unit)
 
 
 class YOLOv13(Detector):

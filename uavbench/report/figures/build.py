@@ -15,7 +15,7 @@ from uavbench.metrics.integration import RECALLS
 from uavbench.report.figures.charts import Chart, Matrix, Panel, Plot, Series
 from uavbench.report.figures.fonts import legible
 from uavbench.report.measurements import Measurements
-from uavbench.report.timings import RowKey, timing_of
+from uavbench.report.timings import RowKey
 from uavbench.store.records import Analysis
 
 MAX_CURVES, MAX_POINTS, MAX_MATRICES = 8, 24, 3  # variants in a figure, and matrices for a table
@@ -111,12 +111,12 @@ class _RunCharts:
     def _costs(self) -> Iterator[Chart]:
         measured, protocol = self.measured, self.measured.spec.protocol
         keys, remark = self._choose(self.scored, MAX_POINTS)
-        timed = measured.timings.of(next(iter(measured.spec.measured("timing")), COLUMNS["latency_ms"]))
+        speed = next(iter(measured.spec.measured("timing")), COLUMNS["latency_ms"])
         latencies, flops, hardware = [], [], ""
         for style, key in enumerate(keys):
             if scores := measured.values(key, replace(COLUMNS["ap"], protocol=protocol)):
                 height, spread = [_mean(scores)], [_spread(scores)]
-                if timings := [timing_of(profile) for profile in timed.get(key, [])]:
+                if timings := measured.timings.of_row(speed, key):
                     latency = _mean([timing.latency_ms.median for timing in timings])
                     latencies.append(Series(style, [latency], height, spread))
                     how = timings[0].environment.hardware, timings[0].backend, timings[0].precision
