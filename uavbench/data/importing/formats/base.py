@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uavbench.config.schema import IGNORED_REGION, UNSCORED_OBJECT, Split
 from uavbench.data.cards import Card
-from uavbench.data.importing.sources import Source
+from uavbench.data.importing.sources import Files, Source
 from uavbench.data.names import plain
 from uavbench.errors import unknown
 from uavbench.util.files import read_lines
@@ -87,6 +87,23 @@ class Reader(ABC):
         if label is None:
             raise ValueError(unknown("class", class_name, self.card.facts.classes))
         return label
+
+
+class PairedReader(Reader):
+    """Reads a format in which an image and its label file have the same stem."""
+
+    def __init__(self, source: Source, card: Card) -> None:
+        super().__init__(source, card)
+        self.images: dict[Split, Files] = {}
+        self.label_files: dict[Split, Files] = {}
+
+    def add_split(self, split: Split, images: Files, label_files: Files) -> None:
+        """Take the names from both, so that a missing image or label file is reported."""
+        self.images[split], self.label_files[split] = images, label_files
+        self.splits[split] = sorted({*images.by_stem, *label_files.by_stem})
+
+    def image(self, split: Split, name: str) -> Path:
+        return self.images[split][name]
 
 
 def numbers(texts: Sequence[str]) -> list[float]:

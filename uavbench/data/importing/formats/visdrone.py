@@ -1,23 +1,20 @@
 """VisDrone's format: a folder for each split, with rows `x,y,w,h,score,category,truncation,occlusion`."""
 
-from pathlib import Path
-
 from uavbench.config.schema import IGNORED_REGION, SPLITS, UNSCORED_OBJECT, Split
 from uavbench.data.cards import Card
-from uavbench.data.importing.formats.base import Labels, Reader, SourceObject, numbers
-from uavbench.data.importing.sources import Files, Source
+from uavbench.data.importing.formats.base import Labels, PairedReader, SourceObject, numbers
+from uavbench.data.importing.sources import Source
 from uavbench.data.names import IMAGE_SUFFIXES, plain
 from uavbench.errors import InputError
 
 
-class VisDroneReader(Reader):
+class VisDroneReader(PairedReader):
     """Reads each `annotations` folder with the images beside it."""
 
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
         count = len(card.facts.classes)
         self._categories = {0: IGNORED_REGION, count + 1: UNSCORED_OBJECT} | {n + 1: n for n in range(count)}
-        self._files: dict[Split, tuple[Files, Files]] = {}
         by_count = {counts.images: split for split, counts in card.facts.counts.items()}
         for folder in source.holding({".txt"}):
             if plain(folder.name) != "annotations":
@@ -27,25 +24,20 @@ class VisDroneReader(Reader):
             split = by_count.get(len(rows.by_stem)) or source.split_of(folder)
             if not split:
                 raise InputError(f"{folder.parent}: name this folder after its split: train, val or test")
-            if split in self._files:
+            if split in self.splits:
                 raise InputError(
-                    f"both {self._files[split][1].place} and {folder} are the {split} split; pass one"
+                    f"both {self.label_files[split].place} and {folder} are the {split} split; pass one"
                 )
             beside = source.within(folder.parent).called("images") or [folder.parent / "images"]
-            self._files[split] = source.files(beside, IMAGE_SUFFIXES, "image"), rows
-        if not self._files:
+            self.add_split(split, source.files(beside, IMAGE_SUFFIXES, "image"), rows)
+        if not self.splits:
             raise InputError(
                 f"{source}: holds no 'annotations' folder. Is it the right dataset, and complete?"
             )
-        # Names from both, so that an image without labels is reported, and labels without an image too.
-        for split in sorted(self._files, key=SPLITS.index):
-            self.splits[split] = sorted({name for files in self._files[split] for name in files.by_stem})
-
-    def image(self, split: Split, name: str) -> Path:
-        return self._files[split][0][name]
+        self.splits = {split: self.splits[split] for split in SPLITS if split in self.splits}
 
     def labels(self, split: Split, name: str) -> Labels:
-        return Labels().add_rows(self._files[split][1][name], self._parse)
+        return Labels().add_rows(self.label_files[split][name], self._parse)
 
     def _parse(self, place: str, line: str) -> SourceObject:
         row = numbers(line.rstrip(", ").split(","))

@@ -14,7 +14,7 @@ from uavbench.data.importing.formats.base import (
     UNLABELLED,
     Box,
     Labels,
-    Reader,
+    PairedReader,
     SourceObject,
     numbers,
 )
@@ -28,7 +28,7 @@ _NOT_LABELS = ("orientedboundingboxes",)  # DIOR's, under the same file names as
 _NOT_IMAGES = ("segmentationclass", "segmentationobject")  # Pascal VOC's masks
 
 
-class VocReader(Reader):
+class VocReader(PairedReader):
     """Reads XML labels, which are split by lists or by folders."""
 
     def __init__(self, source: Source, card: Card) -> None:
@@ -38,30 +38,28 @@ class VocReader(Reader):
             raise InputError(f"{source}: holds no XML labels. Is it the right dataset, and complete?")
         images = [f for f in source.holding(IMAGE_SUFFIXES) if plain(f.name) not in _NOT_IMAGES]
         images = [folder for folder in images if plain(folder.name).startswith("jpegimages")] or images
-        self._files: dict[Split, tuple[Files, Files]] = {}
-        lists = {} if card.splits else self._split_lists()
-        if card.splits or lists:
-            self._files = dict.fromkeys(SPLITS, self._index(images, xml))
-            self.splits = lists or {"train": self._names("train")}
+        if card.splits:
+            self.add_split("train", *self._index(images, xml))
+            return
+        if lists := self._split_lists():
+            pictures, label_files = self._index(images, xml)
+            self.images, self.label_files = dict.fromkeys(lists, pictures), dict.fromkeys(lists, label_files)
+            self.splits = lists
             return
         for split in SPLITS:
             folders = [[f for f in found if source.split_of(f) == split] for found in (images, xml)]
             if folders[1]:
-                self._files[split] = self._index(*folders)
-                self.splits[split] = self._names(split)
+                self.add_split(split, *self._index(*folders))
         if strays := [folder for folder in xml if not source.split_of(folder)]:
             raise InputError(
                 f"{strays[0]}: nothing says which split these labels are in. Add ImageSets/Main/train.txt, "
                 "val.txt and test.txt, or folders with those names, or `split_lists` in the card"
             )
 
-    def image(self, split: Split, name: str) -> Path:
-        return self._files[split][0][name]
-
     def labels(self, split: Split, name: str) -> Labels:
-        if self.card.is_users_data and name not in self._files[split][1]:
+        if self.card.is_users_data and name not in self.label_files[split]:
             return Labels(remarks={UNLABELLED})  # labelling tools write no file for an empty image
-        path = self._files[split][1][name]
+        path = self.label_files[split][name]
         try:
             root = ElementTree.fromstring(read_small_file(path).lstrip())
         except (ParseError, ValueError, LookupError) as error:
@@ -90,9 +88,6 @@ class VocReader(Reader):
     def _index(self, images: list[Path], xml: list[Path]) -> tuple[Files, Files]:
         pictures = self.source.files(images or xml, IMAGE_SUFFIXES, "image")
         return pictures, self.source.files(xml, {".xml"}, "XML label file")
-
-    def _names(self, split: Split) -> list[str]:
-        return sorted({name for files in self._files[split] for name in files.by_stem})
 
     def _split_lists(self) -> dict[Split, list[str]]:
         folder = next((name for name in ("Main", "ImageSets") if self.source.called(name)), None)

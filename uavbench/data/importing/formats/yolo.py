@@ -24,14 +24,13 @@ class YoloReader(Reader):
 
     def __init__(self, source: Source, card: Card) -> None:
         super().__init__(source, card)
-        layout = YoloLayout(source, self.notes, self.faults)
-        self._images_in, self._rows_in = layout.images_in, layout.rows_in
+        self._layout = YoloLayout(source, self.notes, self.faults)
         file = source.named_file or _find_data_yaml(source)
         self._stated = YamlFile(source.watch(file)).parse(DataYaml) if file else None
         if source.named_file and self._stated:
-            splits = layout.stated_splits(self._stated, source.named_file)
+            splits = self._layout.stated_splits(self._stated, source.named_file)
         else:
-            splits = layout.found_splits(pooled=bool(card.splits))
+            splits = self._layout.found_splits(pooled=bool(card.splits))
         self._places: dict[Split, dict[str, Place]] = {}
         for split, places in splits.items():
             ids = image_ids([f"{folder}/{stem}.jpg" for folder, stem in places])
@@ -43,17 +42,17 @@ class YoloReader(Reader):
 
     def image(self, split: Split, name: str) -> Path:
         folder, stem = self._places[split][name]
-        return self._images_in(folder)[stem]
+        return self._layout.images_in(folder)[stem]
 
     def labels(self, split: Split, name: str) -> Labels:
         folder, stem = self._places[split][name]
-        found, rows = Labels(in_fractions=True), self._rows_in(folder)
+        found, rows = Labels(in_fractions=True), self._layout.rows_in(folder)
         if stem not in rows:
             found.remarks.add(UNLABELLED)
             return found
         found.add_rows(rows[stem], functools.partial(self._parse, found, rows[stem], False))
         ignored = self._stated.ignored if self._stated else None
-        if ignored and stem in (more := self._rows_in(folder, ignored)):
+        if ignored and stem in (more := self._layout.rows_in(folder, ignored)):
             found.add_rows(more[stem], functools.partial(self._parse, found, more[stem], True))
         return found
 
