@@ -8,9 +8,6 @@ import typer
 from uavbench.config.backends import AUTO, BACKENDS
 from uavbench.errors import InputError
 
-if TYPE_CHECKING:
-    from uavbench.config.schema import Inference
-
 DEFAULT_RESULTS = Path("results")
 
 SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A bundled suite's name, or a YAML file.")]
@@ -84,12 +81,3 @@ def refuse(when: str, **options: object) -> None:
     """Refuse the first of these options that the user gave, since it would have no effect."""
     if names := list(given(**options)):
         raise InputError(f"--{names[0].replace('_', '-')} has no effect {when}")
-
-
-def inference(**options: object) -> "Inference":
-    """Check the options that say how a network's output becomes boxes."""
-    from uavbench.config.schema import Inference
-    from uavbench.util.yamlfile import checking_option
-
-    with checking_option("option"):
-        return Inference.from_user(given(**options))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from uavbench.cli import options
-from uavbench.cli.options import DEFAULT_RESULTS, refuse
+from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
 from uavbench.errors import raise_faults
 from uavbench.util import stopping
 from uavbench.util.progress import say
@@ -79,10 +79,11 @@ def predict(
 ) -> None:
     """Draw a trained model's detections on images and video, and write them as COCO JSON."""
     from uavbench.tools.footage import Footage
-    from uavbench.tools.model_request import ModelRequest
+    from uavbench.tools.model_request import ModelRequest, inference_settings
 
     slicing = {"slice_size": slice_size, "slice_overlap": slice_overlap}
-    settings = options.inference(conf=conf, iou=iou, max_det=max_det, precision=precision, **slicing)
+    chosen = given(conf=conf, iou=iou, max_det=max_det, precision=precision, **slicing)
+    settings = inference_settings(**chosen)
     requests = [ModelRequest.of(model, results, args, weights, classes, image_size, seed)]
     if other:
         requests.append(replace(requests[0], name=other, args={}, weights=other_weights))
@@ -144,9 +145,9 @@ def explain(
 ) -> None:
     """Draw where a trained model looks: Grad-CAM, Grad-CAM++, LayerCAM, and the inside of WHFD."""
     from uavbench.tools.footage import Footage
-    from uavbench.tools.model_request import ModelRequest
+    from uavbench.tools.model_request import ModelRequest, inference_settings
 
-    settings = options.inference(conf=conf)
+    settings = inference_settings(conf=conf)
     if methods and set(methods) == {Method.whfd}:
         refuse("on --method whfd", layer=layers, **{"class": only})
     request = ModelRequest.of(model, results, args, weights, classes, image_size, seed)

@@ -52,7 +52,7 @@ def profile(
     from uavbench.runner.frames import images_in
     from uavbench.runner.profile_apart import profile_suite
     from uavbench.store.profile_records import under_one_backend
-    from uavbench.tools.model_request import ModelRequest
+    from uavbench.tools.model_request import ModelRequest, inference_settings
     from uavbench.tools.profile import profile_models
 
     is_suite = any(map(names_a_suite, names))
@@ -70,7 +70,7 @@ def profile(
         found, failures = profile_suite(grid, device, backend, images, timed=not counts_only)
     else:
         refuse("without a suite", table=tables, seed=seeds, set=overrides)
-        inference = options.inference(**settings)
+        inference = inference_settings(**settings)
         requests = [ModelRequest.of(name, results, args, weights, classes, image_size) for name in names]
         found, failures = profile_models(requests, inference, device, backend, images, timed=not counts_only)
     items = under_one_backend(found)

@@ -20,10 +20,7 @@ Indices = NDArray[np.intp]
 
 def thumbnails(paths: Sequence[Path]) -> Image:
     """Read the images as grey thumbnails, (N, SIDE, SIDE)."""
-    found = np.empty((len(paths), SIDE, SIDE), np.uint8)
-    for index, thumbnail in enumerate(in_parallel("Reading images", _thumbnail, paths)):
-        found[index] = thumbnail
-    return found
+    return np.fromiter(in_parallel("Reading images", _thumbnail, paths), np.dtype((np.uint8, (SIDE, SIDE))))
 
 
 def _thumbnail(path: Path) -> Image:

@@ -30,11 +30,6 @@ class MatchedSplit:
     def whole(self) -> "Curves":
         return self.curves()
 
-    def of_size(self, low: float, high: float) -> "Curves":
-        """Objects from `low` to `high` pixels across. As in COCO, both ends are included."""
-        objects, boxes = ((low**2 <= area) & (area <= high**2) for area in self._areas)
-        return self.curves(objects, boxes)
-
     def curves(
         self, objects: Array | None = None, alarms: Array | None = None, cap: int | None = None
     ) -> "Curves":
@@ -54,7 +49,8 @@ class MatchedSplit:
         return Curves(self, matches, wanted, objects if rules.ignored == "toolkit" else wanted, alarms)
 
     @cached_property
-    def _areas(self) -> list[Array]:
+    def areas(self) -> list[Array]:
+        """The areas of the objects, and those of the detections."""
         return [side.xywh[:, 2] * side.xywh[:, 3] for side in (self.truth, self.detections)]
 
     def _pairs(self) -> Pairs:

@@ -21,9 +21,11 @@ FigurePath = tuple[str, ...]  # within Scores, as ("per_class", "ship", "ap50")
 
 
 def of_size(evaluation: MatchedSplit, name: str) -> Curves:
-    """Give the curves for the objects that a figure such as `ap_small` covers."""
+    """Give the curves for the objects that a figure such as `ap_small` covers, with both ends, as in COCO."""
     low, high = AP_SIZES[name]
-    return evaluation.of_size(low, high * _JUST_UNDER if name in TINY_SIZES else high)
+    top = high * _JUST_UNDER if name in TINY_SIZES else high
+    objects, boxes = ((low**2 <= area) & (area <= top**2) for area in evaluation.areas)
+    return evaluation.curves(objects, boxes)
 
 
 def score(evaluation: MatchedSplit, sizes: Iterable[str] = SIZES) -> Scores:

@@ -59,7 +59,7 @@ def export_model(
         )
         calibrated = f", calibrated on {len(images)} images" if images else ""
         say(f"Exporting {request.name} in {precision}{calibrated}")
-        reader = ImageReader(named.loaded.decoding)
+        reader = ImageReader(loaded.decoding)
         export(loaded.model, header, out, read_ahead(reader.read, images, 2))
     for note in reader.notes():
         say(note, "yellow")

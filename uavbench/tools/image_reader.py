@@ -57,7 +57,12 @@ class ImageReader:
 def read_frame(source: FrameSource, reader: ImageReader) -> Image:
     """Return the frame's pixels. Whatever could be read in two ways is refused, with the remedy."""
     if isinstance(source, str | Path):
-        return _of_file(Path(source).expanduser(), reader)
+        path = Path(source).expanduser()
+        if path.is_dir():
+            raise InputError(f"{path}: is a folder; give a list of its images, or use `uavbench predict`")
+        if path.suffix.lower() in VIDEO_SUFFIXES:
+            raise InputError(f"{path}: is a video; give its frames one by one, or use `uavbench predict`")
+        return reader.read_file(path)
     if isinstance(source, PIL.Image.Image):
         if source.mode.startswith(("I", "F")):  # Pillow would clip the values at 255
             raise InputError(
@@ -72,14 +77,6 @@ def read_frame(source: FrameSource, reader: ImageReader) -> Image:
         raise InputError(f"the frame has the shape {source.shape} and the type {source.dtype}: {fault}")
     frame = np.require(source, requirements=["C", "W", "E"])  # PyTorch takes no flipped or read-only view
     return frame if frame.shape[2:] == (3,) else cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB)
-
-
-def _of_file(path: Path, reader: ImageReader) -> Image:
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; give a list of its images, or use `uavbench predict`")
-    if path.suffix.lower() in VIDEO_SUFFIXES:
-        raise InputError(f"{path}: is a video; give its frames one by one, or use `uavbench predict`")
-    return reader.read_file(path)
 
 
 def _fault_of(frame: Image) -> str | None:

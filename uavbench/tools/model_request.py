@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from uavbench.config.catalog import FAMILIES, checkpoint_of, resolve_model
-from uavbench.config.schema import ModelSpec
+from uavbench.config.schema import Inference, ModelSpec
 from uavbench.config.sizes import InputSize, Size
 from uavbench.config.suite import names_a_suite
 from uavbench.data.cards import load_card
@@ -22,6 +22,12 @@ from uavbench.util.yamlfile import checking_option, parse_assignments
 
 MAX_CLASSES = 10_000
 UNTRAINED = "{} has no trained weights. Give --weights FILE, or name a finished run as SUITE:VARIANT"
+
+
+def inference_settings(**options: object) -> Inference:
+    """Check the options that say how a network's output becomes boxes."""
+    with checking_option("option"):
+        return Inference.from_user(options)
 
 
 @dataclass(frozen=True)

@@ -85,15 +85,18 @@ class OutputFolder:
 @contextmanager
 def output_folder(out: Path | None, command: Command, footage: Footage) -> Iterator[OutputFolder]:
     """Open a folder that is new, empty or an earlier output. What is not published is removed at the end."""
-    folder = OutputFolder(out or unused_path(Path(_DEFAULT_FOLDERS[command])), command)
-    _check(folder.path, footage)
-    is_new = not folder.path.exists()
-    folder.path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder.path / ".lock")
+    path = out or unused_path(Path(_DEFAULT_FOLDERS[command]))
+    is_new, inside = not path.exists(), path.resolve()
+    if not is_new and not (path.is_dir() and ((path / MARKER).is_file() or _is_empty(path))):
+        raise InputError(f"--out {path}: holds other files already; name a new or empty folder")
+    if any(item.path.resolve().is_relative_to(inside) for item in footage.items):
+        raise InputError(f"--out {path}: holds the input, which would be overwritten; name another folder")
+    path.mkdir(parents=True, exist_ok=True)
+    folder, lock = OutputFolder(path, command), filelock.FileLock(path / ".lock")
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        raise InputError(f"--out {folder.path}: another command is writing there") from None
+        raise InputError(f"--out {path}: another command is writing there") from None
     try:
         shutil.rmtree(folder.draft, ignore_errors=True)  # of a command that was killed
         yield folder
@@ -103,17 +106,9 @@ def output_folder(out: Path | None, command: Command, footage: Footage) -> Itera
         raise
     finally:
         shutil.rmtree(folder.draft, ignore_errors=True)
-        if is_new and _is_empty(folder.path) and not (folder.path / MARKER).exists():
-            shutil.rmtree(folder.path, ignore_errors=True)
+        if is_new and _is_empty(path) and not (path / MARKER).exists():
+            shutil.rmtree(path, ignore_errors=True)
         lock.release()
-
-
-def _check(folder: Path, footage: Footage) -> None:
-    if folder.exists() and not (folder.is_dir() and ((folder / MARKER).is_file() or _is_empty(folder))):
-        raise InputError(f"--out {folder}: holds other files already; name a new or empty folder")
-    inside = folder.resolve()
-    if any(item.path.resolve().is_relative_to(inside) for item in footage.items):
-        raise InputError(f"--out {folder}: holds the input, which would be overwritten; name another folder")
 
 
 def _is_empty(folder: Path) -> bool:

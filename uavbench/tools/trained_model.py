@@ -17,9 +17,8 @@ from uavbench.data.images import Image
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, unknown
 from uavbench.tools.image_reader import FrameSource, ImageReader, read_frame
-from uavbench.tools.model_request import UNTRAINED, ModelRequest
+from uavbench.tools.model_request import UNTRAINED, ModelRequest, inference_settings
 from uavbench.tools.named import NamedModel, open_model
-from uavbench.util.yamlfile import checking_option
 
 FrameSources = list[Any] | tuple[Any, ...] | Iterator[Any]
 
@@ -107,11 +106,8 @@ class TrainedModel:
         """
         options = {"iou": iou, "max_det": max_det, "slice_size": slice_size, "slice_overlap": slice_overlap}
         given = {name: value for name, value in options.items() if value is not None}
-        with checking_option("option"):
-            settings = Inference.from_user(
-                given | {"conf": conf, "precision": self.predictor.settings.precision}
-            )
-        settings = settings.fitted_to(None)
+        precision = self.predictor.settings.precision
+        settings = inference_settings(conf=conf, precision=precision, **given).fitted_to(None)
         if isinstance(source, list | tuple | Iterator):
             return [self.detect([read_frame(one, self.reader)], settings)[0] for one in source]
         return self.detect([read_frame(source, self.reader)], settings)[0]
@@ -170,8 +166,7 @@ def load(
     """
     if backend not in (AUTO, *BACKENDS):
         raise InputError(unknown("back end", backend, [AUTO, *BACKENDS]))
-    with checking_option("option"):
-        settings = Inference.from_user({"precision": precision})
+    settings = inference_settings(precision=precision)
     weights = Path(weights) if weights else None
     request = ModelRequest.of(str(name), Path(results), args, weights, classes, image_size, seed)
     request.require_weights()

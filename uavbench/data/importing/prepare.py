@@ -242,20 +242,19 @@ def _store_labels(
 
 def _summary(items: Sequence[Checked], classes: Sequence[str]) -> SplitSummary:
     scored: Counter[int] = Counter()
-    ignored, empty, area = 0, 0, 0.0
+    area = 0.0
     for image in (item.image for item in items):
         for (x1, y1, x2, y2), label, is_ignored in zip(image.xyxy, image.labels, image.ignored, strict=True):
-            empty += x1 == x2 or y1 == y2
-            ignored += is_ignored
-            scored[label] += not is_ignored
-            area += 0 if is_ignored else (x2 - x1) * (y2 - y1)
+            if not is_ignored:
+                scored[label] += 1
+                area += (x2 - x1) * (y2 - y1)
     return SplitSummary(
         images=len(items),
         boxes=scored.total(),
         per_class={name: scored[label] for label, name in enumerate(classes)},
-        ignored_boxes=ignored,
+        ignored_boxes=sum(item.image.ignored.count(True) for item in items),
         clipped_boxes=sum(item.clipped for item in items),
-        empty_boxes=empty,
+        empty_boxes=sum(len(item.empty) for item in items),
         area=round(area),
     )
 
