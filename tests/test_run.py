@@ -167,7 +167,7 @@ def test_a_mistake_in_a_network_is_named_by_its_layer_and_line(project, cli):
 
 def test_a_run_that_is_too_short_to_learn_says_so(project, cli):
     edit("suite.yaml", "lr: 1e-2", "lr: 1e-6")
-    assert "Found next to nothing" in cli("run", "suite.yaml").out
+    assert "Almost nothing was detected" in cli("run", "suite.yaml").out
 
 
 @pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 99}', "written by a newer")])

@@ -226,7 +226,7 @@ def test_one_seed_a_side_gives_a_verdict_only_on_those_predictions(results, cli)
     write("twin.json", json.dumps(results[1::2]))
     shown = cli("compare", "tiny.yaml", "worse.json", "found.json").out
     assert "AP50: these predictions of B score" in shown
-    assert "image noise only" in shown
+    assert "interval over images only" in shown
     assert "is better by" not in shown
     assert "AP50: these predictions of A score" in cli("compare", "tiny.yaml", "found.json", "worse.json").out
     assert "differ by no more than" in cli("compare", "tiny.yaml", "worse.json", "twin.json").out

@@ -180,6 +180,7 @@ def _print_json(prediction: "Prediction") -> None:
 
 def _print_table(prediction: "Prediction") -> None:
     from uavbench.report.formats.terminal import show
+    from uavbench.report.phrases import plural
     from uavbench.report.table import Row, Table
 
     tallies = prediction.tallies
@@ -196,5 +197,12 @@ def _print_table(prediction: "Prediction") -> None:
     if not names:
         note += " Nothing was detected; try a lower --conf."
     header = ["", *(tally.model.name for tally in tallies)]
-    show(Table(f"Detections in {prediction.frames:,} frames", header, rows, notes=[note, *prediction.notes]))
-    say(f"Wrote {prediction.folder.path}")
+    show(
+        Table(
+            f"Detections in {plural(prediction.frames, 'frame')}",
+            header,
+            rows,
+            notes=[note, *prediction.notes],
+        )
+    )
+    say(f"Wrote the folder {prediction.folder.path}")

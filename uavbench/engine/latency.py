@@ -43,7 +43,7 @@ def time_in_rounds(entrants: Sequence[Entrant], images: Sequence[Image]) -> list
     for _ in range(MAX_REPEATS):
         if _widest_spread(calmest) <= CALM_SPREAD or time.perf_counter() >= deadline:
             break
-        say(f"  the rounds differ by {_widest_spread(calmest):.0%}; timing again")
+        say(f"  repeated timings differ by {_widest_spread(calmest):.0%}, so they are made again")
         calmest = min(calmest, _attempt(entrants, images), key=_widest_spread)
     return calmest
 

@@ -16,7 +16,7 @@ def audit_tables(found: Audit) -> Iterator[Table]:
         return Row([label, *map(cell, found.splits.values())])
 
     def share(size: str) -> Row:
-        label = f"{size.capitalize()} px"
+        label = f"Size in px: {size}"
         return row(label, lambda s: f"{s.sizes[size]:,} ({s.sizes[size] / max(1, s.boxes):.0%})")
 
     rows = [
@@ -30,13 +30,13 @@ def audit_tables(found: Audit) -> Iterator[Table]:
         row("Images with over 300", lambda s: f"{s.density.over_300:,}"),
         row("Repeated boxes", lambda s: f"{s.repeated_boxes:,}"),
     ]
-    note = "Of scored boxes. A size is the square root of the area, in the image's own pixels."
+    note = "Only scored boxes are counted. A size is the square root of the area, in the image's own pixels."
     yield Table("Sizes and crowding", ["", *found.splits], rows, notes=[note])
     if found.rare_classes:
         rows = [
             Row([rare.name, rare.split, str(rare.boxes), str(rare.images)]) for rare in found.rare_classes
         ]
-        note = f"With under {MIN_BOXES} boxes or {MIN_IMAGES} images, chance moves AP by several points."
+        note = f"These have under {MIN_BOXES} boxes or {MIN_IMAGES} images, so their AP is unreliable."
         yield Table("Rare classes", ["Class", "Split", "Boxes", "Images"], rows, 2, [note])
     if found.leaks:
         yield _leak_table(found)
@@ -55,9 +55,9 @@ def _leak_table(found: Audit) -> Table:
     notes = [
         "Scores on these images partly measure scenes already seen." if leaks else "None was found.",
         f"Near-duplicates have {SIDE} x {SIDE} thumbnails that correlate at {THRESHOLD} or more. "
-        "Frames that only overlap are not found so.",
+        "This does not find frames that only overlap.",
     ]
-    headers = ["Images of", "That have in", "A near-duplicate", "Their capture group"]
+    headers = ["Split", "Compared with", "Images with a near-duplicate", "Images of a shared capture group"]
     return Table("Leaks between splits", headers, rows, 2, notes)
 
 

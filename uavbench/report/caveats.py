@@ -40,7 +40,7 @@ def _troubled_runs(measured: Measurements) -> Iterator[str]:
         if scores and max(scores) < 0.005:
             unlearnt.append(row_label(measured, key))
     if unlearnt:
-        yield f"Found next to nothing: {', '.join(unlearnt)}. A difference from such a row means little."
+        yield f"Almost nothing was detected by {', '.join(unlearnt)}, so differences say little."
 
 
 def _ceilings(measured: Measurements, key: RowKey) -> Iterator[str]:

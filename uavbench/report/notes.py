@@ -36,10 +36,8 @@ def caption(measured: Measurements) -> str:
     timed = [measured.timings.of(column) for column in measured.spec.measured("timing")]
     trained_on = one_of(record.environment.hardware for record in records if record.settings.recipe)
     timed_on = one_of(timing_of(own[0]).environment.hardware for rows in timed for own in rows.values())
-    facts = {
-        "{} px": image_size(measured, list(measured.runs)),
-        "{} epochs": one_of(recipe.epochs for recipe in recipes if recipe),
-    }
+    epochs = one_of(recipe.epochs for recipe in recipes if recipe)
+    facts = {"{} px": image_size(measured, list(measured.runs)), "{}": epochs and plural(epochs, "epoch")}
     if trained_on == timed_on:
         facts["trained and timed on {}"] = trained_on
     else:
@@ -97,7 +95,7 @@ def _intervals(measured: Measurements) -> Iterator[str]:
         subject = "A gain" if spec.kind == "per-class" else "A signed number in brackets"
         yield f"{subject} is the difference from {variants[spec.baseline].label}."
     if with_interval:
-        yield "A difference is followed by its interval. If the interval includes 0, it may be due to chance."
+        yield "A difference is followed by its interval. If that includes 0, the difference may be chance."
     if len(with_interval) < len(pairs):
         yield "A difference has no interval where a trained row has fewer than two finished seeds."
 

@@ -13,7 +13,7 @@ _ERRORS = {
     "localisation": "Badly placed (IoU 0.1 to 0.5)",
     "duplicate": "Duplicate",
     "background": "On background",
-    "missed": "Objects missed, with no such detection on them",
+    "missed": "Objects missed for none of these reasons",
 }
 
 
@@ -57,8 +57,9 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
         for s in analysis.slices
     ]
     note = (
-        "Sizes are in the original pixels, and crowding is the objects in an image. A false alarm has no "
-        "occlusion or other attribute of an object, so each such part bears its share of them."
+        "Sizes are in the original pixels. As in COCO, a size of exactly 32 or 96 is in both ranges. "
+        "Crowding is the number of objects in an image. Where objects are grouped by an attribute such as "
+        "occlusion, the false alarms are shared among the groups by their numbers of objects."
     )
     headers = ["By", "Part", "Objects", "Images", "AP50", "AP"]
     yield Table(f"By condition ({protocol})", headers, rows, 2, [note])
@@ -67,7 +68,7 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
     yield Table(f"Errors ({protocol})", ["Kind", "Count"], rows, notes=where)
     names = [*scores.per_class, "background"]
     rows = [Row([names[label], *(f"{n:,}" for n in row)]) for label, row in enumerate(analysis.confusion)]
-    yield Table(f"Confusion ({protocol})", ["True, by detected", *names], rows, notes=where)
+    yield Table(f"Confusion ({protocol})", ["True class (columns: detected as)", *names], rows, notes=where)
 
 
 def comparison_table(title: str, protocol: str, found: dict[str, Difference], notes: Sequence[str]) -> Table:
@@ -81,9 +82,9 @@ def comparison_table(title: str, protocol: str, found: dict[str, Difference], no
         ]
         rows.append(Row([header, *sides, f"{100 * figure.difference:+z.2f}{_bounds(figure.interval, '+z')}"]))
         verdicts.append(f"{header}: {_verdict(figure)}")
-    last = "B less A"
+    last = "B minus A"
     if any(figure.interval_covers == "images" for figure in found.values()):
-        last += " (image noise only)"
+        last += " (interval over images only)"
     return Table(f"{title}, {protocol} protocol", ["", "A", "B", last], rows, notes=[*verdicts, *notes])
 
 

@@ -17,7 +17,7 @@ from uavbench.store.records import Scores
 
 _FEW_GROUPS = 20
 _HARDLY_ANY = 0.005  # AP50
-_OFF_THE_OBJECTS = "Are they for these images, in their pixels, and with their columns in the right order?"
+_OFF_THE_OBJECTS = "If the model is trained, check the images, the units and the order of the columns."
 
 
 def prediction_notes(path: Path, found: Detections, truth: Truth) -> Iterator[str]:
@@ -45,7 +45,7 @@ def prediction_notes(path: Path, found: Detections, truth: Truth) -> Iterator[st
 def score_notes(protocol: str, scores: Scores, detections: Detections, truth: Truth) -> Iterator[str]:
     """Say what limits the scores under one protocol. `truth` holds the objects that the protocol keeps."""
     if len(detections) and scores.ap50 is not None and scores.ap50 < _HARDLY_ANY:
-        yield f"Hardly a detection is on an object. {_OFF_THE_OBJECTS}"
+        yield f"Almost no detection is on an object. {_OFF_THE_OBJECTS}"
     if scores.recall_ceiling:
         yield _cap_note(protocol, scores.cap, scores.recall_ceiling)
     if rules_of(protocol).ignored == "toolkit" and (count := int(truth.ignored.sum())):
@@ -64,7 +64,7 @@ def comparison_notes(
         yield _cap_note(protocol, ap50.cap, ap50.recall_ceiling)
     for name, side, seeds in (("A", ap50.a, a), ("B", ap50.b, b)):
         if side.mean < _HARDLY_ANY and any(map(len, seeds)):
-            yield f"Hardly a detection of {name} is on an object. {_OFF_THE_OBJECTS}"
+            yield f"Almost no detection of {name} is on an object. {_OFF_THE_OBJECTS}"
 
 
 def resampling_note(images: int, groups: int) -> str:
@@ -81,7 +81,7 @@ def coverage_note(scenes: Scenes, *, covers_seeds: bool) -> str:
     else:
         text += " They cover only the choice of images, and not what another training seed would change."
     if scenes.group_count < _FEW_GROUPS:
-        text += " With so few to resample, they may be too narrow."
+        text += " That is few, so the intervals may be too narrow."
     return text
 
 

@@ -107,8 +107,8 @@ class ModelRequest:
                 finished.setdefault(run.card.name, (run, record))
         if not finished:
             raise InputError(
-                f"{self.name}: {self.results} has no finished, current run of it whose weights are on this "
-                f"machine. See `uavbench status {suite}`, or give --results"
+                f"{self.name}: the folder {self.results} has no finished, current run of it with weights on "
+                f"this machine. See `uavbench status {suite}`, or give --results"
             )
         if len(finished) > 1:
             choices = "".join(
