@@ -1,5 +1,6 @@
 """Timing in rounds, and which differences in speed a table may claim. No test reads a real stopwatch."""
 
+import importlib
 import itertools
 import json
 import shutil
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import edit, rewrite, write
+from conftest import ROOT, edit, rewrite, write
 
 from uavbench.config.columns import COLUMNS
 from uavbench.config.schema import Inference, ModelSpec
@@ -18,6 +19,7 @@ from uavbench.config.suite import load_suite
 from uavbench.engine import latency
 from uavbench.experiment.grid import Grid
 from uavbench.experiment.plan import work_left
+from uavbench.experiment.profile_plan import Machine
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.models.factory import Factory
 from uavbench.report.timings import Timings
@@ -295,3 +297,20 @@ def test_named_models_keep_their_own_helper_modules_and_outlive_a_broken_one(pro
     )
     assert [item["model"] for item in found] == ["a/net.py:build", "b/net.py:build"]
     assert found[0]["sitting"] == found[1]["sitting"]
+
+
+def test_the_plan_for_copied_records_takes_time_in_step_with_their_number(project, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    write(
+        "sweep.yaml",
+        f"seeds: {list(range(30))}\nvariants: {{a: {{model: yolov13n}}}}\ntables: {{t: {{datasets: [nwpu-vhr10]}}}}",
+    )
+    grid = Grid(load_suite("sweep.yaml"), Path("results"))
+    importlib.import_module("invented").fill(grid)
+    snapshot, asked = Snapshot(grid), []
+    timing = snapshot.state(grid.runs()[0]).profiles[0].timing
+    machine = Machine(timing.environment.machine(), ["eager"], [], [])
+    state = snapshot.state
+    monkeypatch.setattr(snapshot, "state", lambda run: asked.append(run) or state(run))
+    assert not any("profile" in work_left(snapshot, run, machine).steps for run in grid.runs())
+    assert len(asked) <= 5 * 30

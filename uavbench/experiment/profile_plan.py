@@ -96,8 +96,8 @@ def _sat_with_its_tables(snapshot: Snapshot, run: Run, machine: Machine) -> bool
     grid, state = snapshot.grid, snapshot.state(run)
     own, wanted = _sittings_by_backend(grid, state, machine), wanted_backends(grid, run, machine)
     for table in speed_tables(grid, run):
-        for other in grid.runs_of(table):
-            if other.card.identity != run.card.identity or other.store.key == run.store.key:
+        for other in snapshot.rows_with_weights(table, run.card):
+            if other.store.key == run.store.key:
                 continue
             other_state = snapshot.state(other)
             theirs = _sittings_by_backend(grid, other_state, machine)

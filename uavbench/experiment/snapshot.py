@@ -7,6 +7,7 @@ from typing import Literal
 
 from uavbench.config.catalog import adapter_args, revision_marks
 from uavbench.config.schema import Split
+from uavbench.config.tables import TableSpec
 from uavbench.data.cards import Card
 from uavbench.data.importing.prepare import current_dataset
 from uavbench.experiment.grid import Grid, Run
@@ -44,6 +45,7 @@ class Snapshot:
         """Check the data of the runs that have started. A user's new or edited data is prepared for that."""
         self.grid = grid
         self._states: dict[str, RunState] = {}
+        self._rows_with_weights: dict[tuple[int, str], list[Run]] = {}
         self._file_digest = functools.cache(content_digest)
         started = {run.card.identity: run.card for run in runs or grid.runs() if run.store.folder.is_dir()}
         self._data_digests = {
@@ -57,6 +59,19 @@ class Snapshot:
         if run.store.key not in self._states:
             self._states[run.store.key] = self._read_state(run)
         return self._states[run.store.key]
+
+    def rows_with_weights(self, table: TableSpec, card: Card) -> list[Run]:
+        """List a table's runs on one dataset that have a weights file here. Each of them may ask for it."""
+        if (place := (id(table), card.name)) not in self._rows_with_weights:
+            rows = [
+                (run, self.state(run).record)
+                for run in self.grid.runs_of(table)
+                if run.card.name == card.name
+            ]
+            self._rows_with_weights[place] = [
+                run for run, record in rows if record and run.weights_file(record).is_file()
+            ]
+        return self._rows_with_weights[place]
 
     def valid_record(self, run: Run) -> RunSummary | None:
         """The run's record, unless it is missing or stale."""
