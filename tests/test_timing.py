@@ -303,7 +303,8 @@ def test_the_plan_for_copied_records_takes_time_in_step_with_their_number(projec
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     write(
         "sweep.yaml",
-        f"seeds: {list(range(30))}\nvariants: {{a: {{model: yolov13n}}}}\ntables: {{t: {{datasets: [nwpu-vhr10]}}}}",
+        f"seeds: {list(range(30))}\nvariants: {{a: {{model: yolov13n}}}}\n"
+        "tables: {t: {datasets: [nwpu-vhr10]}}",
     )
     grid = Grid(load_suite("sweep.yaml"), Path("results"))
     importlib.import_module("invented").fill(grid)
