@@ -10,8 +10,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeVar
 
 from uavbench.runner.failures import Failure, attempt
 from uavbench.util import progress, stopping
+from uavbench.util.processes import die_with_parent
 
 # A fork of the command would inherit its threads, and a new interpreter takes seconds to import torch.
 # So each process is forked from a server that has imported these and done nothing else.
@@ -45,12 +46,12 @@ class Isolated(Generic[Result]):
         self._output = os.fdopen(descriptor, "rb")
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(PRELOAD)
         self.events, sender = context.Pipe(duplex=False)
         self._process = context.Process(
             target=_main, args=(call, dict(os.environ), sender, self._output_path)
         )
-        start_server()
-        with sender, _without_main_module():
+        with sender, _clean_start():
             self._process.start()
 
     def has_ended(self) -> bool:
@@ -117,32 +118,30 @@ def working_on(subject: str) -> Iterator[None]:
     send(("subject", None))  # not after an error, which is the subject's
 
 
-def start_server() -> None:
-    """Start the server if it is not running yet, without waiting for it to import torch."""
-    was_set, folder = "PYTHONSAFEPATH" in os.environ, tempfile.gettempdir()
-    os.environ.setdefault(
-        "PYTHONSAFEPATH", "1"
-    )  # or it would import a user's ./random.py in place of Python's
-    if len(os.fsencode(folder)) > MAX_SOCKET_FOLDER:
-        tempfile.tempdir = "/tmp"
-    try:
-        forkserver.set_forkserver_preload(PRELOAD)
-        with _without_main_module():
-            forkserver.ensure_running()
-    finally:
-        tempfile.tempdir = folder
-        if not was_set:
-            del os.environ["PYTHONSAFEPATH"]
+@contextmanager
+def in_new_interpreter(call: Callable[[], Result]) -> Iterator[Future[Result]]:
+    """Start a call that needs little of what the server imports, and so is done sooner without it."""
+    with (
+        _clean_start(),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), die_with_parent) as pool,
+    ):
+        yield pool.submit(call)
 
 
 @contextmanager
-def _without_main_module() -> Iterator[None]:
-    """Keep multiprocessing from running the user's script again in the new process."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+def _clean_start() -> Iterator[None]:
+    """Keep a new process from running the user's script again, or importing their ./random.py as Python's."""
+    was_set, folder, main = "PYTHONSAFEPATH" in os.environ, tempfile.gettempdir(), sys.modules["__main__"]
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    sys.modules["__main__"] = ModuleType("__main__")
+    if len(os.fsencode(folder)) > MAX_SOCKET_FOLDER:
+        tempfile.tempdir = "/tmp"
     try:
         yield
     finally:
-        sys.modules["__main__"] = main
+        tempfile.tempdir, sys.modules["__main__"] = folder, main
+        if not was_set:
+            del os.environ["PYTHONSAFEPATH"]
 
 
 def outcome_of(

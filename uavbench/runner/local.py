@@ -13,11 +13,11 @@ from uavbench.errors import InputError, raise_faults
 from uavbench.experiment.dataset_counts import store_counts
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work, obstacles, restore_superseded, unprepared, work_left
-from uavbench.experiment.profile_plan import Machine, sittings, speed_tables
+from uavbench.experiment.profile_plan import sittings, speed_tables
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.runner import job
 from uavbench.runner.failures import Failure
-from uavbench.runner.isolation import Isolated, await_news, outcome_of, start_server
+from uavbench.runner.isolation import Isolated, await_news, in_new_interpreter, outcome_of
 from uavbench.runner.options import Options
 from uavbench.runner.profile_apart import hold_sitting, run_key
 from uavbench.util import stopping
@@ -49,9 +49,12 @@ class SuiteOutcome:
 class Runner:
     """Does the work that a grid has left, and keeps a summary of how that went."""
 
+    times_here = True  # so the plan can ask the device what it offers
+
     def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
         self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
         self.deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
+        self._describe_device = partial(job.describe, devices[0], grid.suite.evaluation.precision)
         self.summary, self.backend_to_check = SuiteOutcome(), options.backend
 
     def run(self) -> SuiteOutcome:
@@ -81,11 +84,12 @@ class Runner:
 
     def survey(self) -> list[Work]:
         """Say what work each run has left, and do none of it."""
-        runs = self.grid.runs()
-        start_server()  # which imports torch while the records are read
-        snapshot = Snapshot(self.grid)
-        states = [snapshot.state(run) for run in runs]
-        machine = self.machine() if any(state.record for state in states) else None
+        runs, snapshot, machine = self.grid.runs(), Snapshot(self.grid), None
+        if self.times_here and any(run.store.folder.is_dir() for run in runs):
+            with in_new_interpreter(self._describe_device) as answer:  # it imports torch meanwhile
+                for run in runs:
+                    snapshot.state(run)
+                machine = answer.result()
         return [work_left(snapshot, run, machine) for run in runs]
 
     def check(self, pending: list[Work], *, downloads: bool) -> None:
@@ -96,10 +100,6 @@ class Runner:
                     job.check, self.grid, self.devices, self.backend_to_check, pending, downloads=downloads
                 )
             )
-
-    def machine(self) -> Machine | None:
-        """Ask what the device offers for timing. None where the runs are timed elsewhere."""
-        return self._ask(partial(job.describe, self.devices[0], self.grid.suite.evaluation.precision))
 
     def carry_out(self, works: list[Work]) -> None:
         """Train and score the runs, and then profile them."""
@@ -116,7 +116,7 @@ class Runner:
 
     def profile(self, device: str) -> None:
         """Count and time, last and on one device: no training competes, and a column has one hardware."""
-        grid, machine, snapshot = self.grid, self.machine(), Snapshot(self.grid)
+        grid, machine, snapshot = self.grid, self._ask(self._describe_device), Snapshot(self.grid)
         works = [
             work_left(snapshot, run, machine)
             for run in grid.runs()

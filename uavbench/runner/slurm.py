@@ -72,6 +72,8 @@ class Task:
 class SlurmRunner(Runner):
     """Makes the checks here, and hands the runs to Slurm."""
 
+    times_here = False
+
     def __init__(
         self, grid: Grid, slurm: Slurm, options: Options, minutes: float | None, *, waits: bool
     ) -> None:
@@ -88,9 +90,6 @@ class SlurmRunner(Runner):
         if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
             raise InputError("--executor slurm: Slurm's sbatch, srun and squeue are not on the PATH")
         return super().prepare()
-
-    def machine(self) -> None:
-        return None
 
     def carry_out(self, works: list[Work]) -> None:
         folder = slurm_folder(self.grid.results)
