@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from uavbench.cli.options import DatasetName, Json
+from uavbench.util.processes import without_collection
 from uavbench.util.progress import say
 
 _FORMS = "COCO results, a folder of VisDrone or YOLO text files, or a run's predictions-*.npz."
@@ -24,6 +25,7 @@ ImageIds = Annotated[
 ]
 
 
+@without_collection()
 def score(
     dataset: DatasetName,
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help=_FORMS)],
