@@ -210,6 +210,7 @@ def test_the_examples_of_the_manual_run(frame, cli, capsys):
     write_image(frame[:, :96], Path("frame.jpg"))
     cli("predict", WIDE, "tiny.yaml", "--no-draw", "--out", "out")
     edit("suite.yaml", "  wide:", "  base:")
+    edit("suite.yaml", "  main:", "  ablation:")
     edit("suite.yaml", ", fps]", "]")
     Path("suite.yaml").rename("mine.yaml")
     Path("out/predictions.json").rename("predictions.json")
