@@ -13,6 +13,9 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, edit, outcomes
 
+import uavbench
+from uavbench.experiment.opening import open_grid
+from uavbench.experiment.snapshot import Snapshot
 from uavbench.store import weights_folder
 from uavbench.store.layout import RunStore
 from uavbench.store.records import SCORER_REVISION, TRAINER_REVISION, RunRecord
@@ -31,6 +34,10 @@ def stored(tmp_path, monkeypatch, brief_timing, home):
     monkeypatch.chdir(tmp_path / "project")
 
 
+def as_in_a_new_process():
+    weights_folder._move_all.cache_clear()
+
+
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.glob("uavbench/weights/*/*/*")}
 
@@ -47,11 +54,20 @@ def test_its_weights_leave_the_cache_and_predict_after_the_cache_is_emptied(cli,
     assert "Moving weights" in cli("status", "suite.yaml").err
     # A suite may name a file by its old path, so that still leads to it.
     assert contents(tmp_path / "lasting") == contents(tmp_path / "cache") == contents(STORED / "cache") != {}
+    as_in_a_new_process()
     assert "Moving weights" not in cli("status", "suite.yaml").err
     shutil.rmtree(tmp_path / "cache")
     cli("predict", "suite.yaml:narrow", "fields/data.yaml", "--conf", 0.001, "--no-draw", "--out", "seen")
     scores = cli("score", "fields/data.yaml", "seen/predictions.json", "--json").json["coco"]
     assert (scores["ap50"], scores["ap"]) == pytest.approx((0.812, 0.306), abs=1e-3)
+
+
+def test_a_process_searches_the_cache_only_once(monkeypatch):
+    open_grid("suite.yaml", "results")
+    searched = []
+    monkeypatch.setattr(weights_folder, "_stored_files", searched.append)
+    open_grid("suite.yaml", "results")
+    assert searched == []
 
 
 def test_weights_that_cannot_be_moved_are_used_where_they_are(cli, tmp_path, monkeypatch):
@@ -67,6 +83,7 @@ def test_weights_that_cannot_be_moved_are_used_where_they_are(cli, tmp_path, mon
         shown = cli("status", "suite.yaml", "--json")
     assert "No space left" in shown.err
     assert [(run["epoch"], Path(run["weights"]).is_file()) for run in shown.json] == [(20, True), (3, True)]
+    as_in_a_new_process()
     cli("status", "suite.yaml")
     assert contents(tmp_path / "lasting") == contents(STORED / "cache")
 
@@ -106,6 +123,21 @@ def test_old_rows_stay_in_the_report_until_they_are_redone(cli):
     assert shown.row("narrow")[1:] == ROW
 
 
+def test_the_report_after_a_run_from_python_keeps_the_old_rows():
+    uavbench.run("suite.yaml", tables=["first"], redo_old=True, max_minutes=0)
+    assert ROW[0] in Path("results/tables/suite/first.md").read_text()
+
+
+def test_a_snapshot_of_no_runs_prepares_no_data():
+    grid = open_grid("suite.yaml", "results")
+    (card,) = grid.cards.values()
+    shutil.rmtree(card.folder)
+    Snapshot(grid, [])
+    assert not card.folder.exists()
+    Snapshot(grid)
+    assert card.folder.exists()
+
+
 def test_an_old_run_stands_for_no_variant_beside_one_that_states_its_settings(cli):
     stated = "  stated: {<<: *brief, warmup_epochs: 3, augment: {close_mosaic: 10}}\nvariants:"
     edit("suite.yaml", "brief: {", "brief: &brief {")
@@ -122,6 +154,7 @@ def test_what_the_old_release_writes_after_the_move_takes_the_place_of_the_moved
     os.utime(moved, (0, 0))
     link.unlink()
     link.write_bytes(b"later")
+    as_in_a_new_process()
     cli("status", "suite.yaml")
     assert (moved.read_bytes(), link.resolve()) == (b"later", moved)
     assert [path.read_bytes() for path in moved.parent.glob("checkpoint-earlier-*")] == [earlier]

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from uavbench.config.suite import Variant, load_suite
+from uavbench.config.schema import Recipe
+from uavbench.config.suite import Suite, Variant, load_suite
 from uavbench.experiment.dataset_counts import other_names
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.store.layout import RunStore
-from uavbench.store.records import (
-    RunFacts,
-)
+from uavbench.store.records import RunFacts
 from uavbench.store.weights_folder import move_out_of_cache
 
 
@@ -28,9 +27,22 @@ def open_grid(
     """Read a suite and find its runs. The lists are those of `--table`, `--seed` and `--set`."""
     loaded = load_suite(str(suite), tables=tables or (), seeds=seeds or (), overrides=overrides or ())
     move_out_of_cache()
-    grid = Grid(loaded, Path(results), redo_old=redo_old)
+    return _with_stored_runs(Grid(loaded, Path(results), redo_old=redo_old))
+
+
+def grid_for_report(grid: Grid) -> Grid:
+    """Return the grid to report after a run. Old rows that `redo_old` has not redone yet fill their cells."""
+    return _with_stored_runs(Grid(grid.suite, grid.results)) if grid.redo_old else grid
+
+
+def _with_stored_runs(grid: Grid) -> Grid:
+    """The dataset may have had another name, and 0.2.0 did not scale the defaults of a short recipe."""
     names = {card.identity: [card.name, *other_names(card, grid.results)] for card in grid.cards.values()}
-    others = {run.store.key: _under_other_keys(run, names[run.card.identity], grid) for run in grid.runs()}
+    recipes = {name: _stored_recipes(variant, grid.suite) for name, variant in grid.suite.variants.items()}
+    others = {
+        run.store.key: _under_other_keys(run, names[run.card.identity], recipes[run.variant.name], grid)
+        for run in grid.runs()
+    }
     if found := list(itertools.chain(*others.values())):
         snapshot = Snapshot(grid, found)
         for cell in grid.cells.values():
@@ -38,25 +50,22 @@ def open_grid(
     return grid
 
 
-def _under_other_keys(run: Run, names: Sequence[str], grid: Grid) -> list[Run]:
-    """The dataset may have had another name, and 0.2.0 did not scale the defaults of a short recipe."""
-    variant, recipes = run.variant, [run.variant.recipe]
-    if variant.unscaled_recipe != variant.recipe and not _is_asked_for(variant, grid):
-        recipes.append(variant.unscaled_recipe)
+def _stored_recipes(variant: Variant, suite: Suite) -> list[Recipe | None]:
+    """Its own, and the unscaled one unless some variant states that. One run must not stand for two."""
+    unscaled = variant.model, variant.weights, variant.unscaled_recipe
+    stated = ((other.model, other.weights, other.recipe) for other in suite.variants.values())
+    if variant.unscaled_recipe == variant.recipe or unscaled in stated:
+        return [variant.recipe]
+    return [variant.recipe, variant.unscaled_recipe]
+
+
+def _under_other_keys(run: Run, names: list[str], recipes: list[Recipe | None], grid: Grid) -> list[Run]:
     found = []
     for name, recipe in itertools.product(names, recipes):
-        if (name, recipe) != (run.card.name, variant.recipe):
+        if (name, recipe) != (run.card.name, run.variant.recipe):
             settings = run.settings.model_copy(update={"dataset": name, "recipe": recipe})
             found.append(replace(run, settings=settings, store=RunStore.of(grid.results, settings)))
     return [other for other in found if other.store.folder.is_dir()]
-
-
-def _is_asked_for(variant: Variant, grid: Grid) -> bool:
-    """Whether another variant states the unscaled recipe. One run must not stand for both."""
-    unscaled = variant.model, variant.weights, variant.unscaled_recipe
-    return any(
-        (other.model, other.weights, other.recipe) == unscaled for other in grid.suite.variants.values()
-    )
 
 
 def _chosen(run: Run, others: Sequence[Run], snapshot: Snapshot) -> Run:
@@ -64,11 +73,8 @@ def _chosen(run: Run, others: Sequence[Run], snapshot: Snapshot) -> Run:
     for other in others:
         record = snapshot.valid_record(other)
         if record and (other.settings.recipe == run.settings.recipe or _is_unscaled_work(other, record)):
-            return (
-                run
-                if snapshot.valid_record(run)
-                else replace(run, settings=other.settings, store=other.store)
-            )
+            stored = replace(run, settings=other.settings, store=other.store)
+            return run if snapshot.valid_record(run) else stored
     return run
 
 

@@ -56,7 +56,7 @@ def work_left(snapshot: Snapshot, run: Run, machine: Machine | None = None) -> W
 def restore_superseded(grid: Grid) -> None:
     """Bring back the superseded attempts that match again, as after undoing an edit."""
     runs = [run for run in grid.runs() if run.store.superseded()]
-    snapshot = Snapshot(grid.only(runs))
+    snapshot = Snapshot(grid, runs)
     for run in runs:
         with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
             if earlier := snapshot.valid_again(run):

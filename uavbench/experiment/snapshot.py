@@ -42,12 +42,16 @@ class Snapshot:
     """The state of a grid's runs at one moment. To see later changes, take a new snapshot."""
 
     def __init__(self, grid: Grid, runs: Sequence[Run] | None = None) -> None:
-        """Check the data of the runs that have started. A user's new or edited data is prepared for that."""
+        """Check the data of those `runs` that have started. A user's new or edited data is prepared for that.
+
+        Without `runs`, all of the grid's runs are checked.
+        """
         self.grid = grid
         self._states: dict[str, RunState] = {}
-        self._rows_with_weights: dict[tuple[int, str], list[Run]] = {}
+        self._rows_with_weights: dict[tuple[str, ...], list[Run]] = {}
         self._file_digest = functools.cache(content_digest)
-        started = {run.card.identity: run.card for run in runs or grid.runs() if run.store.folder.is_dir()}
+        runs = grid.runs() if runs is None else runs
+        started = {run.card.identity: run.card for run in runs if run.store.folder.is_dir()}
         self._data_digests = {
             identity: {split: dataset.digest(split) for split in dataset.manifest.splits}
             for identity, card in started.items()
@@ -62,14 +66,10 @@ class Snapshot:
 
     def rows_with_weights(self, table: TableSpec, card: Card) -> list[Run]:
         """List a table's runs on one dataset that have a weights file here. Each of them may ask for it."""
-        if (place := (id(table), card.name)) not in self._rows_with_weights:
-            rows = [
-                (run, self.state(run).record)
-                for run in self.grid.runs_of(table)
-                if run.card.name == card.name
-            ]
+        if (place := (card.name, *table.variants)) not in self._rows_with_weights:
+            runs = [run for run in self.grid.runs_of(table) if run.card.name == card.name]
             self._rows_with_weights[place] = [
-                run for run, record in rows if record and run.weights_file(record).is_file()
+                run for run in runs if (own := self.state(run).record) and run.weights_file(own).is_file()
             ]
         return self._rows_with_weights[place]
 

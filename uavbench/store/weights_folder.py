@@ -1,6 +1,7 @@
 """Where weights and checkpoints are kept. They can cost weeks of training, so never in a cache folder."""
 
 import filecmp
+import functools
 import os
 import shutil
 from pathlib import Path
@@ -22,8 +23,13 @@ def weights_folder(key: str, attempt: str) -> Path:
 
 def move_out_of_cache() -> None:
     """Move what 0.1.0 and 0.2.0 kept in the cache. A link stays for each file, since suites may name it."""
-    cached, lasting = _cached_root(), _lasting_root()
-    if not cached or not any(map(_stored_files, cached.glob("*/*"))):
+    if cached := _cached_root():
+        _move_all(cached, _lasting_root())
+
+
+@functools.cache  # once in each process, since an older release may have written there since the last one
+def _move_all(cached: Path, lasting: Path) -> None:
+    if not any(map(_stored_files, cached.glob("*/*"))):
         return
     say(f"Moving weights and checkpoints from {cached} to {lasting}, where cleaning tools leave them alone")
     try:
@@ -32,17 +38,13 @@ def move_out_of_cache() -> None:
             for folder in cached.glob("*/*"):
                 _move_attempt(folder, lasting / folder.relative_to(cached))
     except OSError as error:
-        say(
-            f"{error.filename}: {error.strerror}. The weights that are left are used where they are.",
-            "yellow",
-        )
+        failure = f"{error.filename}: {error.strerror}"
+        say(f"{failure}. The weights that are left are used where they are.", "yellow")
 
 
 def _lasting_root() -> Path:
-    return (
-        Path(os.environ.get("UAVBENCH_HOME") or platformdirs.user_data_dir("uavbench")).expanduser()
-        / "weights"
-    )
+    root = os.environ.get("UAVBENCH_HOME") or platformdirs.user_data_dir("uavbench")
+    return Path(root).expanduser() / "weights"
 
 
 def _cached_root() -> Path | None:
@@ -67,14 +69,14 @@ def _move_attempt(source: Path, target: Path) -> None:
         staging.rename(target)
     for path in files:
         copy = target / path.name
-        # They differ only if an older release has gone on training since. Then the newer counts.
-        if copy.is_file() and not filecmp.cmp(path, copy, shallow=False):
+        if not copy.is_file():
+            _copy(path, copy)
+        elif not filecmp.cmp(path, copy, shallow=False):
+            # An older release has gone on training since the move. The newer file counts.
             older = min(copy, path, key=lambda file: file.stat().st_mtime_ns)
             _copy(older, copy.with_stem(f"{copy.stem}-earlier-{older.stat().st_mtime_ns}"))
             if older == copy:
                 _copy(path, copy)
-        elif not copy.is_file():
-            _copy(path, copy)
         path.unlink()
         path.symlink_to(copy)
 

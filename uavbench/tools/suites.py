@@ -9,7 +9,7 @@ from uavbench.config.schema import known_device
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.experiment.cluster import Slurm
 from uavbench.experiment.grid import Grid
-from uavbench.experiment.opening import open_grid
+from uavbench.experiment.opening import grid_for_report, open_grid
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.runner.local import Runner, SuiteOutcome
 from uavbench.runner.options import Options
@@ -45,8 +45,7 @@ def run(
     with progress.printing(verbose):
         grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
         summary = new_runner(grid, variants, device, Options(in_process=in_process), max_minutes).run()
-        # Opened again, since old rows that are not redone yet still fill their cells.
-        write_report(open_grid(suite, results, tables, seeds, overrides), ["markdown"])
+        write_report(grid_for_report(grid), ["markdown"])
     return summary
 
 
@@ -87,7 +86,7 @@ def table(
 
     A cell without a figure is NaN. The frame's `attrs` hold the table's "caption" and its "notes".
     """
-    from pandas import DataFrame
+    from pandas import DataFrame, to_numeric
 
     from uavbench.report.measurements import Measurements
     from uavbench.report.write import build_table
@@ -99,13 +98,9 @@ def table(
     measured = Measurements(Snapshot(grid), spec)
     built = build_table(measured, name)
     frame = DataFrame(built.data)
-    for column in frame.columns:
-        if measured.column(column) and spec.kind not in (
-            "dataset",
-            "settings",
-        ):  # it may hold words such as "stale"
-            frame[column] = [None if isinstance(value, str) else value for value in frame[column]]
-            frame[column] = frame[column].astype(float)
+    if spec.kind not in ("dataset", "settings"):
+        for column in filter(measured.column, frame.columns):  # it may hold words such as "stale"
+            frame[column] = to_numeric(frame[column], errors="coerce").astype(float)
     frame.attrs = {"caption": built.caption, "notes": built.notes}
     return frame
 
@@ -134,10 +129,7 @@ def history(
                 | {"loss": sum(epoch.losses.values())}
                 | {f"{term}_loss": value for term, value in epoch.losses.items()}
             )
-    frame = (
-        DataFrame(rows)
-        if rows
-        else DataFrame(columns=["variant", "dataset", "seed", "epoch", "val_ap", "val_ap50"])
-    )
+    columns_if_empty = ["variant", "dataset", "seed", "epoch", "val_ap", "val_ap50"]
+    frame = DataFrame(rows) if rows else DataFrame(columns=columns_if_empty)
     frame[["val_ap", "val_ap50"]] = 100 * frame[["val_ap", "val_ap50"]].astype(float)
     return frame
