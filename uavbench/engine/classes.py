@@ -1,10 +1,10 @@
 """The classes that weights were trained on, against a dataset's."""
 
-import re
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from uavbench.data.names import plain
 from uavbench.errors import InputError
 
 
@@ -57,7 +57,7 @@ def reorder_classes(
 
 
 def _plain(names: Sequence[str]) -> list[str]:
-    return [re.sub(r"[\s_-]", "", name).casefold() for name in names]
+    return [plain(name) for name in names]
 
 
 def _are_placeholders(names: Sequence[str]) -> bool:

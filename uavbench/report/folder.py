@@ -8,8 +8,7 @@ from pathlib import Path
 
 from uavbench.errors import InputError
 from uavbench.store.records import Stored, StoredPart
-from uavbench.util.files import DIGEST_LENGTH, atomic_write, unused_path
-from uavbench.util.own_files import move_files
+from uavbench.util.files import DIGEST_LENGTH, atomic_write, move_files, unused_path
 from uavbench.util.progress import say
 
 INDEX = ".uavbench-report.json"

@@ -12,7 +12,6 @@ from uavbench.report.table import Row, Table
 from uavbench.report.timings import RowKey
 
 _BLOCKS = ("augment.mosaic", "evaluation.conf", "runs finished")
-_SLICING = {"slice_size", "slice_overlap"}
 
 
 def settings_table(measured: Measurements, name: str) -> Table:
@@ -57,7 +56,7 @@ def _settings(measured: Measurements, keys: list[RowKey]) -> dict[str, Any]:
     suite, variant = measured.suite, measured.variant(keys[0])
     evaluation = applied.evaluation_settings(measured, keys)
     if not suite.evaluation.slice_size:
-        evaluation = {key: value for key, value in evaluation.items() if key not in _SLICING}
+        del evaluation["slice_size"], evaluation["slice_overlap"]
     return {
         "weights": variant.origin,
         "seeds": ", ".join(map(str, suite.seeds)) if variant.recipe else None,

@@ -25,7 +25,7 @@ from uavbench.config.schema import Evaluation, RunSettings
 from uavbench.store.profile_records import ProfileRecord
 from uavbench.store.records import EvaluationRecord, RunFacts, RunRecord, RunSummary
 from uavbench.store.weights_folder import weights_folder
-from uavbench.util.files import remove_partial_writes, value_digest
+from uavbench.util.files import move_files, remove_partial_writes, value_digest
 
 
 def home() -> Path:
@@ -125,21 +125,19 @@ class RunStore:
 
     def set_aside(self, record: RunRecord) -> None:
         """Keep a stale attempt's files, out of the way of the next."""
-        _move_files(self.folder, self.folder / "superseded" / record.attempt)
+        _move_attempt(self.folder, self.folder / "superseded" / record.attempt)
 
     def superseded(self) -> list[RunRecord]:
         """Read the records of the attempts that were set aside, newest first."""
-        return [
-            RunRecord.read(path)
-            for path in sorted(self.folder.glob("superseded/*/record.json"), reverse=True)
-        ]
+        paths = sorted(self.folder.glob("superseded/*/record.json"), reverse=True)
+        return [RunRecord.read(path) for path in paths]
 
     def restore(self, record: RunRecord) -> None:
         """Undo `set_aside`."""
         if current := self.record():
             self.set_aside(current)
         source = self.folder / "superseded" / record.attempt
-        _move_files(source, self.folder)
+        _move_attempt(source, self.folder)
         source.rmdir()
 
     def evaluation(self, settings: Evaluation) -> EvaluationRecord | None:
@@ -182,12 +180,10 @@ class RunStore:
         return self.folder / f"evaluation-{_evaluation_name(settings)}.json"
 
 
-def _move_files(source: Path, target: Path) -> None:
-    target.mkdir(parents=True, exist_ok=True)
-    files = [path for path in source.iterdir() if path.is_file() and path.name != ".lock"]
+def _move_attempt(source: Path, target: Path) -> None:
+    names = [path.name for path in source.iterdir() if path.is_file() and path.name != ".lock"]
     # The record goes last, so that a move that is cut short is taken up again.
-    for path in sorted(files, key=lambda path: path.name == "record.json"):
-        path.replace(target / path.name)
+    move_files(sorted(names, key=lambda name: name == "record.json"), source, target)
 
 
 @functools.cache

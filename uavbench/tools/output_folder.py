@@ -15,8 +15,7 @@ from pydantic import TypeAdapter
 from uavbench.data.names import is_clutter, listed
 from uavbench.errors import InputError
 from uavbench.tools.footage import MARKER, Footage
-from uavbench.util.files import file_digest, unused_path, write_text
-from uavbench.util.own_files import has_digest, move_files
+from uavbench.util.files import file_digest, move_files, unused_path, write_text
 from uavbench.util.progress import say
 
 Command = Literal["predict", "explain"]
@@ -52,7 +51,7 @@ class OutputFolder:
         write_text(self.path / MARKER, json.dumps(written | {self.command: new}, indent=1))
         names = {*earlier, *new}
         for name, digest in earlier.items():
-            if has_digest(self.path / name, digest):
+            if digest and file_digest(self.path / name) == digest:
                 (self.path / name).unlink()
         # What is left would be overwritten, or be taken for a part of the new output.
         kept, moved = unused_path(self.path / "kept"), sorted(n for n in names if (self.path / n).exists())

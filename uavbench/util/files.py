@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
@@ -51,6 +51,13 @@ def write_text(path: Path, text: str) -> None:
     """Write a text file, replacing it only when it is whole."""
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def move_files(names: Iterable[str], source: Path, target: Path) -> None:
+    """Move files from one folder to the same places in another."""
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source / name, target / name)
 
 
 def unused_path(wanted: Path) -> Path:

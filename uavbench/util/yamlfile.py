@@ -88,8 +88,7 @@ class YamlFile:
         try:
             return schema.model_validate(self.content)
         except ValidationError as error:
-            raise_faults([self.fault(place, message) for place, message in explain(error)])
-            raise
+            raise InputError(*(self.fault(place, message) for place, message in explain(error))) from error
 
     def _convert(self, node: yaml.Node, place: Place) -> Any:
         self._values_left -= 1

@@ -16,6 +16,7 @@ from uavbench.util.files import read_lines
 Box = tuple[float, float, float, float]
 TURNED = "outlines or turned boxes, read as the upright boxes around them"
 UNLABELLED = "no label file, so taken to hold no objects"
+_VISDRONE_ROLES = {"ignoredregions": IGNORED_REGION, "ignored": IGNORED_REGION, "others": UNSCORED_OBJECT}
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,7 @@ class Reader(ABC):
         self.faults: list[str] = []  # that belong to no one image
         self.notes: list[str] = []
         self.class_ids: dict[Split, list[int]] = {}  # where the source numbers the classes in its own way
-        self._labels: dict[str, int] = {}
-        if card.facts.format == "visdrone":
-            self._labels = {
-                "ignoredregions": IGNORED_REGION,
-                "ignored": IGNORED_REGION,
-                "others": UNSCORED_OBJECT,
-            }
+        self._labels = dict(_VISDRONE_ROLES) if card.facts.format == "visdrone" else {}
         for spell in (plain, str):
             self._labels |= {spell(name): label for label, name in enumerate(card.facts.classes)}
 
