@@ -1,5 +1,6 @@
 """Batches of training examples on the device."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -14,6 +15,9 @@ from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Target
 from uavbench.engine.devices import to_device, to_input
 from uavbench.util.processes import die_with_parent, obey_only_the_parents_sigterm, usable_cores
+
+# Forked workers share the image cache. Under forkserver, Python 3.14's default, each would be sent a copy.
+START_METHOD = "fork" if sys.platform == "linux" else None
 
 
 def default_workers(device: torch.device, runs_at_once: int = 1) -> int:
@@ -36,6 +40,7 @@ class Loader:
             collate_fn=_collate,
             num_workers=workers,
             persistent_workers=workers > 0,
+            multiprocessing_context=START_METHOD if workers else None,
             worker_init_fn=_start_worker,
             pin_memory=device.type == "cuda",
             # Its own generator: drawing from the global one would tie dropout to the worker count.

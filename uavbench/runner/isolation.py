@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -169,10 +168,10 @@ def await_news(processes: Iterable[Isolated[Any]]) -> None:
 
 def _main(call: Callable[[], object], environment: dict[str, str], events: Connection, output: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, but the command decides
-    threading.Thread(target=_end_with_the_command, daemon=True).start()
+    die_with_parent()
     os.environ.clear()
     os.environ |= environment
-    multiprocessing.set_start_method(None, force=True)  # so that forked loader workers share the image cache
+    multiprocessing.set_start_method(None, force=True)  # the platform's own, for what a model starts
     with Path(output).open("ab") as file:
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
@@ -190,10 +189,3 @@ def _main(call: Callable[[], object], environment: dict[str, str], events: Conne
     events.send(("outcome", outcome))
     sys.stderr.flush()
     os._exit(0)  # without waiting for a library's threads or the loader's workers
-
-
-def _end_with_the_command() -> None:
-    command = multiprocessing.parent_process()
-    assert command is not None
-    command.join()
-    os.kill(os.getpid(), signal.SIGKILL)

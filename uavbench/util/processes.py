@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 
 _PR_SET_PDEATHSIG = 1
 
@@ -20,19 +21,31 @@ def usable_cores() -> int:
 
 
 def die_with_parent() -> None:
-    """On Linux, have the kernel kill this process when its parent ends, even by SIGKILL."""
-    if sys.platform == "linux":
+    """In a process that `multiprocessing` started, be killed when the starter ends, even by SIGKILL."""
+    parent = _parent()
+
+    def watch() -> None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    # The kernel does it even while a library holds the interpreter's lock. But it knows only the process
+    # that forked this one, which under forkserver is the server.
+    if sys.platform == "linux" and parent.pid == os.getppid():
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        parent = multiprocessing.parent_process()
-        if parent and parent.pid != os.getppid():  # it ended before we could ask
-            os._exit(1)
+
+
+def _parent() -> BaseProcess:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    return parent
 
 
 def obey_only_the_parents_sigterm() -> None:
     """Schedulers signal every process of a job, but the parent needs this one until it has saved its work."""
 
     def watch() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != _parent().pid:
             pass
         os._exit(0)
 
