@@ -59,8 +59,28 @@ NOISY_BODY = (
 )
 
 
+# Asked before any GPU is hidden, since CUDA reads CUDA_VISIBLE_DEVICES only once in a process.
+HAS_GPU = torch.cuda.is_available()
+
+
+def hide_gpus(patch):
+    """Make `auto` mean the CPU, here and in each new process. Only the CPU repeats a run bit for bit."""
+    patch.setenv("CUDA_VISIBLE_DEVICES", "")
+    patch.setattr(torch.cuda, "is_available", lambda: False)
+    patch.setattr(torch.cuda, "device_count", lambda: 0)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, since an autouse fixture would start after those of a module or the session."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("cuda"):
+            hide_gpus(patch)
+        return (yield)
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    if item.get_closest_marker("cuda") and not HAS_GPU:
         pytest.skip("needs a GPU")
 
 
@@ -111,6 +131,7 @@ def fill_project(folder):
 def _trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
+        hide_gpus(patch)
         patch.setenv("UAVBENCH_HOME", str(folder / "home"))
         patch.setattr("uavbench.report.write.charts_of", lambda measured: [])
         fill_project(folder / "project")

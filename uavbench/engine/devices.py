@@ -12,26 +12,30 @@ import torch
 from torch import Tensor, nn
 
 from uavbench.config.schema import Precision, known_device
+from uavbench.engine.cuda_check import has_cuda, require_working
 from uavbench.errors import InputError
 from uavbench.store.records import Environment
+from uavbench.util.progress import say
 
 CPU = torch.device("cpu")
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
+AMPERE = 8  # the major compute capability
 OPTIONAL_LIBRARIES = ("ultralytics", "transformers", "onnxruntime", "openvino")
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def choose_device(name: str) -> torch.device:
-    """Turn `--device` into a device. Raise `InputError` if the machine lacks it."""
+def find_device(name: str) -> torch.device:
+    """Turn `--device` into a device. Raise `InputError` if the machine lacks it or cannot use it."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if has_cuda() else "cpu"
     kind, _, number = known_device(name).partition(":")
     if kind == "cuda":
-        index, count = int(number or 0), torch.cuda.device_count()
+        index, count = int(number or 0), torch.cuda.device_count() if has_cuda() else 0
         if index >= count:
             raise InputError(f"--device {name}: PyTorch sees {count} CUDA devices; try --device cpu")
+        require_working(torch.device("cuda", index))
         return torch.device("cuda", index)
     if kind == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps: not available on this machine; try --device cpu")
@@ -39,11 +43,23 @@ def choose_device(name: str) -> torch.device:
 
 
 def use_device(name: str) -> torch.device:
-    """Choose a device, and make it this process's current one."""
-    device = choose_device(name)
+    """Find a device, and make it this process's current one."""
+    device = find_device(name)
     if device.type == "cuda":
         torch.cuda.set_device(device)  # or pinned memory would take a context on the first GPU too
     return device
+
+
+def choose_device(name: str) -> torch.device:
+    """Start a command's work on a device: find it, make it the current one, and tell the user which it is."""
+    device = use_device(name)
+    say(f"Device: {description(device)}")
+    return device
+
+
+def description(device: torch.device) -> str:
+    """Name the device, as in "cuda:0 (NVIDIA H100)". A processor's name would take a second to find out."""
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
 def device_name(device: torch.device) -> str:
@@ -90,10 +106,16 @@ def environment(device: torch.device) -> Environment:
         device=device.type,
         hardware=torch.cuda.get_device_name(device) if on_cuda else processor(),
         threads=torch.get_num_threads(),
-        # PyTorch's own default lets convolutions use TF32 from Ampere on. We record it and leave it alone.
-        tf32=on_cuda and torch.cuda.is_tf32_supported() and torch.backends.cudnn.allow_tf32,
+        tf32=on_cuda and _convolves_in_tf32(device),
         versions=versions,
     )
+
+
+def _convolves_in_tf32(device: torch.device) -> bool:
+    """PyTorch's own default lets convolutions use TF32 from Ampere on. We record it and leave it alone."""
+    # This follows the older `allow_tf32` too, whereas reading that one raises once a model has set this one.
+    is_allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return is_allowed and torch.cuda.get_device_capability(device)[0] >= AMPERE
 
 
 @functools.cache

@@ -1,11 +1,13 @@
 """What can be found out before the first run, so that it is not found out after hours of training."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
 
-from uavbench.config.catalog import FAMILIES, missing_extra
+from uavbench.config.catalog import FAMILIES, adapter_args, missing_extra
+from uavbench.config.extras import overwritten_packages
 from uavbench.config.schema import Inference, Precision, Split
 from uavbench.config.short_runs import unusable_settings
 from uavbench.data.augment import MIN_SIDE
@@ -16,7 +18,9 @@ from uavbench.data.importing.prepare import current_dataset, ensure_prepared
 from uavbench.data.training_set import too_small_share
 from uavbench.detector import Detector
 from uavbench.engine import backends
-from uavbench.engine.devices import choose_device
+from uavbench.engine.devices import description, device_name, environment, find_device, use_device
+from uavbench.engine.train import Diverged
+from uavbench.engine.trial import trial_epochs
 from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work
@@ -28,14 +32,20 @@ from uavbench.scoring.truth import truth_of_split
 from uavbench.store.locks import CPU, using
 from uavbench.util.progress import say
 
+TRIAL_IMAGES_ON_CPU = 2
+
 
 def check_devices(devices: Sequence[str], backend: str, precision: Precision) -> None:
-    """Raise `InputError` unless every device exists and offers the back end."""
-    for device in map(choose_device, devices):
+    """Raise `InputError` unless every device works and offers the back end."""
+    for message in overwritten_packages():
+        say(message, "yellow")
+    for device in map(find_device, devices):
         backends.require(backend, device, precision)
 
 
-def check_inputs(grid: Grid, pending: Sequence[Work], *, downloads: bool) -> None:
+def check_inputs(
+    grid: Grid, pending: Sequence[Work], devices: Sequence[str] = (CPU,), *, downloads: bool
+) -> None:
     """Raise `InputError` for bad input, and warn of objects that cannot be learnt or found.
 
     Without `downloads`, a dataset that would have to be fetched is judged by the counts in its card.
@@ -60,6 +70,7 @@ def check_inputs(grid: Grid, pending: Sequence[Work], *, downloads: bool) -> Non
         if dataset and models:
             _warn_of_small_objects([work.run for work in models], dataset)
             _warn_of_recall_limits(grid, models, dataset)
+            _try_steps(grid, models, dataset, devices)
         elif not dataset:
             for work in models:
                 if _is_worth_a_trial(work.run):
@@ -149,3 +160,40 @@ def _try_model(grid: Grid, work: Work) -> Detector:
             return loaded.model
     except InputError as error:
         raise InputError(grid.suite.file.fault(("variants", run.variant.name), str(error))) from error
+
+
+def _try_steps(grid: Grid, works: list[Work], dataset: Dataset, devices: Sequence[str]) -> None:
+    """Train each model that is still to be trained for one step, on one device of each kind."""
+    kinds = {environment(find_device(name)).hardware: name for name in devices}
+    untrained = [work for work in works if not work.state.record or work.state.record.state != "done"]
+    runs = [work.run for work in untrained if work.run.settings.recipe]
+    faults = []
+    for name in kinds.values():
+        device = use_device(name)
+        # On a CPU a step takes long, and shows something new only where another library computes the loss.
+        for run in (run for run in runs if device.type != "cpu" or adapter_args(run.settings.model)):
+            say(f"Trying one step of {run.variant.name} on {description(device)}")
+            try:
+                _try_step(grid, run, dataset, device)
+            except InputError as error:
+                faults.append(grid.suite.file.fault(("variants", run.variant.name), str(error)))
+    raise_faults(faults)
+
+
+def _try_step(grid: Grid, run: Run, dataset: Dataset, device: torch.device) -> None:
+    """On a GPU the batch is a whole one, to see that it fits."""
+    recipe = run.recipe_for(dataset)
+    images = min(recipe.batch_size, TRIAL_IMAGES_ON_CPU) if device.type == "cpu" else recipe.batch_size
+    samples = dataset.samples("train")[:images]
+    batch = f"{len(samples)} images of {recipe.size} px in {recipe.precision}"
+    step = f"a training step on {device}, with {batch},"
+    with using(device_name(device)), Factory(run.settings.model, grid.suite.folder) as factory:
+        model = loading.initial_model(run, factory).model
+        # One batch cannot tell divergence from the overflows with which fp16 starts.
+        with explaining(f"{step} failed"), suppress(Diverged):
+            try:
+                list(trial_epochs(model, samples, recipe, device, epochs=1))
+            except torch.OutOfMemoryError as error:
+                raise InputError(
+                    f"{step} ran out of memory. Lower batch_size, and gradients are accumulated instead"
+                ) from error

@@ -8,7 +8,7 @@ import torch
 
 from uavbench.data.dataset import Dataset
 from uavbench.data.importing.prepare import ensure_prepared
-from uavbench.engine.devices import environment
+from uavbench.engine.devices import description, environment
 from uavbench.engine.weights import save_weights
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import work_left
@@ -37,6 +37,7 @@ def train_and_score(grid: Grid, run: Run, device: torch.device, options: Options
     if state.evaluation and "rescore" in work.steps:
         complete(state.evaluation, needs, truth_of_split(dataset, settings.split), run.store)
         return
+    say(f"  device: {description(device)}")
     record, predictor = run.store.record() if state.record else None, None
     if path := run.variant.predictions:
         detections = evaluate.given_predictions(run, path, settings, dataset)

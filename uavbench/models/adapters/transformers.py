@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from uavbench.config.extras import require_library
 from uavbench.config.sizes import Size
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError, unknown
@@ -34,6 +35,7 @@ POSITION_MODULES = re.compile(
 
 @functools.cache
 def _library() -> ModuleType:
+    require_library("transformers")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"  # shape checks that wait for a GPU and do not export
     library = importlib.import_module("transformers")

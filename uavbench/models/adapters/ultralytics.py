@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from uavbench.config.extras import require_library
 from uavbench.config.sizes import Size
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError
@@ -31,6 +32,7 @@ NMS_FREE_CANDIDATES = 1000  # its NMS-free heads pick their best boxes inside th
 @functools.cache
 def _tasks() -> ModuleType:
     """Import Ultralytics offline, and undo what its import changes for every other model."""
+    require_library("ultralytics")
     settings = library_folder("ultralytics")  # the user's own Ultralytics settings stay untouched
     settings.mkdir(parents=True, exist_ok=True)
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
