@@ -77,15 +77,16 @@ class Settings(BaseModel):
 class Optimizer(Settings):
     """The optimiser and its settings."""
 
-    kind: Literal["sgd", "adamw"] = "sgd"
+    kind: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: float = Field(default=0.01, gt=0)
     momentum: float = Field(default=0.937, ge=0, lt=1)  # AdamW's first beta
     weight_decay: float = Field(default=0.0005, ge=0)
+    backbone_lr_factor: float = Field(default=1.0, gt=0)
 
     @model_validator(mode="before")
     @classmethod
     def _adamw_defaults(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("kind") == "adamw":
+        if isinstance(given, dict) and given.get("kind") in ("adamw", "muon"):
             return {"lr": 0.001, "momentum": 0.9} | given
         return given
 
@@ -105,6 +106,7 @@ class Augmentation(Settings):
     brightness: Fraction = 0.4
     flip_horizontal: Fraction = 0.5
     flip_vertical: Fraction = 0.0
+    turns: bool = False  # by a random number of quarter turns
     erasing: Fraction = 0.0
 
 
@@ -112,6 +114,7 @@ class Recipe(Settings):
     """How a model is trained."""
 
     image_size: TrainingSize = DEFAULT_SIZE
+    crop_size: InputSize | None = None  # train on crops of the resized images
     resize: Resize = "letterbox"
     epochs: int = Field(default=300, ge=1, le=100_000)
     batch_size: int = Field(default=16, ge=1, le=65_536)
@@ -127,6 +130,8 @@ class Recipe(Settings):
     warmup_bias_lr: float = Field(default=0.0, ge=0)  # where the biases' rate starts
     clip_norm: float = Field(default=10.0, gt=0)
     ema_decay: float = Field(default=0.9999, ge=0, lt=1)
+    ema_window: float | None = Field(default=None, gt=0, le=1)  # the share of the steps so far to average
+    balance_classes: Fraction = 0.0  # 1 draws every class about equally often
     validate_every: int = Field(default=1, ge=1)
     ignored_regions: Literal["background", "mask"] = "background"  # "mask" paints them grey
     augment: Augmentation = Augmentation()

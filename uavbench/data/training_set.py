@@ -10,10 +10,12 @@ from numpy.random import Generator
 from uavbench.config.schema import UNSCORED_OBJECT, Recipe
 from uavbench.data import augment
 from uavbench.data.augment import Example
+from uavbench.data.balance import Balance
 from uavbench.data.dataset import Sample
 from uavbench.data.images import resize, resized_shape
 
 DEFAULT_CACHE_BYTES = 6 * 2**30
+FOCUSED_SHARE = 0.7  # of the crops show a chosen object; the rest lie anywhere, and teach the background
 
 
 def default_cache_bytes(runs_at_once: int = 1, memory: int | None = None) -> int:
@@ -40,6 +42,7 @@ class TrainingSet:
         self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None
     ) -> None:
         self.samples, self.recipe, self.seed = samples, recipe, seed
+        self._balance = Balance(samples, recipe.balance_classes, seed)
         areas = [resized_shape(s.width, s.height, recipe.size, recipe.resize).area for s in samples]
         limit = default_cache_bytes() if cache_bytes is None else cache_bytes
         cached = samples[: int((3 * np.cumsum(areas) <= limit).sum())]
@@ -63,9 +66,10 @@ class TrainingSet:
         settings = self.recipe.augment
         mixing = epoch < self.recipe.epochs - settings.close_mosaic
 
-        example = self._placed(index, mixing, rng)
+        example = self._placed(epoch, index, mixing, rng)
         if mixing and rng.random() < settings.mixup:
-            example = augment.mixup(example, self._placed(int(rng.integers(len(self))), mixing, rng), rng)
+            other = self._placed(epoch, int(rng.integers(len(self))), mixing, rng)
+            example = augment.mixup(example, other, rng)
         example = augment.jitter_colour(example, settings, rng)
         if rng.random() < settings.flip_vertical:
             example = augment.flip(example, horizontal=False)
@@ -78,13 +82,21 @@ class TrainingSet:
     def mosaic_partners(self, rng: Generator) -> list[int]:
         return rng.integers(len(self), size=3).tolist()
 
-    def _placed(self, index: int, mixing: bool, rng: Generator) -> Example:
+    def _placed(self, epoch: int, index: int, mixing: bool, rng: Generator) -> Example:
         size, settings = self.recipe.size, self.recipe.augment
-        if mixing and rng.random() < settings.mosaic:
-            layout = augment.mosaic([self._load(i) for i in (index, *self.mosaic_partners(rng))], size, rng)
-        else:
-            layout = augment.centred(self._load(index), size)
+        is_mosaic = mixing and rng.random() < settings.mosaic
+        places = [index, *self.mosaic_partners(rng)] if is_mosaic else [index]
+        tiles = [self._load(image) for image in self._balance.images_at(places, epoch)]
+        if crop := self.recipe.crop_size:
+            windows = augment.quadrants(crop, rng) if is_mosaic else [(0, 0, crop.width, crop.height)]
+            cuts = [self._cut(tile, window, rng) for tile, window in zip(tiles, windows, strict=True)]
+            return augment.crops(cuts, crop, settings, rng)
+        layout = augment.mosaic(tiles, size, rng) if is_mosaic else augment.centred(tiles[0], size)
         return augment.affine(layout, size, settings, rng)
+
+    def _cut(self, tile: Example, window: augment.Window, rng: Generator) -> augment.Cut:
+        is_focused = len(tile.labels) and rng.random() < FOCUSED_SHARE
+        return augment.Cut(tile, self._balance.pick(tile.labels, rng) if is_focused else None, window)
 
     def _load(self, index: int) -> Example:
         return self._cache[index] if index < len(self._cache) else self._read(self.samples[index])
