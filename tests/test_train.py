@@ -262,3 +262,57 @@ def test_no_matcher_fails_on_an_overflow(name):
     loss = sum(build(name, {}).loss(images * math.nan, targets).values())
     assert loss.requires_grad
     assert not loss.isfinite()
+
+
+@pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
+def test_lasting_gradients_stay_in_place_and_give_the_same_weights(kind):
+    recipe, weights = Recipe(batch_size=32, warmup_epochs=0, optimizer={"kind": kind}), []
+    for keeps_gradients in (False, True):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(16, 16)
+        optimisation = Optimisation(model, recipe, 10, CPU, keeps_gradients=keeps_gradients)
+        first = model.weight.grad
+        for _ in range(6):
+            optimisation.add(model(torch.randn(4, 16)).square().sum())
+        weights.append(model.weight)
+    assert first is not None
+    assert model.weight.grad is first
+    assert torch.equal(*weights)
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_training_in_cuda_graphs_follows_eager_training(project):
+    recipe = Recipe(image_size=96, batch_size=4, effective_batch_size=8, warmup_epochs=0)
+    examples, losses = (
+        TrainingSet(ensure_prepared(load_card("tiny.yaml")).samples("train")[:12], recipe, 0),
+        [],
+    )
+    torch._dynamo.utils.counters.clear()
+    for compiled in (False, True):
+        torch.manual_seed(0)
+        model = build_model(resolve_model("yolov13n", {}), 3)
+        trainer = Trainer(model, examples, torch.device("cuda"), compiled=compiled)
+        train(trainer, 3)
+        losses.append([sum(epoch.losses.values()) for epoch in trainer.history])
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+def test_a_window_averages_the_same_share_of_any_run():
+    schedule = Schedule(Recipe(ema_window=0.05), 10)
+    assert [1 / (1 - schedule.ema_decay(steps)) for steps in (200, 20_000)] == pytest.approx([11, 1001])
+    assert schedule.ema_decay(10**7) == 0.9999
+
+
+def test_a_backbone_learns_at_its_own_rate():
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(1, 1, bias=False) for name in ("backbone", "head")})
+    before = [layer.weight.item() for layer in model.values()]
+    optimizer = {"lr": 0.1, "momentum": 0, "weight_decay": 0, "backbone_lr_factor": 0.25}
+    recipe = Recipe(batch_size=64, warmup_epochs=0, optimizer=optimizer)
+    Optimisation(model, recipe, 10, CPU).add(sum(weight.sum() for weight in model.parameters()))
+    assert [layer.weight.item() for layer in model.values()] == pytest.approx(
+        [before[0] - 0.025, before[1] - 0.1]
+    )
+    with pytest.raises(InputError, match="no module named backbone"):
+        Optimisation(model["head"], recipe, 10, CPU)

@@ -10,6 +10,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from uavbench.config.schema import Recipe
 from uavbench.detector import Detector
+from uavbench.engine.muon import Muon
+from uavbench.errors import InputError
 
 WARMUP_MOMENTUM = 0.8
 EMA_RAMP_STEPS = 2000
@@ -39,6 +41,12 @@ class Schedule:
         wanted = round(self._warmed(1, self.recipe.effective_batch_size / self.recipe.batch_size, batch))
         # A very short run must still take a step.
         return max(1, min(wanted, self.batches_per_epoch * self.recipe.epochs))
+
+    def ema_decay(self, steps: int) -> float:
+        """Return the share of the moving average that stays after so many steps."""
+        if window := self.recipe.ema_window:
+            return min(self.recipe.ema_decay, 1 - 1 / (1 + window * steps))
+        return self.recipe.ema_decay * (1 - math.exp(-steps / EMA_RAMP_STEPS))
 
     def _warmed(self, start: float, end: float, batch: int) -> float:
         return end if batch >= self.warmup_batches else start + (end - start) * batch / self.warmup_batches
@@ -79,8 +87,17 @@ class _Overflows:
 class Optimisation:
     """Takes one loss for each batch, and updates the model and its moving average when a step is due."""
 
-    def __init__(self, model: Detector, recipe: Recipe, batches_per_epoch: int, device: torch.device) -> None:
-        self.model, self.recipe = model, recipe
+    def __init__(
+        self,
+        model: Detector,
+        recipe: Recipe,
+        batches_per_epoch: int,
+        device: torch.device,
+        *,
+        keeps_gradients: bool = False,
+    ) -> None:
+        """`keeps_gradients` sums them in lasting tensors, since a CUDA graph overwrites its own."""
+        self.model, self.recipe, self.keeps_gradients = model, recipe, keeps_gradients
         self.schedule = Schedule(recipe, batches_per_epoch)
         self.optimizer = _build_optimizer(model, recipe, device)
         self.scaler = torch.GradScaler(device.type, enabled=recipe.precision == "fp16")
@@ -88,6 +105,7 @@ class Optimisation:
         self._averaged, self._live = _float_state(self.average), _float_state(model)
         self.batches = self.steps = self.pending = 0
         self._overflows = _Overflows(model, device) if self.scaler.is_enabled() else None
+        self._allocate_gradients()
 
     def add(self, loss: Tensor) -> None:
         """Add a batch's gradients, and take a step if one is due."""
@@ -101,7 +119,7 @@ class Optimisation:
 
     def _step(self) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.lr(self.batches, group["start_lr"])
+            group["lr"] = self.schedule.lr(self.batches, group["start_lr"]) * group.get("lr_factor", 1)
             if self.recipe.optimizer.kind == "sgd":
                 group["momentum"] = self.schedule.momentum(self.batches)
         self.scaler.unscale_(self.optimizer)
@@ -109,10 +127,9 @@ class Optimisation:
         self.scaler.step(self.optimizer)
         if self._overflows:
             self._overflows.update(self.scaler)
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=not self.keeps_gradients)
         self.steps, self.pending = self.steps + 1, 0
-        decay = self.recipe.ema_decay * (1 - math.exp(-self.steps / EMA_RAMP_STEPS))
-        get_ema_multi_avg_fn(decay)(self._averaged, self._live, self.steps)
+        get_ema_multi_avg_fn(self.schedule.ema_decay(self.steps))(self._averaged, self._live, self.steps)
 
     def is_finite(self) -> bool:
         """Say whether all the averaged weights are finite."""
@@ -141,6 +158,12 @@ class Optimisation:
             self._overflows.in_this_step.fill_(state.get("overflowed", False))
         for parameter, gradient in zip(self.model.parameters(), state["gradients"], strict=True):
             parameter.grad = None if gradient is None else gradient.to(parameter.device)
+        self._allocate_gradients()
+
+    def _allocate_gradients(self) -> None:
+        for parameter in self.model.parameters():
+            if self.keeps_gradients and parameter.requires_grad and parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
 
 
 def _float_state(model: nn.Module) -> list[Tensor]:
@@ -170,6 +193,10 @@ def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> 
         {"params": scales, "weight_decay": 0.0, "start_lr": 0.0},
         {"params": biases, "weight_decay": 0.0, "start_lr": recipe.warmup_bias_lr},
     ]
+    if settings.backbone_lr_factor != 1:
+        groups = _with_backbone_apart(groups, model, settings.backbone_lr_factor)
+    if settings.kind == "muon":
+        return Muon(groups, settings.lr, settings.momentum)
     # A fused step is one kernel, and skips an fp16 overflow without asking the host.
     fused = device.type != "mps" or None
     if settings.kind == "adamw":
@@ -180,3 +207,19 @@ def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> 
         for parameter in (*decayed, *scales, *biases):
             sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return sgd
+
+
+def _with_backbone_apart(
+    groups: list[dict[str, Any]], model: nn.Module, factor: float
+) -> list[dict[str, Any]]:
+    """Split each group in two, so that the backbone's parameters have their own rate."""
+    backbone = {id(tensor) for name, tensor in model.named_parameters() if "backbone" in name.split(".")}
+    if not backbone:
+        raise InputError("optimizer.backbone_lr_factor has no effect: the model has no module named backbone")
+    split = []
+    for group in groups:
+        split.append(group | {"params": [p for p in group["params"] if id(p) not in backbone]})
+        split.append(
+            group | {"params": [p for p in group["params"] if id(p) in backbone], "lr_factor": factor}
+        )
+    return split

@@ -100,7 +100,11 @@ class Trainer:
         self.recipe, self.seed, self.device = examples.recipe, examples.seed, device
         self.model = place(model, device)
         self.loader = Loader(examples, device, workers)
-        self.optimisation = Optimisation(self.model, self.recipe, self.loader.batches_per_epoch, device)
+        # A GPU would wait for the host to launch a step's thousands of kernels. A graph is one launch.
+        self._uses_graphs = compiled and device.type == "cuda"
+        self.optimisation = Optimisation(
+            self.model, self.recipe, self.loader.batches_per_epoch, device, keeps_gradients=self._uses_graphs
+        )
         self.average = self.optimisation.average
         self.history: list[Epoch] = []
         self._losses, self._started = self._new_losses(), time.perf_counter()
@@ -110,7 +114,7 @@ class Trainer:
             torch.backends.cudnn.benchmark = True  # a run has few input shapes, so the search pays
         if compiled:
             for part in self.model.static_parts():
-                part.compile(dynamic=False)
+                part.compile(dynamic=False, mode="reduce-overhead" if self._uses_graphs else None)
 
     def train_epoch(
         self, validate: Callable[[Detector], Scores], on_batch: Callable[[int], None] = lambda _: None
@@ -124,6 +128,8 @@ class Trainer:
             for images, targets in self.loader.epoch(index, self.batches_under_way):
                 # Anew for each batch, so that a resumed run draws what an unbroken one would.
                 seed_everything(self.seed, self.optimisation.batches, 2)
+                if self._uses_graphs:
+                    torch.compiler.cudagraph_mark_step_begin()
                 autocast = torch.autocast(self.device.type, DTYPES[precision], enabled=precision != "fp32")
                 with autocast, self._convolutions:
                     total = losses.add(self.model.loss(images, targets))
