@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -8,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import complete_box_iou
 
+from uavbench.config.catalog import resolve_model
 from uavbench.detector import Target
 from uavbench.models.boxes import complete_iou, wasserstein_similarity
+from uavbench.models.factory import build_model
+from uavbench.models.transfers import send
 from uavbench.models.yolo.assigner import assign
 from uavbench.models.yolo.head import STRIDES, AnchorOutput
 from uavbench.models.yolo.loss import NWD, detection_loss
@@ -142,3 +146,45 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024)
 """
     megabytes = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     assert megabytes < 300  # one dense batch x objects x anchors array alone would take 1,600
+
+
+@given(st.integers(0, 10**6))
+def test_with_a_least_side_even_a_speck_gets_an_anchor(seed):
+    output, _ = random_case(seed, [0])
+    corner = torch.rand(1, 2) * torch.tensor([93, 61])
+    target = Target(torch.cat([corner, corner + 3 * torch.rand(1, 2) + 0.01], dim=1), torch.tensor([0]))
+    found = assign(output, [target], least_side=16)
+    assert found.quality.max() > 0.05
+    assert (found.xyxy == target.xyxy).all()
+    assert (output.points[found.anchors] - corner).abs().max() < 8 + 3
+
+
+@given(st.integers(0, 10**6), st.lists(st.integers(0, 12), min_size=1, max_size=3), st.sampled_from([0, 16]))
+def test_the_padded_rows_of_a_gpu_add_no_gradient(seed, counts, least_side):
+    output, targets = random_case(seed, counts)
+    logits = [output.side_logits.requires_grad_(), output.class_logits.requires_grad_()]
+    as_on_a_gpu = [Target(target.xyxy, target.labels, target.xyxy) for target in targets]
+    padded, plain = (assign(output, given, least_side) for given in (as_on_a_gpu, targets))
+    assert torch.equal(padded.anchors[: len(plain.anchors)], plain.anchors)
+    assert not padded.quality[len(plain.anchors) :].any()
+    losses = [
+        sum(detection_loss(output, given, None, least_side).values()) for given in (as_on_a_gpu, targets)
+    ]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in losses))
+
+
+def test_what_goes_to_cuda_is_pinned_first():
+    tensor = mock.Mock(is_cpu=True)
+    sent = send(tensor, torch.device("cuda"))
+    tensor.pin_memory().to.assert_called_once_with(torch.device("cuda"), non_blocking=True)
+    assert sent is tensor.pin_memory().to()
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "copies"), [("yolov13n", "yolo.assigner", 2), ("rtdetr-r18", "rtdetr.loss", 1)]
+)
+def test_a_loss_sends_what_the_host_worked_out_in_few_copies(model, module, copies):
+    network, (_, targets) = build_model(resolve_model(model, {}), 3), random_case(0, [3, 0, 2])
+    with mock.patch(f"uavbench.models.{module}.send", wraps=send) as sending:
+        network.loss(torch.rand(3, 3, 64, 96), targets)
+    assert sending.call_count == copies

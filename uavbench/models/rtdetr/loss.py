@@ -1,5 +1,6 @@
 """Hungarian matching, and the varifocal, L1 and GIoU losses. Target corners are fractions of the image."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
@@ -10,6 +11,7 @@ from uavbench.models.boxes import iou_and_giou, to_centred, to_corners
 from uavbench.models.rtdetr.attention import at_least_float32
 from uavbench.models.rtdetr.decoder import Prediction
 from uavbench.models.rtdetr.denoising import Denoising
+from uavbench.models.transfers import send
 
 GAINS = {"class": 1.0, "l1": 5.0, "giou": 2.0}
 CLASS_COST = 2.0
@@ -46,9 +48,17 @@ def match(outputs: list[Prediction], targets: list[Target]) -> list[Pairs]:
     ]
     # In one piece, so that the host waits for a GPU once in a step.
     on_host = torch.cat(all_costs, dim=-1).cpu().split([len(target.labels) for target in targets], dim=-1)
-    return [
-        [_cheapest(costs[output], all_boxes.device) for costs in on_host] for output in range(len(outputs))
+    solved = [
+        torch.from_numpy(np.stack(linear_sum_assignment(costs[output].numpy())))
+        for output in range(len(outputs))
+        for costs in on_host
     ]
+    # And back in one piece.
+    on_device = send(torch.cat(solved, dim=1), all_boxes.device).split(
+        [own.shape[1] for own in solved], dim=1
+    )
+    pairs = [(queries, objects) for queries, objects in on_device]
+    return [pairs[start : start + len(targets)] for start in range(0, len(pairs), len(targets))]
 
 
 def _costs(boxes: Tensor, p: Tensor, xyxy: Tensor) -> Tensor:
@@ -59,14 +69,6 @@ def _costs(boxes: Tensor, p: Tensor, xyxy: Tensor) -> Tensor:
     costs = CLASS_COST * focal + GAINS["l1"] * distance + GAINS["giou"] * (1 - giou)
     # A diverged network must end in a NaN loss, not in an error from the solver.
     return costs.nan_to_num(0, 0, 0)
-
-
-def _cheapest(costs: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
-    queries, objects = (
-        torch.from_numpy(side).to(device, non_blocking=device.type == "cuda")
-        for side in linear_sum_assignment(costs.numpy())
-    )
-    return queries, objects
 
 
 def output_loss(prediction: Prediction, pairs: Pairs, targets: list[Target]) -> dict[str, Tensor]:

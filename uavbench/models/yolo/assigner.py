@@ -12,11 +12,13 @@ from torch import Tensor
 
 from uavbench.detector import Target
 from uavbench.models.boxes import complete_iou
-from uavbench.models.yolo.head import STRIDES, AnchorOutput
+from uavbench.models.transfers import send
+from uavbench.models.yolo.head import AnchorOutput
 
 TOP_K = 10
 SCORE_POWER = 0.5
 OVERLAP_POWER = 6
+LEAST_OVERLAP = 0.1  # with a least side, the anchor at an object's centre counts as overlapping this much
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,11 @@ class Positives:
 
 
 @torch.no_grad()
-def assign(output: AnchorOutput, targets: list[Target]) -> Positives:
-    """Choose the anchors that are to learn each object."""
+def assign(output: AnchorOutput, targets: list[Target], least_side: float = 0) -> Positives:
+    """Choose the anchors that are to learn each object.
+
+    With a `least_side` in pixels, a narrower object takes its candidates from a box that is so wide.
+    """
     xyxy = torch.cat([target.xyxy for target in targets])
     labels = torch.cat([target.labels for target in targets])
     image_of = torch.cat([torch.full_like(target.labels, image) for image, target in enumerate(targets)])
@@ -40,10 +45,15 @@ def assign(output: AnchorOutput, targets: list[Target]) -> Positives:
 
     # Listing pairs on a GPU would make the host wait for their number, and so for the whole forward pass.
     on_host = [target.host_xyxy for target in targets if target.host_xyxy is not None]
-    listed = _anchors_inside(torch.cat(on_host) if on_host else xyxy, output.grids)
-    objects, anchors = (part.to(xyxy.device, non_blocking=True) for part in listed)
+    regions = torch.cat(on_host) if on_host else xyxy
+    listed = _anchors_inside(_widened(regions, least_side) if least_side else regions, output.grids)
+    objects, anchors = (send(part, xyxy.device) for part in listed)
     images = image_of[objects]
-    overlap = complete_iou(xyxy[objects], output.boxes()[images, anchors]).clamp(min=0)
+    overlap = complete_iou(xyxy[objects], output.boxes_at(images, anchors)).clamp(min=0)
+    if least_side:
+        # A tiny object may overlap none of the first predictions, and would then never be learnt.
+        is_central = anchors == _central_anchors(xyxy, output.grids[0])[objects]
+        overlap = torch.where(is_central, overlap.clamp(min=LEAST_OVERLAP), overlap)
     score = output.class_logits[images, anchors, labels[objects]].sigmoid()
     alignment = score**SCORE_POWER * overlap**OVERLAP_POWER
 
@@ -68,11 +78,23 @@ def assign(output: AnchorOutput, targets: list[Target]) -> Positives:
     return Positives(images[pairs], anchors[pairs], xyxy[objects], labels[objects], quality)
 
 
-def _anchors_inside(xyxy: Tensor, grids: list[tuple[int, int]]) -> tuple[Tensor, Tensor]:
+def _widened(xyxy: Tensor, least_side: float) -> Tensor:
+    margins = (least_side - (xyxy[:, 2:] - xyxy[:, :2])).clamp(min=0) / 2
+    return xyxy + torch.cat([-margins, margins], dim=1)
+
+
+def _central_anchors(xyxy: Tensor, finest: tuple[int, int, int]) -> Tensor:
+    """The index of the first level's anchor that is nearest to each object's centre."""
+    rows, columns, stride = finest
+    column, row = ((xyxy[:, :2] + xyxy[:, 2:]) / (2 * stride)).long().unbind(1)
+    return row.clamp(0, rows - 1) * columns + column.clamp(0, columns - 1)
+
+
+def _anchors_inside(xyxy: Tensor, grids: list[tuple[int, int, int]]) -> tuple[Tensor, Tensor]:
     """Object and anchor index of every pair whose anchor point lies strictly inside the object."""
     all_objects, all_anchors = [], []
     level_start = 0
-    for (rows, columns), stride in zip(grids, STRIDES, strict=True):
+    for rows, columns, stride in grids:
         cells = xyxy / stride - 0.5  # anchor points are now whole numbers
         first = (cells[:, :2].floor().long() + 1).clamp(min=0)
         end = cells[:, 2:].ceil().long()

@@ -22,9 +22,11 @@ class NWD:
     constant: float  # in input pixels
 
 
-def detection_loss(output: AnchorOutput, targets: list[Target], nwd: NWD | None) -> dict[str, Tensor]:
+def detection_loss(
+    output: AnchorOutput, targets: list[Target], nwd: NWD | None, least_side: float = 0
+) -> dict[str, Tensor]:
     """Return the three weighted terms for a batch."""
-    positives = assign(output, targets)
+    positives = assign(output, targets, least_side)
     images, anchors, quality = positives.images, positives.anchors, positives.quality
 
     class_targets = output.class_logits.new_zeros(output.class_logits.shape)

@@ -13,7 +13,7 @@ from uavbench.models.layers import ConvNorm, Pyramid, SeparableConv, fold_layers
 from uavbench.models.yolo.args import YoloArgs
 from uavbench.models.yolo.attention import AttentionStage
 from uavbench.models.yolo.blocks import Concat, DSBottleneck, SplitStage, Tunnel, dsc3k
-from uavbench.models.yolo.head import AnchorOutput, Head, Levels
+from uavbench.models.yolo.head import AnchorOutput, Levels, yolo_head
 from uavbench.models.yolo.hyperace import HyperACE
 from uavbench.models.yolo.loss import NWD, detection_loss
 from uavbench.models.yolo.official import from_official_names
@@ -104,7 +104,7 @@ class YOLOv13(Detector):
         super().__init__()
         self.backbone = Backbone(args)
         self.neck = Neck(args)
-        self.head = Head(self.neck.out_channels, num_classes)
+        self.head = yolo_head(self.neck.out_channels, num_classes)
         self.nwd = NWD(args.nwd_weight, args.nwd_constant) if args.nwd else None
 
     def forward(self, images: Tensor) -> Levels:
