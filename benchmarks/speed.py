@@ -1,6 +1,7 @@
-"""Training, prediction and INT8 beside Ultralytics, and the time of every command, in one run.
+"""Training and augmentation beside Ultralytics, latency, INT8, and the time of every command.
 
-Prepare nwpu-vhr10 first, and train with `uavbench run nwpu-quick --results DIR`. Leave the machine idle.
+Prepare nwpu-vhr10 first. Train with `uavbench run nwpu-quick --results DIR` and with
+`uavbench run benchmarks/yolo11.yaml --results DIR`. Leave the machine idle.
 
     python benchmarks/speed.py --results DIR [--device cuda] [--only PART ...]
 
@@ -8,12 +9,13 @@ Each measurement has a fresh process. The record goes to results/benchmarks/spee
 """
 
 import argparse
+import itertools
 import json
 import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +24,12 @@ import numpy as np
 import yaml
 from measure import UAVBENCH, save, timed
 
+from uavbench.experiment.opening import open_grid
+
 HERE = Path(__file__).parent
-PEERS = {"yolo11s": "ultralytics:yolo11s", "rtdetr-resnet50": "rtdetr-r50"}  # and our name for each
-BATCH = {"yolo11s": 16, "rtdetr-resnet50": 2}  # the papers'
-CPU_EPOCH = {"yolo11s": 32, "rtdetr-resnet50": 8}  # images; a GPU trains on all
-PREDICTED = {"cpu": 40, "cuda": 130}
+YOLOS = ("yolo11n", "yolo11s")
+BATCH = 15  # NWPU's 390 training images make whole batches, so nothing is compiled twice
+PEER_MODES = ("defaults", "tuned", "tuned and compiled")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Setting:
     device: str
     trained: list[str]
     results: Path
+    models: list[str]
+    sizes: list[int]
+    peer_modes: list[str]
+    is_quick: bool
 
     @property
     def data(self) -> Path:
@@ -57,6 +64,12 @@ class Setting:
         (folder / "data.yaml").write_text(yaml.safe_dump(card))
         return folder / "data.yaml"
 
+    def weights(self, model: str) -> Path | None:
+        """The weights that yolo11.yaml gave the model. Without them, both sides start at random."""
+        (run,) = open_grid(HERE / "yolo11.yaml", self.results).cells[model, "nwpu-vhr10"]
+        record = run.store.record()
+        return run.weights_file(record) if record and run.has_weights(record) else None
+
     def probe(self, side: str, job: str, **arguments: Any) -> Any:
         """One function of speed_ours.py or speed_peer.py."""
         answer = self.folder / "answer.json"
@@ -77,44 +90,40 @@ def with_ratios(ours: float, peers: dict[str, float]) -> dict[str, Any]:
 
 def augmentation(setting: Setting) -> dict[str, Any]:
     """Samples a second on one core."""
-    ours, peer = (
-        setting.probe(side, "augmentation", data=setting.subset(390, 8)) for side in ("ours", "peer")
-    )
+    data = setting.subset(BATCH if setting.is_quick else 390, 8)
+    ours, peer = (setting.probe(side, "augmentation", data=data) for side in ("ours", "peer"))
     return with_ratios(ours, {"cached": peer})
 
 
 def training(setting: Setting) -> dict[str, Any]:
-    """Images a second over the second epoch, with its validation and checkpoint."""
-    found = {}
-    for name, model in PEERS.items():
-        images = CPU_EPOCH[name] if setting.device == "cpu" else 390
-        shared = {"data": setting.subset(images, images // 4), "batch": BATCH[name]}
+    """Images a second over one whole epoch, with its validation and its checkpoint."""
+    images = 2 * BATCH if setting.is_quick else 390
+    batches, found = images // BATCH, {}
+    # A GPU's epoch is so short that the first validation's set-up would be much of it.
+    untimed = 2 if setting.device == "cpu" else batches + 2
+    for model, size in itertools.product(setting.models, setting.sizes):
+        weights = setting.weights(model)
+        shared = {"model": model, "weights": weights, "data": setting.subset(images, images // 3)}
+        shared |= {"size": size, "batch": BATCH, "first": untimed, "last": untimed + batches}
         seconds = {
-            mode: setting.probe("peer", "training", model=name, mode=mode, **shared)
-            for mode in ("defaults", "tuned", "tuned and compiled")
+            mode: setting.probe("peer", "training", mode=mode, **shared) for mode in setting.peer_modes
         }
-        modes = [False, True] if setting.device != "cpu" or name == "yolo11s" else [False]
-        ours = [
-            round(images / setting.probe("ours", "training", model=model, compiled=compiled, **shared), 3)
-            for compiled in modes
-        ]
-        rates = with_ratios(ours[0], {mode: round(images / value, 3) for mode, value in seconds.items()})
-        found[name] = {"images": images, "batch": BATCH[name], **rates, "ours_compiled": (*ours, None)[1]}
+        ours = setting.probe("ours", "training", compiled=False, **shared)
+        case = {"images": images, "batch": BATCH, "trained_weights": weights is not None}
+        case |= with_ratios(round(images / ours, 3), {k: round(images / s, 3) for k, s in seconds.items()})
+        if setting.device != "cpu":
+            compiled = setting.probe("ours", "training", compiled=True, **shared)
+            case["ours_compiled"] = round(images / compiled, 3)
+        found[f"{model} at {size}"] = case
     return found
 
 
-def prediction(setting: Setting) -> dict[str, Any]:
-    """Images a second, from JPEG files to boxes on the host, once warm."""
-    folder = setting.subset(8, PREDICTED[setting.device]).parent / "images/val"
-    found = {}
-    for name, model in PEERS.items():
-        ours = setting.probe("ours", "prediction", model=model, folder=folder)
-        peers = setting.probe("peer", "prediction", model=name, folder=folder)
-        found[name] = with_ratios(ours["tuned"], peers) | {
-            "ours_eager": ours["eager"],
-            "set_up_s": ours["set_up"],
-        }
-    return found
+def training_step(setting: Setting) -> dict[str, Any]:
+    """The share of a step's time on the CPU that each kind of operation takes."""
+    return {
+        f"{model} at {size}": setting.probe("ours", "training_step", model=model, size=size, batch=BATCH)
+        for model, size in itertools.product(setting.models, setting.sizes)
+    }
 
 
 def latency(setting: Setting) -> dict[str, Any]:
@@ -163,7 +172,7 @@ def other_commands(setting: Setting) -> dict[str, Any]:
 
 PARTS = {
     part.__name__: part
-    for part in (augmentation, training, prediction, latency, int8, slicing, records, other_commands)
+    for part in (augmentation, training, training_step, latency, int8, slicing, records, other_commands)
 }
 
 
@@ -173,16 +182,36 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the other parts are kept")
     parser.add_argument("--trained", nargs="+", default=["nwpu-quick:yolov13n", "nwpu-quick:waveuav-yolo-n"])
     parser.add_argument("--results", type=Path, default=Path("results"), help="that holds the trained runs")
+    parser.add_argument("--models", nargs="+", choices=YOLOS, default=YOLOS, help="to train")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[320, 640], help="to train at")
+    parser.add_argument("--peer-modes", nargs="+", choices=PEER_MODES, default=PEER_MODES)
+    parser.add_argument("--quick", action="store_true", help="a rehearsal, whose figures mean nothing")
+    parser.add_argument("--out", type=Path, help="the record's file")
     given = parser.parse_args()
-    out = HERE.parent / "results/benchmarks" / f"speed-{given.device}.json"
+    if given.quick:
+        if not given.out:
+            parser.error("--quick needs --out, so that it replaces no real record")
+        given.models, given.sizes, given.peer_modes = YOLOS[:1], [64], ["tuned"]
+    out = given.out or HERE.parent / "results/benchmarks" / f"speed-{given.device}.json"
     stored = json.loads(out.read_text()) if out.exists() else {}
     parts = {name: part for name, part in stored.items() if name in PARTS}
-    libraries = ("torch", "ultralytics-opencv-headless", "openvino", "onnxruntime", "opencv-python-headless")
+    packages = packages_distributions()  # ultralytics, onnxruntime and cv2 each come under several names
+    modules = ("uavbench", "torch", "ultralytics", "openvino", "onnxruntime", "cv2")
+    libraries = [name for module in modules for name in packages.get(module, [])]
     with tempfile.TemporaryDirectory() as folder:
-        setting = Setting(Path(folder), given.device, given.trained, given.results.resolve())
+        setting = Setting(
+            Path(folder),
+            given.device,
+            given.trained,
+            given.results.resolve(),
+            given.models,
+            given.sizes,
+            given.peer_modes,
+            given.quick,
+        )
         about = {"device": setting.probe("ours", "hardware"), "versions": {n: version(n) for n in libraries}}
         for name in given.only:
-            parts[name] = PARTS[name](setting)
+            parts[name] = parts.get(name, {}) | PARTS[name](setting)
             save(out, about | parts)
 
 

@@ -1,44 +1,55 @@
 """uavbench's side of speed.py."""
 
-import subprocess
+import os
+import re
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cv2
 import numpy as np
 import torch
 import yaml
-from measure import UAVBENCH, answer, rate
+from measure import answer, rate
 
+from uavbench.cli.main import main
 from uavbench.config.catalog import resolve_model
 from uavbench.config.schema import Inference, Recipe
 from uavbench.config.sizes import DEFAULT_SIZE
 from uavbench.data.cards import load_card
-from uavbench.data.images import read_image, to_input_size
+from uavbench.data.images import to_input_size
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
+from uavbench.detector import Target
 from uavbench.engine import runtimes
+from uavbench.engine.convolutions import fast_convolutions
 from uavbench.engine.count import count
-from uavbench.engine.devices import CPU, choose_device, environment, to_input
+from uavbench.engine.devices import CPU, choose_device, environment, place, synchronize, to_input
 from uavbench.engine.export import export
 from uavbench.engine.exported import Exported, ExportHeader
 from uavbench.engine.latency import Entrant, summarise, time_in_rounds
+from uavbench.engine.optimise import Optimisation
 from uavbench.engine.predict import Predictor
 from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import build_model
 from uavbench.runner.frames import Frames
-from uavbench.runner.loading import PASSES_WORTH_TUNING, LoadedModel
+from uavbench.runner.loading import LoadedModel
 from uavbench.scoring.truth import truth_of
 from uavbench.tools.model_request import ModelRequest
 from uavbench.tools.named import open_model
 from uavbench.util.processes import reuse_freed_memory
-from uavbench.util.progress import read_ahead
 
 SIZE = DEFAULT_SIZE
-DEPLOYED = Inference(conf=0.25, iou=0.7)  # the peer's defaults
+OPERATIONS = {
+    "convolutions and matrix products": "conv|mm_?$|Unfolded|Winograd",
+    "batch norms": "batch_norm",
+    "activations": "silu",
+    "copies": "copy_|cat$|fill_",
+}
 
 
 def hardware(device: str) -> str:
@@ -52,30 +63,66 @@ def augmentation(data: str, device: str) -> float:
     return max(rate(lambda e=epoch: all(examples[e, i] for i in range(count)), count) for epoch in range(3))
 
 
-def training(model: str, data: str, batch: int, compiled: bool, device: str) -> float:
-    """Seconds from the end of the first epoch to the end of the second, through the command itself."""
-    recipe = {
-        "epochs": 3,
-        "batch_size": batch,
-        "optimizer": {"kind": "adamw"},
-        "augment": {"close_mosaic": 0},
-    }
+def training(
+    model: str,
+    weights: str | None,
+    data: str,
+    size: int,
+    batch: int,
+    first: int,
+    last: int,
+    compiled: bool,
+    device: str,
+) -> float:
+    """Seconds from the end of the batch `first` to the end of the batch `last`, inside `uavbench run`."""
+    recipe = {"image_size": size, "epochs": 3, "batch_size": batch, "optimizer": {"kind": "adamw"}}
     suite = {
         "evaluation": {"split": "val"},
-        "recipes": {"r": recipe},
-        "variants": {"v": {"model": model, "recipe": "r"}},
-        "tables": {"t": {"datasets": [data]}},
+        "recipes": {"r": recipe | {"augment": {"close_mosaic": 0}}},
+        "variants": {"v": {"model": f"ultralytics:{model}", "weights": weights, "recipe": "r"}},
+        "tables": {"t": {"datasets": [data], "columns": ["ap"]}},
     }
-    with tempfile.TemporaryDirectory() as folder:
+    ends: list[float] = []
+    add = Optimisation.add
+
+    class Measured(BaseException):
+        pass
+
+    def add_and_note(optimisation: Optimisation, loss: torch.Tensor) -> None:
+        add(optimisation, loss)
+        if optimisation.batches in (first, last):
+            synchronize(loss.device)
+            ends.append(time.perf_counter())
+        if len(ends) == 2:
+            raise Measured
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Optimisation, "add", add_and_note):
+        os.environ["UAVBENCH_HOME"] = folder
         Path(folder, "s.yaml").write_text(yaml.safe_dump(suite))
-        command = ["env", f"UAVBENCH_HOME={folder}", *UAVBENCH, "run", "s.yaml", "--device", device]
+        options = ["--results", f"{folder}/results", "--device", device, "--in-process"]
         if compiled:
-            command.append("--compile")
-        with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as run:
-            ends = (time.perf_counter() for line in run.stderr if line.strip().startswith(b"epoch "))
-            first, second = next(ends), next(ends)
-            run.terminate()
-    return second - first
+            options.append("--compile")
+        with suppress(Measured):
+            main(["run", f"{folder}/s.yaml", *options])
+    return ends[1] - ends[0]
+
+
+def training_step(model: str, size: int, batch: int, device: str) -> dict[str, float]:
+    network = place(build_model(resolve_model(f"ultralytics:{model}", {}), 10), CPU).train()
+    images = to_input(torch.randint(256, (batch, size, size, 3), dtype=torch.uint8), CPU)
+    corners = torch.rand(16, 2) * size * 0.9
+    targets = [Target(torch.cat([corners, corners + size / 16], 1), torch.randint(10, (16,)))] * batch
+    for _ in range(3):
+        with torch.profiler.profile() as profile:
+            with fast_convolutions(CPU):
+                loss = sum(network.loss(images, targets).values())
+            loss.backward()
+    spent: Counter[str] = Counter()
+    for event in profile.key_averages():
+        kind = next((kind for kind, pattern in OPERATIONS.items() if re.search(pattern, event.key)), "other")
+        spent[kind] += event.self_cpu_time_total / 1e6
+    shares = {kind: round(seconds / spent.total(), 3) for kind, seconds in spent.most_common()}
+    return shares | {"seconds": round(spent.total(), 2)}
 
 
 def settled(name: str, frames: Frames) -> LoadedModel:
@@ -89,20 +136,6 @@ def settled(name: str, frames: Frames) -> LoadedModel:
     with torch.no_grad():
         model(to_input(torch.from_numpy(squares), CPU))
     return LoadedModel(model.eval(), SIZE, "letterbox")
-
-
-def prediction(model: str, folder: str, device: str) -> dict[str, float]:
-    paths = sorted(Path(folder).iterdir())
-    loaded = LoadedModel(build_model(resolve_model(model, {}), 10), SIZE, "letterbox")
-    found = {}
-    for name, passes in {"eager": 1, "tuned": PASSES_WORTH_TUNING}.items():
-        started = time.perf_counter()
-        predictor = loaded.predictor(DEPLOYED, choose_device(device), passes=passes)
-        list(predictor.stream(map(read_image, paths[:4])))
-        found["set_up"] = round(time.perf_counter() - started, 1)
-        images = read_ahead(read_image, paths, predictor.batch_size + 1)
-        found[name] = rate(lambda p=predictor, images=images: list(p.stream(images)), len(paths))
-    return found
 
 
 def median_latency(predictor: Predictor, frames: Frames) -> float:

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,16 @@ def library(folder: Path) -> Any:
     return ultralytics
 
 
-def network(name: str) -> Any:
-    return (ULTRALYTICS.RTDETR if name.startswith("rtdetr") else ULTRALYTICS.YOLO)(f"{name}.yaml")
+def network(name: str, weights: str | None) -> Any:
+    """Its model, with the tensors of a file that uavbench's adapter wrote."""
+    detector = ULTRALYTICS.YOLO(f"{name}.yaml")
+    if not weights:
+        return detector
+    detector.model = type(detector.model)(f"{name}.yaml", nc=10, verbose=False)
+    tensors = importlib.import_module("safetensors.torch").load_file(weights)
+    detector.model.load_state_dict({key.removeprefix("network."): value for key, value in tensors.items()})
+    detector.save(f"{name}.pt")
+    return ULTRALYTICS.YOLO(f"{name}.pt")
 
 
 def use_every_core() -> None:
@@ -54,8 +63,18 @@ def augmentation(data: str, device: str) -> float:
     return max(rate(lambda: all(examples[i] for i in range(count)), count) for _ in range(3))
 
 
-def training(model: str, data: str, batch: int, mode: str, device: str) -> float:
-    """Seconds from the end of the first epoch to the end of the second."""
+def training(
+    model: str,
+    weights: str | None,
+    data: str,
+    size: int,
+    batch: int,
+    first: int,
+    last: int,
+    mode: str,
+    device: str,
+) -> float:
+    """Seconds from the end of the batch `first` to the end of the batch `last`. Both sides use fp32."""
     options: dict[str, Any] = {}
     if mode != "defaults":
         use_every_core()
@@ -65,42 +84,19 @@ def training(model: str, data: str, batch: int, mode: str, device: str) -> float
     class Measured(Exception):
         pass
 
-    def note(_trainer: Any) -> None:
+    def note(trainer: Any) -> None:
+        if len(ends) + 1 in (first, last):
+            trainer.loss.item()  # waits for a GPU
         ends.append(time.perf_counter())
-        if len(ends) == 2:
+        if len(ends) == last:
             raise Measured
 
-    detector = network(model)
-    detector.add_callback("on_fit_epoch_end", note)
-    try:
-        shared = {"imgsz": SIZE, "batch": batch, "epochs": 3, "close_mosaic": 0, "amp": False}
+    detector = network(model, weights)
+    detector.add_callback("on_train_batch_end", note)
+    with suppress(Measured):
+        shared = {"imgsz": size, "batch": batch, "epochs": 3, "close_mosaic": 0, "amp": False}
         detector.train(data=data, device=device, project=str(Path.cwd()), **shared, **options)
-    except Measured:
-        return ends[1] - ends[0]
-    raise AssertionError("training ended early")
-
-
-def prediction(model: str, folder: str, device: str) -> dict[str, float]:
-    """By default it pads a frame only to the next stride, which on these images is fewer pixels than ours."""
-    paths = sorted(Path(folder).iterdir())
-
-    def timed(detector: Any, **options: Any) -> float:
-        for path in paths[:4]:
-            detector.predict(path, imgsz=SIZE, device=device, **options)
-        found = detector.predict(folder, imgsz=SIZE, device=device, stream=True, **options)
-        return rate(lambda: [result.boxes.data.cpu() for result in found], len(paths))
-
-    detector = network(model)
-    detector.model = type(detector.model)(f"{model}.yaml", nc=10, verbose=False)
-    detector.save(f"{model}.pt")
-    load = type(detector)
-    rates = {"defaults": timed(load(f"{model}.pt")), "square input": timed(load(f"{model}.pt"), rect=False)}
-    use_every_core()
-    if device == "cuda":
-        return rates | {"batch 16, compiled": timed(load(f"{model}.pt"), batch=16, compile=True)}
-    rates["every core"] = timed(load(f"{model}.pt"))
-    exported = load(f"{model}.pt").export(format="openvino", imgsz=SIZE)
-    return rates | {"openvino": timed(load(exported))}
+    return ends[last - 1] - ends[first - 1]
 
 
 if __name__ == "__main__":
