@@ -23,11 +23,13 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
 ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4096
+MaxArraySize=3
+GresTypes=gpu
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4096 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
 
@@ -41,6 +43,7 @@ def private_cluster(folder):
         CONFIG.format(host=socket.gethostname().partition(".")[0], folder=folder)
     )
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # unused, but v2 would want systemd
+    (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")  # Slurm only needs a device file
     (folder / "spool").mkdir()
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)

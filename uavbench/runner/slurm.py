@@ -1,6 +1,6 @@
 """Carry out what a suite still needs as a Slurm job array, with one task for each run."""
 
-import json
+import math
 import shlex
 import shutil
 import signal
@@ -14,9 +14,15 @@ from typing import Any
 from filelock import FileLock
 
 from uavbench.config.catalog import missing_library
-from uavbench.data.training_set import default_cache_bytes
 from uavbench.errors import InputError
-from uavbench.experiment.cluster import RUNS_FILE, Slurm, queued
+from uavbench.experiment.cluster import (
+    Slurm,
+    announce_array,
+    clusters_option,
+    granted_memory,
+    max_array_size,
+    queued,
+)
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work, work_left
 from uavbench.experiment.snapshot import Snapshot
@@ -27,11 +33,9 @@ from uavbench.runner.local import Runner
 from uavbench.runner.options import Options
 from uavbench.store.layout import slurm_folder
 from uavbench.util import stopping
-from uavbench.util.files import write_text
 from uavbench.util.processes import reuse_freed_memory
 from uavbench.util.progress import say
 
-MAX_ARRAY = 1000  # Slurm's own default limit
 MAX_TIME_OUTS = 1000
 POLL_SECONDS = (1, 30)  # at first, and at most
 
@@ -63,7 +67,12 @@ class Task:
         return DelayedSubmission(self)
 
     def _work(self) -> None:
-        while not job.train_and_score(self.grid, self.run, self.device, self.options):
+        from uavbench.data.training_set import default_cache_bytes  # only the job needs OpenCV
+
+        options = self.options
+        if options.cache_gib is None:  # the node's memory is not the job's
+            options = replace(options, cache_gib=default_cache_bytes(memory=granted_memory()) / 2**30)
+        while not job.train_and_score(self.grid, self.run, self.device, options):
             time.sleep(1)
         while not job.profile(self.grid, self.run, self.device):
             time.sleep(1)
@@ -77,9 +86,6 @@ class SlurmRunner(Runner):
     def __init__(
         self, grid: Grid, slurm: Slurm, options: Options, minutes: float | None, *, waits: bool
     ) -> None:
-        if options.cache_gib is None:  # the node's memory is not the job's
-            cache_bytes = default_cache_bytes(memory=round(slurm.memory_gb * 2**30))
-            options = replace(options, cache_gib=cache_bytes / 2**30)
         super().__init__(grid, ["cpu"], options, minutes)  # the checks run here, where there may be no GPU
         self.slurm, self.waits, self.backend_to_check = slurm, waits, "auto"
         self._logs: dict[str, tuple[Path, str]] = {}  # by key: the array's folder, and the job's number
@@ -87,8 +93,10 @@ class SlurmRunner(Runner):
     def prepare(self) -> list[Work]:
         if message := missing_library("submitit"):
             raise InputError(message)
-        if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise InputError("--executor slurm: Slurm's sbatch, srun and squeue are not on the PATH")
+        if not all(map(shutil.which, ("sbatch", "scontrol", "squeue", "srun"))):
+            raise InputError(
+                "--executor slurm: Slurm's sbatch, scontrol, squeue and srun are not on the PATH"
+            )
         return super().prepare()
 
     def carry_out(self, works: list[Work]) -> None:
@@ -103,8 +111,9 @@ class SlurmRunner(Runner):
             ]
             if held := sum(work.run.store.key in in_queue for work in works):
                 say(f"{held} runs are in Slurm's queue already")
-            for start in range(0, len(runs), MAX_ARRAY):
-                self._submit(runs[start : start + MAX_ARRAY], folder)
+            arrays = math.ceil(len(runs) / max_array_size(self.slurm.clusters()))
+            for first in range(arrays):  # dealt out in turn, so that the early runs still start first
+                self._submit(runs[first::arrays], folder, max(1, self.slurm.max_parallel // arrays))
         if self.waits and works:
             say("Waiting for the jobs. Ctrl-C leaves them running, and `uavbench status` shows them.")
             self._wait({work.run.store.key: work.run for work in works})
@@ -113,25 +122,27 @@ class SlurmRunner(Runner):
         if self.waits:
             super().conclude()
 
-    def _submit(self, runs: list[Run], parent: Path) -> None:
+    def _submit(self, runs: list[Run], parent: Path, max_parallel: int) -> None:
         import submitit
 
         slurm, name = self.slurm, f"uavbench-{uuid.uuid4().hex[:8]}"
         # Before the submission and under the job's name, so that no job can exist that we do not know of.
-        write_text(parent / name / RUNS_FILE, json.dumps([run.store.key for run in runs]))
+        announce_array(parent / name, [run.store.key for run in runs], slurm.clusters())
         python = f"{shlex.quote(sys.executable)} -P"  # without the working directory on the import path
         executor = submitit.SlurmExecutor(parent / name, MAX_TIME_OUTS, python=python)
+        asked = slurm.sbatch_options()
+        cpus = {key: asked[key] for key in ("cpus_per_task", "cpus_per_gpu") if key in asked}
         executor.update_parameters(
             job_name=name,
-            **slurm.model_dump(include={"partition", "account", "qos", "constraint", "time", "setup"}),
-            gres=None if slurm.gpus == "0" else f"gpu:{slurm.gpus}",
-            cpus_per_task=slurm.cpus,
-            mem=f"{round(slurm.memory_gb * 1024)}MB",
-            array_parallelism=slurm.max_parallel,
+            time=slurm.time,
+            setup=slurm.setup,
+            wckey=None,  # submitit's own is refused by sites that check these
+            array_parallelism=max_parallel,
             signal_delay_s=min(120, 10 * slurm.time),
             stderr_to_stdout=True,
-            srun_args=[f"--cpus-per-task={slurm.cpus}"],  # some versions of srun do not inherit it
-            additional_parameters={"requeue": True} | slurm.sbatch,
+            # Some versions of srun do not inherit the number of CPUs.
+            srun_args=[f"--{key.replace('_', '-')}={value}" for key, value in cpus.items()],
+            additional_parameters=asked,
         )
         device = "cpu" if slurm.gpus == "0" else "cuda"
         try:
@@ -146,6 +157,8 @@ class SlurmRunner(Runner):
         }
         number = jobs[0].job_id.partition("_")[0]
         say(f"Submitted {len(runs)} runs as job {number}, with logs in {parent / name}")
+        cancel = ["scancel", *clusters_option(",".join(slurm.clusters())), f"--name={name}"]
+        say(f"To stop them: {shlex.join(cancel)}")
 
     def _wait(self, runs: dict[str, Run]) -> None:
         started = time.monotonic()
