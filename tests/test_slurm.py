@@ -12,6 +12,9 @@ from conftest import NOISY_BODY, edit, outcomes, until, write
 from slurm_cluster import private_cluster
 
 from uavbench.experiment.cluster import Slurm, granted_memory
+from uavbench.runner import slurm
+from uavbench.runner.options import Options
+from uavbench.util import progress
 
 # While the file `hold` exists, a run crawls through its second epoch.
 CRAWL = """import os, time
@@ -159,6 +162,19 @@ def test_a_job_knows_its_own_memory(monkeypatch, granted, mebibytes):
     for unit, amount in granted.items():
         monkeypatch.setenv(f"SLURM_MEM_PER_{unit}", str(amount))
     assert granted_memory() == (mebibytes and mebibytes * 2**20)
+
+
+def test_a_job_writes_its_progress_to_its_log_and_keeps_to_its_memory(monkeypatch, capsys):
+    def train_and_score(grid, run, device, options):
+        progress.say(f"A cache of {options.cache_gib} GiB")
+        return True
+
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "2048")
+    monkeypatch.setattr(slurm, "reuse_freed_memory", lambda: None)
+    monkeypatch.setattr(slurm.job, "train_and_score", train_and_score)
+    monkeypatch.setattr(slurm.job, "profile", lambda *_: True)
+    slurm.Task(None, None, "cpu", Options())()
+    assert "A cache of 0.5 GiB" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("by_environment", [False, True])

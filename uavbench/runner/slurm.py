@@ -34,7 +34,7 @@ from uavbench.runner.options import Options
 from uavbench.store.layout import slurm_folder
 from uavbench.util import stopping
 from uavbench.util.processes import reuse_freed_memory
-from uavbench.util.progress import say
+from uavbench.util.progress import printing, say
 
 MAX_TIME_OUTS = 1000
 POLL_SECONDS = (1, 30)  # at first, and at most
@@ -52,7 +52,7 @@ class Task:
     def __call__(self) -> None:
         reuse_freed_memory()
         # Slurm sends SIGUSR2 shortly before the time limit, and SIGTERM to cancel, pre-empt or requeue.
-        with stopping.on(signal.SIGTERM, signal.SIGUSR2):
+        with printing(), stopping.on(signal.SIGTERM, signal.SIGUSR2):
             failure = attempt(self._work)
         if signal.SIGUSR2 in stopping.received:
             signal.raise_signal(signal.SIGUSR2)  # now for submitit, which requeues the job
