@@ -74,7 +74,7 @@ def yolo_line(x, y, w, h, score, label):
 
 
 def test_every_form_of_the_same_predictions_scores_the_same(results, score, monkeypatch):
-    monkeypatch.setattr("uavbench.scoring.prediction_files._PIECE_BYTES", 500)
+    monkeypatch.setattr("uavbench.scoring.coco_results._PIECE_BYTES", 500)
     expected = score(results, "--verify")
     assert 0.5 < expected < 1
     forms = [

@@ -51,25 +51,30 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score any framework's saved predictions."""
-    from uavbench.report.formats.terminal import show
-    from uavbench.report.scores import score_tables
-    from uavbench.scoring.standalone import score_predictions
+    from uavbench.scoring.coco_results import reading_ahead
 
-    result = score_predictions(
-        dataset,
-        predictions,
-        split=split,
-        protocols=protocols or ["coco"],
-        intervals=intervals,
-        analysis=analysis,
-        verify=verify,
-        file_order=file_order,
-        first_class_id=first_class_id,
-        image_ids=image_ids,
-    )
+    with reading_ahead(predictions) as reader:
+        from uavbench.scoring.standalone import score_predictions
+
+        result = score_predictions(
+            dataset,
+            predictions,
+            split=split,
+            protocols=protocols or ["coco"],
+            intervals=intervals,
+            analysis=analysis,
+            verify=verify,
+            file_order=file_order,
+            first_class_id=first_class_id,
+            image_ids=image_ids,
+            reader=reader,
+        )
     if as_json:
         _print_json({name: scores.model_dump() for name, scores in result.scores.items()}, result.notes)
     else:
+        from uavbench.report.formats.terminal import show
+        from uavbench.report.scores import score_tables
+
         for table in score_tables(result.title, result.scores, result.notes):
             show(table)
     if result.is_disputed:

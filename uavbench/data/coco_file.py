@@ -39,15 +39,23 @@ class _Annotation(msgspec.Struct, gc=False):
     role: Any = None
 
 
+_Source = tuple[Path, str, int, _Annotation]  # an annotation, after its file, its list there and its index
+
+
 class CocoObject(msgspec.Struct, gc=False):
     """One checked annotation."""
 
-    place: str  # in the file, for messages
+    source: _Source
     xywh: tuple[float, float, float, float]  # as the file has it, unclipped
     label: int
     ignored: bool
     attributes: dict[str, Any]
     is_turned: bool
+
+    @property
+    def place(self) -> str:
+        """Where it is in the file, for messages."""
+        return _place(self.source)
 
 
 def around_turned(
@@ -76,7 +84,7 @@ class CocoImage:
     size: tuple[float, float] | None
     tags: dict[str, str]
     group: str | None
-    annotations: list[tuple[str, int, _Annotation]]  # each with its list in the file, and its index
+    annotations: list[_Source]
 
 
 class CocoFile:
@@ -95,7 +103,7 @@ class CocoFile:
         for key, items in (("annotations", annotations), ("unscored_objects", content.unscored_objects)):
             for index, item in enumerate(items):
                 if image := self.images.get(_id_text(item.image_id)):
-                    image.annotations.append((key, index, item))
+                    image.annotations.append((path, key, index, item))
                 else:
                     self.faults.append(f"{path}: {key}[{index}]: no image has the id {item.image_id}")
 
@@ -103,16 +111,14 @@ class CocoFile:
         self, image: CocoImage, label_of: Callable[[str], int], faults: list[str]
     ) -> Iterator[CocoObject]:
         """Yield an image's sound objects, and add the others to `faults`. `label_of` takes a class's name."""
-        path = str(self.path)
-        for key, index, item in image.annotations:
-            place = f"{path}: {key}[{index}]"
+        for source in image.annotations:
             try:
-                if item.role != COPY_OF_REGION:
-                    yield self._object(place, item, label_of)
+                if (item := source[-1]).role != COPY_OF_REGION:
+                    yield self._object(source, item, label_of)
             except ValueError as error:
-                faults.append(f"{place}: {error}")
+                faults.append(f"{_place(source)}: {error}")
 
-    def _object(self, place: str, item: _Annotation, label_of: Callable[[str], int]) -> CocoObject:
+    def _object(self, source: _Source, item: _Annotation, label_of: Callable[[str], int]) -> CocoObject:
         label = ROLES.get(str(item.role)) if item.role else None
         if label is None:
             if (name := self._names.get(_id_text(item.category_id))) is None:
@@ -131,11 +137,8 @@ class CocoFile:
             # CVAT writes a turned box as it was before turning.
             if isinstance(degrees := attributes.get("rotation"), int | float) and (turn := degrees % 180):
                 x, y, width, height = around_turned(x, y, width, height, turn)
-        flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
-        if None in flags:
-            raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")
-        ignored = any(flags) or label < 0
-        return CocoObject(place, (x, y, width, height), label, ignored, attributes, bool(turn))
+        ignored = (any(given) and _is_flagged(given)) or label < 0
+        return CocoObject(source, (x, y, width, height), label, ignored, attributes, bool(turn))
 
     def class_ids(self, label_of: Callable[[str], int], count: int) -> list[int]:
         """Give the file's id for each of `count` classes. A class that the file lacks gets an unused id."""
@@ -196,6 +199,18 @@ def read_coco(path: Path) -> CocoFile:
 @functools.lru_cache(maxsize=1)
 def _read_version(path: Path, version: tuple[int, ...]) -> CocoFile:
     return CocoFile(path)
+
+
+def _place(source: _Source) -> str:
+    path, key, index, _ = source
+    return f"{path}: {key}[{index}]"
+
+
+def _is_flagged(given: list[Any]) -> bool:
+    flags = [_FLAGS.get(str(flag).lower()) for flag in given if flag]
+    if None in flags:
+        raise ValueError("iscrowd and ignore should be 0 or 1, and so should difficult")
+    return any(flags)
 
 
 def _id_text(value: Any) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uavbench.errors import InputError
+from uavbench.metrics.threads import in_threads
 from uavbench.util.files import atomic_write
 
 Array = NDArray[Any]
@@ -33,7 +34,7 @@ class Detections:
 
     def __getitem__(self, rows: Array) -> "Detections":
         rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
-        return Detections(*(array.take(rows, axis=0) for array in vars(self).values()))
+        return Detections(*in_threads(lambda array: array.take(rows, axis=0), vars(self).values(), len(rows)))
 
     def equals(self, other: "Detections") -> bool:
         """Whether both hold the same detections, in any order."""

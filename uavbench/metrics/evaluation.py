@@ -12,6 +12,7 @@ from uavbench.metrics.matching import match
 from uavbench.metrics.overlaps import Pairs, overlapping
 from uavbench.metrics.protocols import Rules
 from uavbench.metrics.selection import select
+from uavbench.metrics.threads import in_threads
 
 _CELLS = 2**20  # weightings times detections at a time
 
@@ -97,7 +98,8 @@ class Curves:
         """(R, classes, thresholds). NaN for a class without objects."""
         totals, integration = weights @ self.objects, self.evaluation.rules.integration
         found = np.full((*totals.shape, len(self.matches)), np.nan)
-        for label in np.flatnonzero(totals.any(axis=0)).tolist():
+
+        def fill(label: int) -> None:
             step = max(1, _CELLS // max(1, np.diff(self.evaluation.class_starts)[label]))
             for part in (slice(start, start + step) for start in range(0, len(weights), step)):
                 for level, (hits, seen, last) in enumerate(self.running_counts(label, weights[part])):
@@ -107,6 +109,10 @@ class Curves:
                         share = self.alarm_shares[label]
                         precision, last = (p / (p + share * (1 - p)) for p in (precision, last))
                     found[part, label, level] = integration.area(precision, recall, last)
+
+        # A single weighting gives arrays that are too short for threads.
+        rows = (len(weights) - 1) * len(self.evaluation.detections)
+        in_threads(fill, np.flatnonzero(totals.any(axis=0)).tolist(), rows)
         found[totals == 0] = np.nan
         return found
 

@@ -13,20 +13,22 @@ def match(choices: Pairs, reusable: Array, *, second_choice: bool = True) -> Pai
     ranks the detections alike, so that ends as taking them one by one would, in a few rounds of array work.
     """
     detections, objects = choices.detections, choices.objects
-    is_first = np.diff(detections, prepend=-1, append=-1) != 0
+    is_first = np.ones(len(detections) + 1, np.bool_)
+    is_first[1:-1] = detections[1:] != detections[:-1]
     asking = np.flatnonzero(is_first[:-1])
-    holder = np.full(len(reusable), np.iinfo(detections.dtype).max)
-    held = np.full(len(reusable), -1)  # by which of the choices
-    excused = []
+    # Choices are in the order of their detections, so of those that ask for an object, the lowest holds it.
+    free = len(detections)
+    held = np.full(len(reusable), free)
+    holds = np.zeros(free, np.bool_)
     while len(asking):
-        shares = reusable[objects[asking]]
-        excused.append(asking[shares])
-        asking = asking[~shares]
+        holds[asking] = True
+        asking = asking[~reusable[objects[asking]]]
         wanted = objects[asking]
-        np.minimum.at(holder, wanted, detections[asking])
-        wins = holder[wanted] == detections[asking]
-        ousted = held[wanted[wins]]
-        held[wanted[wins]] = asking[wins]
-        following = np.concatenate([asking[~wins], ousted[ousted >= 0]]) + 1
-        asking = following[~is_first[following] & second_choice]
-    return choices[np.sort(np.concatenate([held[held >= 0], *excused]))]
+        before = held[wanted]
+        np.minimum.at(held, wanted, asking)
+        wins = held[wanted] == asking
+        losers = np.concatenate([asking.compress(~wins), before.compress(wins & (before != free))])
+        holds[losers] = False
+        following = losers + 1
+        asking = following.compress(~is_first[following] & second_choice)
+    return choices[np.flatnonzero(holds)]

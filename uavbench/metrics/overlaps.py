@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from uavbench.metrics.detections import Array, Truth
+from uavbench.metrics.threads import in_threads
 
-_CHUNK = 2**16  # pairs at a time, which keeps them in the processor's cache
+_CHUNK = 2**16  # boxes or pairs at a time, which keeps them in the processor's cache
+_STRIPS_PER_BOX = 2  # more strips leave fewer pairs to try, but take longer to list
 _SLACK = 0.05  # pixels, for rounding
 
 
@@ -55,30 +57,31 @@ def overlapping(
     rows = np.flatnonzero(chosen)
     if not len(rows) or not len(boxes):
         return Pairs.joined([])
-    if inside or least < 0.5:
-        rows = rows[np.argsort(object_groups[rows], kind="stable")]
-        counts = np.bincount(object_groups[rows], minlength=groups.max() + 1)
-        stops = counts.cumsum()[groups]
-        starts = stops - counts[groups]
-    else:
-        rows, starts, stops = _centres_within(boxes, groups, objects, object_groups, rows)
-
-    x, y, width, height = np.ascontiguousarray(boxes.T)
+    # At an IoU of a half or more, the object's centre lies between the box's left and right sides.
+    strip_count = 1 if inside or least < 0.5 else _STRIPS_PER_BOX * len(boxes)
+    group_count = max(groups.max(), object_groups[rows].max()) + 1
+    strips = _Strips(objects[rows], object_groups[rows], group_count, max(1, strip_count // group_count))
+    rows = rows[strips.order]
     their_x, their_y, their_width, their_height = np.ascontiguousarray(objects[rows].T)
     their_right, their_bottom = their_x + their_width, their_y + their_height
     epsilon = np.float32(1e-7) if boxes.dtype == np.float32 else 0  # as Ultralytics adds
-    found = []
-    for own, other in _spans(starts, stops):
-        top = y[own]
-        tall = np.minimum(top + height[own], their_bottom[other]) - np.maximum(top, their_y[other])
-        near = np.flatnonzero(tall > 0)
-        own, other, tall = own[near], other[near], tall[near]
-        wide = np.minimum(x[own] + width[own], their_right[other]) - np.maximum(x[own], their_x[other])
-        shared, area = wide.clip(0) * tall, width[own] * height[own]
-        whole = area if inside else area + their_width[other] * their_height[other] - shared + epsilon
-        overlap = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
-        found.append(Pairs(own, rows[other], overlap)[np.flatnonzero(overlap >= least)])
-    return Pairs.joined(found)
+
+    def pairs_from(first: int) -> Pairs:
+        x, y, width, height = np.ascontiguousarray(boxes[first : first + _CHUNK].T)
+        found = []
+        for own, other in _spans(*strips.under(x, width, groups[first : first + _CHUNK])):
+            top = y[own]
+            tall = np.minimum(top + height[own], their_bottom[other]) - np.maximum(top, their_y[other])
+            near = np.flatnonzero(tall > 0)
+            own, other, tall = own[near], other[near], tall[near]
+            wide = np.minimum(x[own] + width[own], their_right[other]) - np.maximum(x[own], their_x[other])
+            shared, area = wide.clip(0) * tall, width[own] * height[own]
+            whole = area if inside else area + their_width[other] * their_height[other] - shared + epsilon
+            overlap = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
+            found.append(Pairs(first + own, rows[other], overlap)[np.flatnonzero(overlap >= least)])
+        return Pairs.joined(found)
+
+    return Pairs.joined(in_threads(pairs_from, range(0, len(boxes), _CHUNK), len(boxes)))
 
 
 def on_objects(xywh: Array, images: Array, truth: Truth, least: float = 0.5) -> Pairs:
@@ -86,18 +89,29 @@ def on_objects(xywh: Array, images: Array, truth: Truth, least: float = 0.5) -> 
     return overlapping(xywh, images, truth.xywh, truth.images, ~truth.ignored, least=least)
 
 
-def _centres_within(
-    boxes: Array, groups: Array, objects: Array, object_groups: Array, rows: Array
-) -> tuple[Array, Array, Array]:
-    """At an IoU of a half or more, the object's centre lies between the box's left and right sides."""
-    centres = objects[rows, 0].astype(np.float64) + objects[rows, 2] / 2
-    low, high = centres.min() - 1, centres.max() + 1
-    keys = object_groups[rows] * (high - low) + centres
-    order = np.argsort(keys)
-    left, offsets = boxes[:, 0].astype(np.float64), groups * (high - low)
-    sides = (left - _SLACK, left + boxes[:, 2] + _SLACK)
-    starts, stops = (np.searchsorted(keys[order], offsets + side.clip(low, high)) for side in sides)
-    return rows[order], starts, stops
+class _Strips:
+    """Objects in the order of their groups, and then of the upright strips that their centres lie in."""
+
+    def __init__(self, objects: Array, groups: Array, group_count: int, per_group: int) -> None:
+        centres = objects[:, 0].astype(np.float64) + objects[:, 2] / 2
+        self._per_group, self._low = per_group, centres.min()
+        self._width = (centres.max() + 1 - self._low) / per_group or 1
+        numbers = self._numbers(centres, groups)
+        self.order = np.argsort(numbers)
+        # Strips without objects start where the next one does.
+        gaps = np.diff(numbers[self.order], prepend=-1, append=group_count * per_group)
+        self._starts = np.arange(len(gaps), dtype=np.int32).repeat(gaps)
+
+    def under(self, x: Array, width: Array, groups: Array) -> tuple[Array, Array]:
+        """For each box, where the objects of the strips that it touches start and stop."""
+        left = x.astype(np.float64)
+        first, last = self._numbers(left - _SLACK, groups), self._numbers(left + width + _SLACK, groups)
+        return self._starts[first], self._starts[last + 1]
+
+    def _numbers(self, x: Array, groups: Array) -> Array:
+        # Unlike clip, these two turn NaN into a number.
+        within = np.fmin(np.fmax((x - self._low) / self._width, 0), self._per_group - 1)
+        return groups * self._per_group + within.astype(np.int64)
 
 
 def _spans(starts: Array, stops: Array) -> Iterator[tuple[Array, Array]]:

@@ -10,6 +10,7 @@ from uavbench.metrics.detections import Array, Detections, Truth
 from uavbench.metrics.evaluation import Curves, MatchedSplit
 from uavbench.metrics.operating_point import best_f1_point, resampled_point
 from uavbench.metrics.protocols import rules_of
+from uavbench.metrics.threads import in_threads
 from uavbench.store.records import Scores
 
 SIZES = {"ap_small", "ap_medium", "ap_large"}
@@ -30,11 +31,17 @@ def of_size(evaluation: MatchedSplit, name: str) -> Curves:
 
 def score(evaluation: MatchedSplit, sizes: Iterable[str] = SIZES) -> Scores:
     """Work out all of a protocol's figures, with AP for each of `sizes`."""
-    whole, rules, truth = evaluation.whole, evaluation.rules, evaluation.truth
+    rules, truth, names = evaluation.rules, evaluation.truth, list(sizes)
+
+    def by_class(size: str | None) -> tuple[Curves, Array]:
+        curves = of_size(evaluation, size) if size else evaluation.whole
+        return curves, curves.average_precision(curves.unweighted)
+
+    (whole, per_class), *parts = in_threads(by_class, [None, *names], len(evaluation.detections))
     ones = whole.unweighted
-    per_class = whole.average_precision(ones)
     figures: dict[str, object] = {**defined(by_threshold(whole.class_mean(per_class, ones)))}
-    figures |= {name: defined(mean_ap(of_size(evaluation, name), ones))["ap"] for name in sizes}
+    for name, (curves, values) in zip(names, parts, strict=True):
+        figures[name] = defined(by_threshold(curves.class_mean(values, ones)))["ap"]
     for cap in rules.recall_caps:
         recall = (whole if cap == evaluation.cap else evaluation.curves(cap=cap)).recall()
         figures[f"ar{cap}"] = defined(by_threshold(whole.class_mean(recall, ones)))["ap"]

@@ -7,6 +7,7 @@ import numpy as np
 from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
 from uavbench.metrics.protocols import Rules
+from uavbench.metrics.threads import in_threads
 
 
 def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detections, Array | None, Truth]:
@@ -27,31 +28,51 @@ def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detectio
         corners = np.hstack([side.clip(0, sizes) for side in (near, near + detections.xywh[:, 2:])])
         detections = replace(detections, xywh=from_corners(corners))
 
-    _, ranks = np.unique(-detections.scores, return_inverse=True)  # equal for equal scores
-    image_count = len(truth.scenes.ids)
-    keys = (detections.labels * len(detections) + ranks) * image_count + detections.images
-    order = _sorted(keys, detections.xywh)
-    places = None
+    order, places = _by_class_and_score(detections, truth), None
     if cap := rules.cap_for(truth):
         groups = detections.images
         if rules.cap_per_class:
-            groups = groups + image_count * (detections.labels + 1)
+            groups = groups + len(truth.scenes.ids) * (detections.labels + 1)
         if rules.recall_caps or np.bincount(groups).max(initial=0) > cap:
-            within = np.arange(len(detections)) if rules.cap_by_file_order else ranks
+            within = np.arange(len(detections)) if rules.cap_by_file_order else _ranks(-detections.scores)
             places = _places(groups, _sorted(groups * len(detections) + within, detections.xywh))
             order = order[places[order] < cap]
-    order = order[detections.labels[order] >= 0]
     return detections[order], None if places is None else places[order], truth
+
+
+def _by_class_and_score(detections: Detections, truth: Truth) -> Array:
+    """The rows of the scored classes. Equal scores are in the order of their images."""
+    labels = detections.labels
+
+    def by_score(rows: Array) -> Array:
+        keys = _ranks(-detections.scores[rows]) * len(truth.scenes.ids) + detections.images[rows]
+        return rows[_sorted(keys, detections.xywh.take(rows, axis=0))]
+
+    # 16 bits hold any card's classes, and NumPy sorts those by counting. A class then fits the CPU's cache.
+    by_class = np.argsort(labels.astype(np.int16), kind="stable")
+    _unscored, *classes = np.split(by_class, np.bincount(labels.clip(-1) + 1, minlength=2).cumsum()[:-1])
+    return np.concatenate(in_threads(by_score, classes, len(labels)))
+
+
+def _ranks(values: Array) -> Array:
+    """From 0 for the lowest value, and equal for equal values."""
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _sorted(keys: Array, xywh: Array) -> Array:
     """Equal keys are ordered by their boxes, so that the order of the input decides nothing."""
     order = np.argsort(keys)
-    same = np.diff(keys[order]) == 0
-    if same.any():
+    places, keys = np.arange(len(keys)), keys[order]
+    # Each column settles most of the ties, and only those that are left go on to the next.
+    for column in (*xywh.T, np.arange(len(keys))):
+        same = np.diff(keys) == 0
+        if not same.any():
+            break
         is_tied = np.append(same, False) | np.append(False, same)
-        tied = order[is_tied]
-        order[is_tied] = tied[np.lexsort((tied, *xywh[tied].T[::-1], keys[tied]))]
+        places, runs = places[is_tied], np.append(True, ~same)[is_tied].cumsum()
+        keys = runs * len(places) + _ranks(column[order[places]])
+        within = np.argsort(keys)
+        order[places], keys = order[places[within]], keys[within]
     return order
 
 

@@ -11,7 +11,7 @@ from uavbench.data.names import listed, without_image_suffix
 from uavbench.errors import InputError
 from uavbench.metrics.detections import Array, Scenes, Truth
 from uavbench.scoring.evidence import best_overlaps, most_confident
-from uavbench.scoring.prediction_files import Rows
+from uavbench.scoring.rows import Rows
 
 Reading = Literal["id", "stem"]
 _UNKNOWN = -1

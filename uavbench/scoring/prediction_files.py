@@ -1,89 +1,19 @@
-"""Reading other frameworks' files of predictions as rows, and writing VisDrone's."""
+"""Reading VisDrone's and YOLO's folders of text files as rows, and writing VisDrone's."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
 import numpy as np
 
 from uavbench.data.importing.sources import Files, entries
 from uavbench.errors import InputError, raise_faults
 from uavbench.metrics.detections import Array, Detections, image_indices
 from uavbench.scoring.class_names import CLASS_LIST
+from uavbench.scoring.rows import Rows
 from uavbench.util.files import read_lines, write_text
-from uavbench.util.jsonfile import decode, read_json
 
 VISDRONE_ROW = "x,y,w,h,score,category,truncation,occlusion"
 YOLO_ROW = "class x y width height score"
-_EXPECTED = "COCO results are a list of {image_id, category_id, bbox, score}, or [] for none"
-_PIECE_BYTES = 2**17
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Detections as their files have them."""
-
-    image_keys: list[int | str]  # image_ids, or the stems of text files
-    images: Array  # index into those
-    xywh: Array
-    class_ids: Array
-    scores: Array
-    place: Callable[[int], str]  # of a row, for messages
-    file_names: Sequence[str | None] = ()  # beside each of the image_ids; empty for text files
-    passed_over: Sequence[str] = ()  # what else the folder holds
-    is_yolo: bool = False  # boxes are centred and in fractions, and classes count from 0
-
-
-class _Result(msgspec.Struct, gc=False):
-    image_id: int | str
-    category_id: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
-    bbox: tuple[float, float, float, float]
-    score: float
-    file_name: str | None = None  # Ultralytics writes it, beside an id that it makes up from the name
-
-
-class _Wrapped(msgspec.Struct):
-    annotations: list[_Result]
-
-
-def read_coco_results(path: Path) -> Rows:
-    """Read a JSON list of COCO results, which may be wrapped as `annotations`."""
-    content = read_json(path)
-    try:
-        return _rows(path, map(msgspec.json.Decoder(list[_Result], strict=False).decode, _pieces(content)))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # a bad cut, or a faulty file
-        whole = decode(content, path, list[_Result] | _Wrapped, _EXPECTED)
-        return _rows(path, [whole.annotations if isinstance(whole, _Wrapped) else whole])
-
-
-def _pieces(content: bytes) -> Iterator[bytes]:
-    """The list as many short ones, which stay in the processor's cache and take far less memory.
-
-    A cut anywhere but between two detections leaves a piece that is not valid JSON.
-    """
-    start, opening = 0, b""
-    while (cut := content.find(b"},", start + _PIECE_BYTES)) >= 0:
-        yield b"".join([opening, content[start : cut + 1], b"]"])
-        start, opening = cut + 2, b"["
-    yield opening + content[start:]
-
-
-def _rows(path: Path, pieces: Iterable[list[_Result]]) -> Rows:
-    numbers: dict[tuple[int | str, str | None], int] = {}
-    columns = []
-    for results in pieces:
-        images = [numbers.setdefault((r.image_id, r.file_name), len(numbers)) for r in results]
-        boxes = np.fromiter(chain.from_iterable([r.bbox for r in results]), float, 4 * len(results))
-        class_ids = np.array([r.category_id for r in results], np.int64)
-        scores = np.array([r.score for r in results], float)
-        columns.append((np.array(images, np.int64), boxes, class_ids, scores))
-    indices, boxes, class_ids, scores = map(np.concatenate, zip(*columns, strict=True))
-    keys, names, xywh = [key for key, _ in numbers], [name for _, name in numbers], boxes.reshape(-1, 4)
-    return Rows(keys, indices, xywh, class_ids, scores, lambda n: f"{path}: detection {n}", names)
 
 
 def read_text_folder(folder: Path) -> Rows:

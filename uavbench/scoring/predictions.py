@@ -12,10 +12,12 @@ from uavbench.errors import MAX_LISTED_FAULTS, InputError, raise_faults
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
 from uavbench.metrics.overlaps import on_objects
 from uavbench.scoring.class_names import ids_by_name, places_among
+from uavbench.scoring.coco_results import ResultsReader, read_coco_results
 from uavbench.scoring.evidence import SAMPLE, best_overlaps, most_confident
 from uavbench.scoring.image_keys import Reading, images_named, images_of
 from uavbench.scoring.notes import prediction_notes
-from uavbench.scoring.prediction_files import YOLO_ROW, Rows, read_coco_results, read_text_folder
+from uavbench.scoring.prediction_files import YOLO_ROW, read_text_folder
+from uavbench.scoring.rows import Rows
 from uavbench.util.progress import say
 
 
@@ -26,6 +28,7 @@ def read_predictions(
     first_class_id: int | None = None,
     image_ids: Reading | None = None,
     tell: Callable[[str], None] = say,
+    reader: ResultsReader = read_coco_results,
 ) -> Detections:
     """Read predictions in any form. `tell` gets a note on each choice made and on all that is left out."""
     if first_class_id not in (None, 0, 1):
@@ -39,7 +42,7 @@ def read_predictions(
     if path.suffix == ".npz":
         found = _of_a_run(path, truth)
     else:
-        rows = read_text_folder(path) if path.is_dir() else read_coco_results(path)
+        rows = read_text_folder(path) if path.is_dir() else reader(path)
         raise_faults(list(_number_faults(rows)))
         if rows.passed_over:
             tell(f"{path}: only its own .txt files are read. Passed over: {listed(rows.passed_over)}.")
@@ -83,11 +86,12 @@ def _of_rows(
 
 
 def _number_faults(rows: Rows) -> Iterator[str]:
-    broken = ~np.isfinite(rows.xywh.sum(axis=1) + rows.scores + rows.class_ids)
+    x, y, width, height = rows.xywh.T
+    broken = ~np.isfinite(x + y + width + height + rows.scores + rows.class_ids)
     columns = f". Is the order of the columns '{YOLO_ROW}'?" if rows.is_yolo else ""
     checks = {
         "holds a NaN or infinite number; the model's output is broken": broken,
-        "the width or height is negative": (rows.xywh[:, 2] < 0) | (rows.xywh[:, 3] < 0),
+        "the width or height is negative": (width < 0) | (height < 0),
         f"the score should be from 0 to 1{columns}": (rows.scores < 0) | (rows.scores > 1),
     }
     for text, failing in checks.items():

@@ -13,6 +13,7 @@ from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import Rules, rules_of
 from uavbench.metrics.scores import SIZES, TINY_SIZES, score
 from uavbench.metrics.statistics import interval
+from uavbench.scoring.coco_results import ResultsReader, read_coco_results
 from uavbench.scoring.compare import Difference, compare, observe
 from uavbench.scoring.image_keys import Reading
 from uavbench.scoring.notes import comparison_notes, coverage_note, score_notes
@@ -67,8 +68,12 @@ def score_predictions(
     file_order: bool = False,
     first_class_id: int | None = None,
     image_ids: Reading | None = None,
+    reader: ResultsReader = read_coco_results,
 ) -> ScoreResult:
-    """Score any framework's saved predictions. The options are those of `uavbench score`."""
+    """Score any framework's saved predictions. The options are those of `uavbench score`.
+
+    The command gives a `reader` that has started on the file already.
+    """
     rules = {name: _rules(name) for name in ([protocols] if isinstance(protocols, str) else protocols)}
     if not rules:
         raise InputError("--protocol: name at least one protocol")
@@ -80,7 +85,9 @@ def score_predictions(
         rules["visdrone"] = replace(rules["visdrone"], cap_by_file_order=True)
     card = load_card(str(dataset))
     truth, title, notes = load_truth(card, split)
-    detections = read_predictions(Path(predictions), truth, card, first_class_id, image_ids, notes.append)
+    detections = read_predictions(
+        Path(predictions), truth, card, first_class_id, image_ids, notes.append, reader
+    )
     found = {}
     for protocol in rules:
         evaluation = MatchedSplit(detections, truth, rules[protocol])

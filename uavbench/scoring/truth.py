@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,20 +98,21 @@ def _of_coco_file(path: Path, card: Card) -> Truth:
     named = sorted(zip(names, coco.images.values(), strict=True), key=lambda pair: pair[0])
     images = [replace(image, group=image.group or roboflow_original(name)) for name, image in named]
     scenes = _scenes(images, sorted(names), [image.size or (np.inf, np.inf) for image in images])
-    rows, given, faults = [], [], list(coco.faults)
-    for number, image in enumerate(images):
-        for item in coco.objects(image, label_of, faults):
-            if item.xywh[2] < 0 or item.xywh[3] < 0:
-                faults.append(f"{item.place}: the width or height is negative")
-            rows.append((number, item.label, item.ignored, *item.xywh))
-            given.append(item.attributes)
+    faults = list(coco.faults)
+    by_image = [list(coco.objects(image, label_of, faults)) for image in images]
+    objects = list(chain.from_iterable(by_image))
+    xywh = np.fromiter(chain.from_iterable([item.xywh for item in objects]), float).reshape(-1, 4)
+    for row in np.flatnonzero((xywh[:, 2] < 0) | (xywh[:, 3] < 0)).tolist():
+        faults.append(f"{objects[row].place}: the width or height is negative")
     raise_faults(faults)
-    columns = {key: [item.get(key, 0) for item in given] for key in sorted(set().union(*given))}
+    keys = sorted({key for item in objects for key in item.attributes})
+    columns = {key: [item.attributes.get(key, 0) for item in objects] for key in keys}
     attributes = {key: np.array(own) for key, own in columns.items() if set(map(type, own)) <= {int, bool}}
-    table = np.array(rows, np.float64).reshape(-1, 7)
-    numbers, labels = table[:, :2].astype(np.int64).T
+    numbers = image_indices([len(own) for own in by_image])
+    labels = np.array([item.label for item in objects], np.int64)
+    ignored = np.array([item.ignored for item in objects], np.bool_)
     class_ids = coco.class_ids(label_of, len(classes))
-    truth = Truth(classes, scenes, numbers, table[:, 3:], labels, table[:, 2] > 0, attributes, class_ids)
+    truth = Truth(classes, scenes, numbers, xywh, labels, ignored, attributes, class_ids)
     return truth[labels != UNSCORED_OBJECT]
 
 
