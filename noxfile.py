@@ -1,13 +1,20 @@
 """`nox` runs what CI runs; `nox --list` shows the longer checks.
 
-Every session uses the environment that nox was started from (`pip install -e ".[dev]"`). One for each
-would hold torch many times over, at several GB a time.
+Every session but `oldest` uses the environment that nox was started from (`pip install -e ".[dev]"`). One
+for each would hold torch many times over, at several GB a time.
 """
 
 import nox
 
 nox.options.sessions = ["lint", "types", "imports", "tests"]
 nox.options.default_venv_backend = "none"
+
+# Between them, these use each library that has a lower bound.
+ON_OLDEST_LIBRARIES = [
+    "adapters", "augment", "backends", "devices", "doctor", "download", "export", "extras", "format_2",
+    "images", "interface", "nms", "pixels", "predict", "protocols", "report_files", "run", "score", "slurm",
+    "suite", "train",
+]  # fmt: skip
 
 
 @nox.session
@@ -76,3 +83,16 @@ def intervals(session: nox.Session) -> None:
 def variants(session: nox.Session) -> None:
     """Slow: every variant of the waveuav, cgwt and all suites trains briefly, and is scored and profiled."""
     session.run("pytest", "-m", "slow", "-s", "tests/test_paper_suites.py", *session.posargs)
+
+
+@nox.session(python="3.12", venv_backend="venv", reuse_venv=True)
+def oldest(session: nox.Session) -> None:
+    """Slow: tests under Python 3.12, with torch 2.11 and the oldest allowed version of every library."""
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    extras = project["optional-dependencies"]
+    required = [*project["dependencies"]]
+    for name in extras.keys() - {"dev", "export-gpu"}:
+        required += extras[name]
+    pinned = [requirement.replace(">=", "==") for requirement in sorted(required) if ">=" in requirement]
+    session.install("--no-compile", *pinned, "-e", ".", "hotcoco", "hypothesis", "pytest", "PyWavelets")
+    session.run("pytest", *(session.posargs or [f"tests/test_{name}.py" for name in ON_OLDEST_LIBRARIES]))

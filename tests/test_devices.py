@@ -134,6 +134,10 @@ def test_auto_takes_the_cpu_where_no_gpu_is_offered(driver, monkeypatch, answer,
     assert devices.find_device("auto") == devices.CPU
 
 
+def test_the_kernels_that_try_a_gpu_run_on_a_sound_device():
+    assert cuda_check.require_working(devices.CPU) is None
+
+
 def test_an_unusable_gpu_stops_a_suite_before_any_run(project, cli, driver):
     driver("A100, 535.1.2, 8.0")
     assert "give --device cpu" in cli("run", "suite.yaml", "--in-process", status=2).err

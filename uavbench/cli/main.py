@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from uavbench.cli import data, export, predict, profile, report, run, score
+from uavbench.cli import data, doctor, export, predict, profile, report, run, score
 from uavbench.errors import InputError
 from uavbench.util.progress import printing, say
 
@@ -21,6 +21,7 @@ app.command()(score.compare)
 app.command()(predict.predict)
 app.command()(predict.explain)
 app.command()(export.export)
+app.command()(doctor.doctor)
 app.add_typer(data.app, name="data")
 
 

@@ -56,10 +56,9 @@ def _run_kernels(device: torch.device) -> None:
     """Use PyTorch, cuDNN, cuBLAS and torchvision once each, since each can be broken on its own."""
     from torchvision.ops import nms  # slow to import, and a CPU needs no check
 
-    with torch.cuda.device(device):
-        images = torch.ones(2, 8, 8, 8, device=device)
-        boxes = F.conv2d(images, images).view(2, 2) @ torch.ones(2, 4, device=device)
-        nms(boxes, boxes[:, 0], 0.5).cpu()
+    images = torch.ones(2, 8, 8, 8, device=device)
+    boxes = F.conv2d(images, images).view(2, 2) @ torch.ones(2, 4, device=device)
+    nms(boxes, boxes[:, 0], 0.5).cpu()
 
 
 def _card_of(device: torch.device) -> nvidia.Card | None:

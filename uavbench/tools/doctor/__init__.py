@@ -1,0 +1,1 @@
+"""`doctor`: finding out whether uavbench works on this machine, and how fast."""
