@@ -114,7 +114,7 @@ def environment(device: torch.device) -> Environment:
 def _convolves_in_tf32(device: torch.device) -> bool:
     """PyTorch's own default lets convolutions use TF32 from Ampere on. We record it and leave it alone."""
     # This follows the older `allow_tf32` too, whereas reading that one raises once a model has set this one.
-    is_allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"
+    is_allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
     return is_allowed and torch.cuda.get_device_capability(device)[0] >= AMPERE
 
 
