@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,41 @@ from uavbench.experiment.grid import Grid
 from uavbench.tools.video import VideoWriter
 
 SEEDS, DATASETS = 5, ["visdrone", "dior", "nwpu-vhr10", "hit-uav"]
+BAD_INPUT = 2
+QUICK_REPEATS = 5
+REFUSED = [
+    "run absent.yaml",
+    "run smoke --device gpu",
+    "run smoke --backend absent",
+    "run smoke --set image_size=33",
+    "profile absent",
+    "profile yolov13n --device gpu",
+    "profile yolov13n --weights absent.safetensors",
+    "predict absent.onnx absent.jpg",
+    "export yolov13n --precision int8",
+    "score synthetic absent.json",
+]
 
 
 def cost(*arguments: object, **environment: str) -> dict[str, float]:
     found = timed([*UAVBENCH, *map(str, arguments)], **environment)[0]
     return {"seconds": round(found["seconds"], 1), "peak_mb": found["peak_mb"]}
+
+
+def of_quick_answers(results: Path, **environment: str) -> dict[str, Any]:
+    """What should answer within a second. `results` holds the finished smoke suite."""
+    commands = {
+        "run smoke --dry-run": (["run", "smoke", "--dry-run", "--results", results / "none"], 0),
+        "run smoke --dry-run, finished": (["run", "smoke", "--dry-run", "--results", results], 0),
+        "status smoke": (["status", "smoke", "--results", results], 0),
+    }
+    commands |= {f"refusal of {line}": (line.split(), BAD_INPUT) for line in REFUSED}
+    found = {}
+    for name, (arguments, status) in commands.items():
+        command = [*UAVBENCH, *map(str, arguments)]
+        seconds = [timed(command, status, **environment)[0]["seconds"] for _ in range(QUICK_REPEATS)]
+        found[name] = {"seconds": round(statistics.median(seconds), 2)}
+    return found
 
 
 def of_records(folder: Path) -> dict[str, Any]:
@@ -113,5 +144,6 @@ def of_data(folder: Path, data: Path, model: list[str], device: str) -> dict[str
         "run smoke": cost(*smoke, **home),
         "run smoke, again": cost(*smoke, **home),
     }
+    found |= of_quick_answers(folder / "smoke", **home)
     # No peaks: a process's starts from its parent's, which is higher here, and leaves out its runs'.
     return {name: {"seconds": own["seconds"]} for name, own in found.items()}

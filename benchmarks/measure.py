@@ -18,14 +18,16 @@ from uavbench.util.files import write_text
 UAVBENCH = [sys.executable, "-m", "uavbench"]
 
 
-def timed(command: list[str], **environment: str) -> tuple[dict[str, float], bytes]:
+def timed(
+    command: list[str], expected_status: int = 0, /, **environment: str
+) -> tuple[dict[str, float], bytes]:
     """Wall seconds, processor seconds and peak memory of a fresh process, and what it printed."""
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as process:
         assert process.stdout is not None
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) != expected_status:
         sys.exit(f"failed: {command}")
     cost = {
         "seconds": round(time.perf_counter() - started, 3),

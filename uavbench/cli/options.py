@@ -10,6 +10,14 @@ from uavbench.errors import InputError
 
 DEFAULT_RESULTS = Path("results")
 
+
+def _known_device(name: str) -> str:
+    """Refuse a misspelt device before the command imports torch."""
+    from uavbench.config.schema import known_device  # --help does without its classes
+
+    return known_device(name)
+
+
 SuiteName = Annotated[str, typer.Argument(metavar="SUITE", help="A bundled suite's name, or a YAML file.")]
 DatasetName = Annotated[
     str,
@@ -30,7 +38,12 @@ Overrides = Annotated[
         help="Change every recipe (epochs=30, optimizer.lr=1e-3) or the evaluation (evaluation.split=val).",
     ),
 ]
-Device = Annotated[str, typer.Option(help="auto (CUDA if there is one, else CPU), cpu, cuda, cuda:N or mps.")]
+Device = Annotated[
+    str,
+    typer.Option(
+        callback=_known_device, help="auto (CUDA if there is one, else CPU), cpu, cuda, cuda:N or mps."
+    ),
+]
 if TYPE_CHECKING:
     BackendName = str
 else:

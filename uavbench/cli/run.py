@@ -10,6 +10,7 @@ import typer
 
 from uavbench.cli import options
 from uavbench.cli.options import DEFAULT_RESULTS, given, refuse
+from uavbench.errors import InputError
 from uavbench.util import stopping
 from uavbench.util.processes import without_collection
 from uavbench.util.progress import say
@@ -95,6 +96,8 @@ def run(
         cluster = Slurm.of(slurm, for_jobs)
     else:
         refuse("without --executor slurm", slurm=slurm, no_wait=no_wait or None, **for_jobs)
+    if submission and submission.exists() and not submission.is_dir():
+        raise InputError(f"--submission {submission}: not a folder")
     grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
     how = Options(workers, cache_gib, compiled, backend, in_process)
     runner = new_runner(grid, variants or (), device or "auto", how, max_minutes, cluster, waits=not no_wait)

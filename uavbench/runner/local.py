@@ -18,6 +18,7 @@ from uavbench.experiment.snapshot import Snapshot
 from uavbench.runner import job
 from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news, in_new_interpreter, outcome_of
+from uavbench.runner.known_machine import KnownMachine
 from uavbench.runner.options import Options
 from uavbench.runner.profile_apart import hold_sitting, run_key
 from uavbench.util import stopping
@@ -49,7 +50,7 @@ class SuiteOutcome:
 class Runner:
     """Does the work that a grid has left, and keeps a summary of how that went."""
 
-    times_here = True  # so the plan can ask the device what it offers
+    times_here = True  # so the plan depends on what the device offers
 
     def __init__(self, grid: Grid, devices: Sequence[str], options: Options, minutes: float | None) -> None:
         self.grid, self.devices, self.options = grid, devices, replace(options, at_once=len(devices))
@@ -84,13 +85,15 @@ class Runner:
 
     def survey(self) -> list[Work]:
         """Say what work each run has left, and do none of it."""
-        runs, snapshot, machine = self.grid.runs(), Snapshot(self.grid), None
-        if self.times_here and any(run.store.folder.is_dir() for run in runs):
-            with in_new_interpreter(self._describe_device) as answer:  # it imports torch meanwhile
-                for run in runs:
-                    snapshot.state(run)
-                machine = answer.result()
-        return [work_left(snapshot, run, machine) for run in runs]
+        snapshot = Snapshot(self.grid)
+        works = [work_left(snapshot, run) for run in self.grid.runs()]
+        if not self.times_here or not any(map(self._may_be_timed_again, works)):
+            return works
+        known = self._known_machine()
+        if not (machine := known.recall()):
+            with in_new_interpreter(self._describe_device) as answer:
+                known.remember(machine := answer.result())
+        return [work_left(snapshot, work.run, machine) for work in works]
 
     def check(self, pending: list[Work], *, downloads: bool) -> None:
         """Raise `InputError` for what would make the pending runs fail."""
@@ -117,6 +120,8 @@ class Runner:
     def profile(self, device: str) -> None:
         """Count and time, last and on one device: no training competes, and a column has one hardware."""
         grid, machine, snapshot = self.grid, self._ask(self._describe_device), Snapshot(self.grid)
+        if not self.options.in_process:  # where the caller may have changed torch's settings
+            self._known_machine().remember(machine)
         works = [
             work_left(snapshot, run, machine)
             for run in grid.runs()
@@ -168,6 +173,16 @@ class Runner:
             self.summary.problems[run.store.key] = failure.record(run)
             self.summary.has_bad_input |= failure.kind == "bad input"
             say(f"{run.title} failed: {failure.message}", "red")
+
+    def _may_be_timed_again(self, work: Work) -> bool:
+        """Whether the device decides if the run has work left: it has a timing, and weights for another."""
+        run, record = work.run, work.state.record
+        if not record or not run.variant.model or "profile" in work.steps:
+            return False
+        return bool(speed_tables(self.grid, run)) and run.weights_file(record).is_file()
+
+    def _known_machine(self) -> KnownMachine:
+        return KnownMachine(self.devices[0], self.grid.suite.evaluation.precision)
 
     def _ask(self, call: Callable[[], Result]) -> Result:
         """The result of a call that the whole suite depends on."""
