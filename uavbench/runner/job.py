@@ -6,6 +6,7 @@ The command passes these functions to that process, so they import torch only wh
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
 
@@ -17,6 +18,9 @@ from uavbench.experiment.snapshot import Snapshot
 from uavbench.runner.options import Options
 from uavbench.store.locks import CPU, alone_on, using
 from uavbench.store.profile_records import Profiled
+
+if TYPE_CHECKING:
+    import torch
 
 
 def check(grid: Grid, devices: Sequence[str], backend: str, pending: list[Work], *, downloads: bool) -> None:
@@ -61,33 +65,46 @@ def count(grid: Grid, runs: Sequence[Run]) -> list[list[Profiled]]:
 
 def time_if_due(grid: Grid, device: str, runs: Sequence[Run]) -> None:
     """Time the runs in one sitting, unless none needs it: another command may just have done so."""
-    time_together(grid, device, None, None, runs, only_if_due=True)
+    with _device_to_ourselves(grid, device) as (where, machine):
+        snapshot = Snapshot(grid, runs)
+        if not any(work_left(snapshot, run, machine).steps == ["profile"] for run in runs):
+            return
+        for run in runs:
+            with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
+                run.store.tidy()
+        _time(snapshot, runs, where, machine)
 
 
 def time_together(
-    grid: Grid,
-    device: str,
-    backend: str | None,
-    images: Path | None,
-    runs: Sequence[Run],
-    *,
-    only_if_due: bool = False,
+    grid: Grid, device: str, backend: str | None, images: Path | None, runs: Sequence[Run]
 ) -> list[list[Profiled]]:
     """Count runs of one dataset, time them in one sitting, and store the results."""
+    with _device_to_ourselves(grid, device) as (where, machine):
+        return _time(Snapshot(grid, runs), runs, where, machine, backend, images)
+
+
+@contextmanager
+def _device_to_ourselves(grid: Grid, device: str) -> Iterator[tuple["torch.device", Machine]]:
+    """Wait until no other run uses the device, and keep them off it in the block."""
     from uavbench.engine.devices import device_name, use_device
-    from uavbench.runner.profile import profile_runs
 
     where, machine = use_device(device), describe(device, grid.suite.evaluation.precision)
     with alone_on(device_name(where)):
-        snapshot = Snapshot(grid, runs)
-        if only_if_due:
-            if not any(work_left(snapshot, run, machine).steps == ["profile"] for run in runs):
-                return []
-            for run in runs:
-                with suppress(filelock.Timeout), run.store.lock().acquire(blocking=False):
-                    run.store.tidy()
-        backends = [wanted_backends(grid, run, machine, backend) for run in runs]
-        return profile_runs(snapshot, runs, where, backends, images)
+        yield where, machine
+
+
+def _time(
+    snapshot: Snapshot,
+    runs: Sequence[Run],
+    device: "torch.device",
+    machine: Machine,
+    backend: str | None = None,
+    images: Path | None = None,
+) -> list[list[Profiled]]:
+    from uavbench.runner.profile import profile_runs
+
+    backends = [wanted_backends(snapshot.grid, run, machine, backend) for run in runs]
+    return profile_runs(snapshot, runs, device, backends, images)
 
 
 @contextmanager
