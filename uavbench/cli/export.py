@@ -18,6 +18,15 @@ def export(
         str | None,
         typer.Option(metavar="DATASET|DIR", help="For INT8: a dataset's train split, or a folder of images."),
     ] = None,
+    any_batch: Annotated[
+        bool, typer.Option("--any-batch", help="The file takes any number of images at once, not only one.")
+    ] = False,
+    nms: Annotated[bool, typer.Option("--nms", help="The file gives final detections.")] = False,
+    conf: Annotated[float | None, typer.Option(help="With --nms: the lowest score. Default: 0.25.")] = None,
+    iou: Annotated[float | None, typer.Option(help="With --nms: its IoU threshold. Default: 0.6.")] = None,
+    max_det: Annotated[
+        int | None, typer.Option(help="With --nms: the most detections in an image. Default: 300.")
+    ] = None,
     seed: options.RunSeed = None,
     weights: options.WeightsFile = None,
     args: options.ModelArgs = None,
@@ -28,11 +37,15 @@ def export(
     """Write a model as an ONNX file, which can then be scored, profiled and used like any model."""
     if out and (out.suffix.lower() != ".onnx" or out.is_dir()):
         raise InputError(f"--out {out}: expected a file that ends in .onnx")
-    from uavbench.tools.model_request import ModelRequest
+    from uavbench.tools.model_request import ModelRequest, inference_settings
 
+    thresholds = options.given(conf=conf, iou=iou, max_det=max_det)
+    if not nms:
+        options.refuse("without --nms", **thresholds)
+    settings = inference_settings(**{"conf": 0.25} | thresholds) if nms else None
     request = ModelRequest.of(model, results, args, weights, classes, image_size, seed)
 
     from uavbench.tools.export import export_model
 
-    out = export_model(request, precision, calibration, out)
+    out = export_model(request, precision, calibration, out, any_batch=any_batch, nms=settings)
     say(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB)")

@@ -27,6 +27,7 @@ def profile(
     conf: Annotated[
         float | None, typer.Option(help="Confidence threshold. Default: 0.001, as in scoring.")
     ] = None,
+    iou: Annotated[float | None, typer.Option(help="Of NMS. Default: 0.6.")] = None,
     slice_size: options.SliceSize = None,
     slice_overlap: options.SliceOverlap = None,
     counts_only: Annotated[bool, typer.Option("--counts-only", help="Time nothing.")] = False,
@@ -58,7 +59,8 @@ def profile(
     is_suite = any(map(names_a_suite, names))
     if is_suite and len(names) > 1:
         raise InputError("profile takes either models or one suite")
-    settings = given(precision=precision, conf=conf, slice_size=slice_size, slice_overlap=slice_overlap)
+    slicing = {"slice_size": slice_size, "slice_overlap": slice_overlap}
+    settings = given(precision=precision, conf=conf, iou=iou, **slicing)
     if counts_only:
         refuse("with --counts-only", images=images, **settings)
     if images:

@@ -8,7 +8,7 @@ class BackendRow:
     """What is known of a back end before its class is imported."""
 
     implementation: str  # "module:Class", a subclass of `engine.backends.base.Backend`
-    auto_on: str | None = None  # the kind of device on which `auto` tries it
+    auto_on: str | None = None  # the kind of device on which `auto` tries it; None if it must be named
     runs_files: bool = False  # it can run an exported file, so its class is a `Runtime`
 
 
@@ -21,6 +21,7 @@ BACKENDS = {
     "eager": BackendRow("uavbench.engine.backends.pytorch:Eager"),
     "cuda-graph": BackendRow("uavbench.engine.backends.pytorch:CudaGraph", auto_on="cuda"),
     "compile": BackendRow("uavbench.engine.backends.pytorch:Compile", auto_on="cuda"),
-    "openvino": BackendRow("uavbench.engine.backends.onnx:OpenVino", auto_on="cpu", runs_files=True),
+    "openvino": BackendRow("uavbench.engine.backends.openvino:OpenVino", auto_on="cpu", runs_files=True),
     "onnxruntime": BackendRow("uavbench.engine.backends.onnx:OnnxRuntime", auto_on="cpu", runs_files=True),
+    "tensorrt": BackendRow("uavbench.engine.backends.tensorrt:TensorRt", runs_files=True),
 }

@@ -14,10 +14,11 @@ from uavbench.config.backends import REFERENCE_RUNTIME
 from uavbench.data.images import Image, to_input_size
 from uavbench.detector import Detector
 from uavbench.engine import backends, runtimes
-from uavbench.engine.backends.agreement import BackendError, first_line, require_agreement
-from uavbench.engine.backends.base import Flat
+from uavbench.engine.backends.agreement import BackendError, first_line, refusing, require_agreement
+from uavbench.engine.backends.base import CANDIDATE_NAMES, Flat
 from uavbench.engine.devices import CPU, to_input
 from uavbench.engine.exported import ExportHeader
+from uavbench.engine.graph_nms import add_nms
 from uavbench.engine.predict import deployed, example_batch
 from uavbench.engine.weights import HEADER_KEY
 from uavbench.errors import InputError
@@ -25,25 +26,22 @@ from uavbench.util.files import atomic_write
 
 
 def export(model: Detector, header: ExportHeader, path: Path, calibration: Iterable[Image] = ()) -> None:
-    """Write a graph from `images`, (1, 3, H, W) RGB in [0, 1], to `boxes` and `scores` before NMS."""
+    """Write a graph from `images`, (B, 3, H, W) RGB in [0, 1], to `boxes` and `scores`."""
     if model.has_own_decoding:
         raise InputError(
             "the model has a decode() of its own, which a file cannot hold; give it candidates() in its place"
         )
     flat, example = Flat(deployed(model).float()), example_batch(header.image_size, CPU)
-    try:
-        graph = runtimes.to_onnx(flat, example, ["boxes", "scores"])
-    except torch.onnx.OnnxExporterError as error:
-        raise BackendError(f"the model cannot be exported: {first_line(error)}") from error
-    with torch.no_grad():
-        expected = flat(example)
-    require_agreement("the exported graph", model, expected, _run(graph, example), CPU, "fp32")
+    graph = _any_batch_graph(flat, example) if header.any_batch else _graph(flat, example)
+    _require_agreement(graph, flat, example)
     if header.precision == "fp16":
         graph = _to_float16(graph)
     elif header.precision == "int8":
         graph = _to_int8(
             graph, (to_input_size(image, header.image_size, header.resize)[0] for image in calibration)
         )
+    if header.nms:
+        add_nms(graph, header.selection, header.nms)
     if not all(output.isfinite().all() for output in _run(graph, example)):
         raise BackendError(f"in {header.precision}, the graph's output is not finite")
     runtimes.library("onnx").helper.set_model_props(graph, {HEADER_KEY: header.model_dump_json()})
@@ -51,8 +49,33 @@ def export(model: Detector, header: ExportHeader, path: Path, calibration: Itera
         file.write(graph.SerializeToString())
 
 
+def _graph(flat: Flat, example: Tensor, *, any_batch: bool = False) -> Any:
+    try:
+        return runtimes.to_onnx(flat, example, CANDIDATE_NAMES, any_batch=any_batch)
+    except torch.onnx.OnnxExporterError as error:
+        raise BackendError(f"the model cannot be exported: {first_line(error)}") from error
+
+
+def _any_batch_graph(flat: Flat, example: Tensor) -> Any:
+    images = torch.cat([example, example.flip(2), example.flip(3)])  # they differ, so that a mix-up shows
+    graph = _graph(flat, images[:2], any_batch=True)  # the exporter takes a size of 1 to be fixed
+    if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise BackendError(
+            "the model's code fixes the batch size, as len(images) or a loop over the images does; "
+            "use images.shape[0], or leave out --any-batch"
+        )
+    _require_agreement(graph, flat, images)
+    return graph
+
+
+@torch.no_grad()
+def _require_agreement(graph: Any, flat: Flat, images: Tensor) -> None:
+    require_agreement("the exported graph", flat.model, flat(images), _run(graph, images), CPU, "fp32")
+
+
 def _run(graph: Any, example: Tensor) -> Sequence[Tensor]:
-    return backends.runtime(REFERENCE_RUNTIME, CPU).load(graph.SerializeToString())(example)
+    with refusing(REFERENCE_RUNTIME):
+        return backends.runtime(REFERENCE_RUNTIME, CPU).load(graph.SerializeToString(), example)(example)
 
 
 def _convolutions(graph: Any) -> list[Any]:

@@ -2,7 +2,9 @@
 
 import copy
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +24,7 @@ from uavbench.engine.devices import DTYPES, place, to_input
 from uavbench.engine.exported import Exported
 from uavbench.engine.slices import ImageBoxes
 from uavbench.metrics.detections import Detections, from_corners, image_indices
-from uavbench.util.progress import read_ahead
+from uavbench.util.progress import read_ahead, say
 
 Stage = Literal["preprocess", "network", "postprocess"]
 
@@ -57,10 +59,12 @@ class Predictor:
         one_at_a_time: bool = False,
     ) -> None:
         """Raises `BackendError` unless the back end runs the model and agrees with eager."""
+        if isinstance(model, Exported) and backend in backends.runtimes_for(device):
+            device = _where_files_run(device)
         self.image_size, self.settings, self.device = image_size, settings, device
         self.resize, self.backend = resize, backend
         self.full_frames = 0  # those so far in which `max_det` or the model's queries were used up
-        self._backend = backends.named(backend, device, settings.precision)
+        self._backend = backends.named(backend, device, settings.precision, for_many_images=not one_at_a_time)
         self.batch_size = 1 if one_at_a_time else self._backend.images_at_once(model, image_size)
         if device.type == "cuda":  # always, so that no timing depends on what ran before it
             torch.backends.cudnn.benchmark = True
@@ -69,12 +73,17 @@ class Predictor:
         self.dtype = torch.float32 if autocast else lowered
         example = example_batch(image_size, device, self.dtype, self.batch_size)
         if isinstance(model, Exported):
-            self.runnable = model.under(backend, example, settings.precision)
+            self.runnable = model.under(self._backend, example)
         else:
             backends.require(backend, device, settings.precision)
             flat = Flat(place(deployed(model), device, self.dtype), autocast)
             self.runnable = self._backend.prepare(flat, example)
         self.model = self.runnable.model
+
+    @property
+    def images_in_flight(self) -> int:
+        """How many images it works on at once. A reader should keep so many ready."""
+        return self.batch_size * self._backend.lanes
 
     @property
     def exported_as(self) -> ExportPrecision | None:
@@ -86,31 +95,56 @@ class Predictor:
         self, images: Sequence[Image], lap: Callable[[Stage], None] | None = None
     ) -> list[ImageBoxes]:
         """Find each image's boxes. `lap` is told when a stage ends; without it, NaN is looked for too."""
-        by_image = [slices.windows(image.shape[1], image.shape[0], self.settings) for image in images]
-        views = []
-        for image, windows in zip(images, by_image, strict=True):
-            views += [image[top:bottom, left:right] for left, top, right, bottom in windows]
-        found: list[ImageBoxes] = []
-        done = lap or (lambda _: None)
-        for start in range(0, len(views), self.batch_size):
-            pixels = views[start : start + self.batch_size]
-            batch, placements = self._backend.preprocess(pixels, self.image_size, self.resize, self.dtype)
-            done("preprocess")
-            raw = self.runnable.run(batch)
-            done("network")
+        return list(self.stream(images, lap))
+
+    def stream(
+        self, images: Iterable[Image], lap: Callable[[Stage], None] | None = None
+    ) -> Iterator[ImageBoxes]:
+        """Yield each image's boxes in order. Only the few images that are being worked on are in memory."""
+        settings, done = self.settings, lap or (lambda _: None)
+        if isinstance(self.model, Exported):
+            self.model.require_thresholds(settings)
+        begun: deque[list[slices.Window]] = deque()  # the windows of each image that is under way
+
+        def views() -> Iterator[Image]:
+            for image in images:
+                begun.append(windows := slices.windows(image.shape[1], image.shape[0], settings))
+                yield from (image[top:bottom, left:right] for left, top, right, bottom in windows)
+
+        found = self._boxes_of(views(), settings, lap)
+        for first in found:
+            seen = begun.popleft()
+            by_view = [first, *itertools.islice(found, len(seen) - 1)]
+            merged = slices.merge(seen, by_view, settings)
+            done("postprocess")
+            self.full_frames += self._is_full(by_view, merged)
+            yield merged
+
+    def _boxes_of(
+        self, views: Iterator[Image], settings: Inference, lap: Callable[[Stage], None] | None
+    ) -> Iterator[ImageBoxes]:
+        """With several lanes, threads keep the network busy while this one decodes what they have done."""
+        done, lanes = lap or (lambda _: None), self._backend.lanes
+        batches = iter(lambda: list(itertools.islice(views, self.batch_size)), [])
+        run = partial(self._run, conf=settings.conf, done=done)
+        for raw, placements in map(run, batches) if lanes == 1 else read_ahead(run, batches, lanes + 1):
             # Decoding would drop a NaN score as too low, and the model would seem to have found nothing.
             if not lap and _has_nan(raw):
-                raise FloatingPointError(f"the network's output is NaN in {self.settings.precision}")
+                raise FloatingPointError(f"the network's output is NaN in {settings.precision}")
             with torch.inference_mode():
-                decoded = self.runnable.decode(raw, len(pixels), self.settings)
-                found += [self._on_host(*pair) for pair in zip(decoded, placements, strict=True)]
+                decoded = self.runnable.decode(raw, len(placements), settings)
+                found = [self._on_host(*pair) for pair in zip(decoded, placements, strict=True)]
             done("postprocess")
-        each = iter(found)
-        by_frame = [[next(each) for _ in seen] for seen in by_image]
-        merged = [slices.merge(*pair, self.settings) for pair in zip(by_image, by_frame, strict=True)]
-        done("postprocess")
-        self.full_frames += sum(map(self._is_full, by_frame, merged))
-        return merged
+            yield from found
+
+    def _run(
+        self, pixels: Sequence[Image], conf: float, done: Callable[[Stage], None]
+    ) -> tuple[Any, Sequence[Placement]]:
+        batch, placements = self._backend.preprocess(pixels, self.image_size, self.resize, self.dtype)
+        done("preprocess")
+        raw = self.runnable.run(batch, conf)
+        done("network")
+        return raw, placements
 
     @property
     def queries_limit(self) -> int | None:
@@ -124,18 +158,12 @@ class Predictor:
             return True
         return len(merged[2]) >= slices.frame_cap(len(by_view), self.settings)
 
-    def stream(self, images: Iterable[Image]) -> Iterator[ImageBoxes]:
-        """Yield each image's boxes, holding one batch of images at a time."""
-        images = iter(images)
-        while batch := list(itertools.islice(images, 1 if self.settings.slice_size else self.batch_size)):
-            yield from self(batch)
-
     def detect(
         self, samples: Sequence[Sample], on_images: Callable[[int], None] = lambda _: None
     ) -> Detections:
         """Find the boxes of all samples. `on_images` is told how many are done."""
         found = []
-        for boxes in self.stream(read_ahead(Sample.read, samples, self.batch_size + 1)):
+        for boxes in self.stream(read_ahead(Sample.read, samples, self.images_in_flight + 1)):
             found.append(boxes)
             on_images(len(found))
         return as_detections(found)
@@ -146,6 +174,15 @@ class Predictor:
         if not np.isfinite(rows).all():
             raise FloatingPointError(f"the model gave NaN or infinite boxes in {self.settings.precision}")
         return placement.to_original(rows[:, :4]).astype(np.float32), rows[:, 4].astype(np.int64), rows[:, 5]
+
+
+def _where_files_run(device: torch.device) -> torch.device:
+    chosen = backends.device_for_files(device)
+    if chosen != device:
+        say(
+            f"  The installed onnxruntime cannot use {device}, so the exported file runs on the CPU", "yellow"
+        )
+    return chosen
 
 
 def as_detections(found: Sequence[ImageBoxes]) -> Detections:

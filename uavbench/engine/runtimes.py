@@ -18,6 +18,7 @@ from uavbench.config.catalog import missing_library
 from uavbench.errors import InputError
 
 OPSET = 18
+BATCH_AXIS = "batch"  # its name in a graph that takes any number of images
 
 
 def library(name: str) -> ModuleType:
@@ -46,8 +47,10 @@ def quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def to_onnx(module: nn.Module, example: Tensor, output_names: Sequence[str] | None = None) -> Any:
-    """Return the module's float32 graph, for inputs of the example's shape."""
+def to_onnx(
+    module: nn.Module, example: Tensor, output_names: Sequence[str] | None = None, *, any_batch: bool = False
+) -> Any:
+    """Return the module's float32 graph, for inputs of the example's shape or with any number of images."""
     library("onnxscript")
     with quietly(), torch.no_grad():
         program = torch.onnx.export(
@@ -57,6 +60,7 @@ def to_onnx(module: nn.Module, example: Tensor, output_names: Sequence[str] | No
             output_names=output_names,
             opset_version=OPSET,
             dynamo=True,
+            dynamic_shapes=({0: BATCH_AXIS},) if any_batch else None,
             verbose=False,
         )
     assert program is not None

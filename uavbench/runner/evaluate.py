@@ -98,7 +98,7 @@ def score_anew(
         predictions=file_digest(run.store.predictions_path(settings)),
         backend=predictor.backend if predictor else EAGER,
         exported_as=predictor.exported_as if predictor else None,
-        environment=environment(device),
+        environment=environment(predictor.device if predictor else device),
         scores={},
         scorer=SCORER_REVISION,
     )

@@ -1,12 +1,13 @@
 """What is stored about a model's cost and speed. A later release must open every such file."""
 
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, field_validator
 
 from uavbench.config.schema import ExportPrecision, Inference
 from uavbench.config.sizes import StoredSize
@@ -16,6 +17,16 @@ ROUNDS = 6  # with fewer, the rounds of two equal networks would too often lie a
 CALM_SPREAD = 0.1  # rounds that differ by more show a busy machine
 # Two copies of one network can differ steadily, as their weights lie in other places in memory.
 SMALLEST_DIFFERENCE = 0.03
+# As PyTorch, CUDA's libraries, ONNX Runtime, OpenVINO and Python word it.
+_LACK_OF_MEMORY = re.compile(
+    r"out ?of ?memory|(can't|cannot|failed to|unable to) allocate|alloc(ation)?_failed|bad.alloc|MemoryError",
+    re.IGNORECASE,
+)
+
+
+def is_lack_of_memory(message: str) -> bool:
+    """Whether an error's message says that memory ran out."""
+    return bool(_LACK_OF_MEMORY.search(message))
 
 
 class ModelCounts(StoredPart):
@@ -90,6 +101,12 @@ class ProfileRecord(StoredResult):
     counts: ModelCounts
     timing: Timing | None = None
     refused: dict[str, str] = {}  # the back ends that were tried with it and cannot run the model, and why
+
+    @field_validator("refused")
+    @classmethod
+    def _only_lasting_reasons(cls, refused: dict[str, str]) -> dict[str, str]:
+        """Another program may have held the memory, so that back end is to be tried again."""
+        return {name: reason for name, reason in refused.items() if not is_lack_of_memory(reason)}
 
 
 def fastest(speeds: Mapping[str, Mapping[Any, float]]) -> str | None:

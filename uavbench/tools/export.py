@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-from uavbench.config.schema import ExportPrecision
+from uavbench.config.schema import ExportPrecision, Inference
 from uavbench.data.cards import load_card
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.engine.count import count
 from uavbench.engine.export import export
 from uavbench.engine.exported import Exported, ExportHeader
+from uavbench.engine.graph_nms import GraphNms
 from uavbench.errors import InputError
 from uavbench.runner.frames import images_in, spread
 from uavbench.store.locks import CPU, using
@@ -23,9 +24,15 @@ CALIBRATION_IMAGES = 128
 
 
 def export_model(
-    request: ModelRequest, precision: ExportPrecision, calibration: str | None, out: Path | None
+    request: ModelRequest,
+    precision: ExportPrecision,
+    calibration: str | None,
+    out: Path | None,
+    *,
+    any_batch: bool = False,
+    nms: Inference | None = None,
 ) -> Path:
-    """Write the model as an ONNX file, and return its path."""
+    """Write the model as an ONNX file, and return its path. `nms` gives the thresholds to build into it."""
     if calibration and precision != "int8":
         raise InputError("--calibration has no effect without --precision int8")
     if precision == "int8" and not calibration:
@@ -56,6 +63,8 @@ def export_model(
             max_detections=loaded.model.max_detections,
             counts=count(loaded.model, loaded.image_size),
             trained=bool(named.weights),
+            any_batch=any_batch,
+            nms=GraphNms(conf=nms.conf, iou=nms.iou, max_det=nms.max_det) if nms else None,
         )
         calibrated = f", calibrated on {len(images)} images" if images else ""
         say(f"Exporting {request.name} in {precision}{calibrated}")

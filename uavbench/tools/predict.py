@@ -206,7 +206,9 @@ class Prediction:
 
     def _detect(self) -> Iterator[_Frame]:
         models = [tally.model for tally in self.tallies]
-        batch_size = 1 if self.settings.slice_size else max(model.predictor.batch_size for model in models)
+        batch_size = (
+            1 if self.settings.slice_size else max(model.predictor.images_in_flight for model in models)
+        )
         frames = self._read(batch_size + 1)
         while not stopping.received and (batch := list(itertools.islice(frames, batch_size))):
             for index, model in enumerate(models):

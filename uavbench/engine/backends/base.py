@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -16,15 +16,24 @@ from uavbench.config.schema import Inference, Precision, Resize
 from uavbench.config.sizes import Size
 from uavbench.data.images import GREY, Image, Placement, to_input_size
 from uavbench.detector import Detector
-from uavbench.engine.backends.agreement import BackendError, first_line, require_agreement
+from uavbench.engine.backends.agreement import BackendError, refusing, require_agreement
 from uavbench.engine.devices import memory_format, to_input
 from uavbench.util.decoding import Boxes, select
 
 Network = Callable[[Tensor], Sequence[Tensor]]
+CANDIDATE_NAMES = ("boxes", "scores")  # of a graph's outputs
 
 # A batch is bounded by its pixels, so that memory holds at any input size.
 BATCH_PIXELS = {"cpu": 2 * 640**2, "cuda": 16 * 640**2, "mps": 8 * 640**2}
 MAX_BATCH = 16  # the images behind a batch may be far larger than the input
+
+
+@runtime_checkable
+class Selective(Protocol):
+    """A network that saves work when it is told which candidates decoding would drop."""
+
+    def above(self, image: Tensor, conf: float) -> Sequence[Tensor]:
+        """Return the boxes and the scores of at least those candidates that score above `conf`."""
 
 
 class Flat(nn.Module):
@@ -57,8 +66,11 @@ class Runnable:
     fixed_batch: int | None = None  # the number of images, if the network takes only one shape
 
     @torch.no_grad()
-    def run(self, batch: Tensor) -> Any:
-        """Run the network. A batch that is too small for it is filled up with its first image."""
+    def run(self, batch: Tensor, conf: float | None = None) -> Any:
+        """Run the network. With `conf`, it may leave out the candidates that score lower."""
+        if conf is not None and isinstance(self.network, Selective):
+            return self.network.above(batch, conf)
+        # A batch that is too small for it is filled up with its first image.
         if self.fixed_batch and (spare := self.fixed_batch - len(batch)):
             batch = torch.cat([batch, *itertools.repeat(batch[:1], spare)])
         return self.network(batch)
@@ -81,6 +93,7 @@ class Backend(ABC):
     name: str
     device: torch.device
     precision: Precision
+    for_many_images: bool = False  # what counts is the time for all of them, and not that for each
     resizes_on_cuda: ClassVar[bool] = True  # whether images are sent to the GPU before they are resized
 
     @abstractmethod
@@ -90,6 +103,11 @@ class Backend(ABC):
     def why_unavailable(self) -> str | None:
         """Say why it cannot run on this device in this precision, or return None if it can."""
         return None
+
+    @property
+    def lanes(self) -> int:
+        """How many threads may run its network at once, each on a batch of its own."""
+        return 1
 
     def images_at_once(self, model: Detector, size: Size) -> int:
         """Return the batch size for a long job."""
@@ -113,15 +131,13 @@ class Backend(ABC):
     def prepare(self, flat: Flat, example: Tensor) -> Runnable:
         """Build the network. Raise `BackendError` unless it runs and gives what eager gives."""
         what = f"the {self.name} back end"
-        try:
+        with refusing(what):
             to_raw = pytree.tree_structure(flat.raw(example)).unflatten if flat.has_own_decoding else None
             expected = flat(example)
             network = self.build(flat, example)
             network(torch.zeros_like(example))  # so that one which is stuck on its first input shows
             found = network(example)
-        except Exception as error:
-            raise BackendError(f"{what} cannot run this model: {first_line(error)}") from error
-        require_agreement(what, flat.model, expected, found, self.device, self.precision)
+        require_agreement(what, flat.model, expected, found, self.device, self.precision, to_raw)
         return Runnable(flat.model, network, to_raw, len(example))
 
 

@@ -31,11 +31,13 @@ class CudaGraph(Backend):
         return None if self.device.type == "cuda" else "it needs a CUDA device"
 
     def build(self, flat: Flat, example: Tensor) -> Network:
+        if _waits_for_the_device(flat, example):  # it is not tried, since a failed capture leaves a mess
+            raise RuntimeError("it waits for the GPU in the middle of a pass, which a CUDA graph cannot hold")
         return _Recording(flat, example)
 
 
 class Compile(Backend):
-    """`torch.compile`. On CUDA its kernels are launched as one, too."""
+    """`torch.compile`. On CUDA its kernels are launched as one too, where the model allows that."""
 
     def build(self, flat: Flat, example: Tensor) -> Network:
         if not _compiled:  # past eight models of one class, it would go back to eager without a word
@@ -45,7 +47,26 @@ class Compile(Backend):
             network = torch.compile(flat, dynamic=False)
             network(example)
         _compiled.add(network)
-        return _Recording(network, example) if example.is_cuda else network
+        if self.device.type == "cuda" and not _waits_for_the_device(network, example):
+            return _Recording(network, example)
+        return network
+
+
+def _waits_for_the_device(network: Network, example: Tensor) -> bool:
+    """Whether a pass reads from the GPU or copies to it, as Deformable DETR does with its maps' sizes."""
+    for _ in range(GRAPH_WARM_UP):  # the first passes may wait, while libraries choose their kernels
+        network(example)
+    mode = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        network(example)
+    except RuntimeError as error:
+        if "synchronizing CUDA operation" not in str(error):
+            raise
+        return True
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
+    return False
 
 
 class _Recording:
@@ -60,12 +81,6 @@ class _Recording:
             with torch.cuda.stream(side):  # libraries choose their kernels and take memory on first use
                 for _ in range(GRAPH_WARM_UP):
                     network(self._input)
-                # A network that waits for the device is refused here, since a failed capture leaves a mess.
-                torch.cuda.set_sync_debug_mode("error")
-                try:
-                    network(self._input)
-                finally:
-                    torch.cuda.set_sync_debug_mode("default")
                 with torch.cuda.graph(self._graph, stream=side):
                     self._outputs = network(self._input)
             torch.cuda.current_stream().wait_stream(side)
