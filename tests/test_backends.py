@@ -17,6 +17,7 @@ from uavbench.config.sizes import Size
 from uavbench.contract import _disturb
 from uavbench.data.images import to_input_size
 from uavbench.data.synthetic import scene
+from uavbench.engine import backends
 from uavbench.engine.backends.agreement import BackendError
 from uavbench.engine.backends.base import Backend, Flat, to_input_size_on_device
 from uavbench.engine.devices import CPU, to_input
@@ -42,15 +43,18 @@ def settled(name, args):
     return model.eval()
 
 
-def assert_same_detections(model, backend, device=CPU, precision="fp32", pixels=0.05):
-    settings = Inference(conf=0, max_det=10, precision=precision)
+def assert_same_detections(model, backend, device=CPU, precision="fp32", pixels=0.05, share=0.002):
+    """Each of eager's ten best detections must be among the back end's, which are not thinned by NMS."""
+    settings = Inference(conf=0, iou=1, max_det=40, precision=precision)
     eager, tuned = (
         Predictor(model, Size.square(96), settings, device, backend=name)(FRAMES)
         for name in ("eager", backend)
     )
-    for (xyxy, _, scores), (other_xyxy, _, other_scores) in zip(eager, tuned, strict=True):
-        assert other_scores == pytest.approx(scores, rel=pixels, abs=1e-5)
-        assert np.median(np.abs(xyxy[:, None] - other_xyxy).max(axis=2).min(axis=1)) < pixels
+    for (xyxy, labels, scores), (other_xyxy, other_labels, other_scores) in zip(eager, tuned, strict=True):
+        assert other_scores[:10] == pytest.approx(scores[:10], rel=share)
+        for box, label, score in zip(xyxy[:10], labels, scores, strict=False):
+            is_like = (other_labels == label) & np.isclose(other_scores, score, rtol=share, atol=0)
+            assert np.abs(other_xyxy[is_like] - box).max(axis=1).min() < pixels
 
 
 @pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)
@@ -101,10 +105,13 @@ def test_compiled_training_follows_eager_training(project, cli):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)
-@pytest.mark.parametrize("backend", ["cuda-graph", "compile"])
+@pytest.mark.parametrize("backend", ["cuda-graph", "compile", "onnxruntime", "tensorrt"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_gpu_back_ends_find_what_eager_finds(name, args, backend, precision):
-    assert_same_detections(settled(name, args), backend, torch.device("cuda", 0), precision, pixels=1)
+    device = torch.device("cuda", 0)
+    if reason := backends.named(backend, device, precision).why_unavailable():
+        pytest.skip(reason)
+    assert_same_detections(settled(name, args), backend, device, precision, pixels=2, share=0.05)
 
 
 def test_a_models_own_decoding_is_kept(project, cli):

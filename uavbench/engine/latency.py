@@ -2,8 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import get_args
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from uavbench.data.images import Image
 from uavbench.engine.devices import environment, synchronize
-from uavbench.engine.predict import Predictor, Stage
+from uavbench.engine.predict import Predictor, Stage, Turn
 from uavbench.store.profile_records import CALM_SPREAD, ROUNDS, Latency, Timing, spread_of
 from uavbench.util.progress import say
 
@@ -30,7 +30,7 @@ class Entrant:
     """A predictor, and the context that it needs around each of its turns."""
 
     predictor: Predictor
-    turn: Callable[[], AbstractContextManager[object]] = nullcontext
+    turn: Turn = nullcontext
 
 
 def time_in_rounds(entrants: Sequence[Entrant], images: Sequence[Image]) -> list[list[Round]]:

@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Literal
 
@@ -27,6 +28,8 @@ from uavbench.metrics.detections import Detections, from_corners, image_indices
 from uavbench.util.progress import read_ahead, say
 
 Stage = Literal["preprocess", "network", "postprocess"]
+Lap = Callable[[Stage], None]
+Turn = Callable[[], AbstractContextManager[object]]
 
 
 def deployed(model: Detector) -> Detector:
@@ -91,16 +94,17 @@ class Predictor:
         precision = self.model.header.precision if isinstance(self.model, Exported) else "fp32"
         return None if precision == "fp32" else precision
 
-    def __call__(
-        self, images: Sequence[Image], lap: Callable[[Stage], None] | None = None
-    ) -> list[ImageBoxes]:
+    def __call__(self, images: Sequence[Image], lap: Lap | None = None) -> list[ImageBoxes]:
         """Find each image's boxes. `lap` is told when a stage ends; without it, NaN is looked for too."""
         return list(self.stream(images, lap))
 
     def stream(
-        self, images: Iterable[Image], lap: Callable[[Stage], None] | None = None
+        self, images: Iterable[Image], lap: Lap | None = None, turn: Turn = nullcontext
     ) -> Iterator[ImageBoxes]:
-        """Yield each image's boxes in order. Only the few images that are being worked on are in memory."""
+        """Yield each image's boxes in order. Only the few images that are being worked on are in memory.
+
+        The model's own code runs inside `turn`, and the code that makes the images runs outside of it.
+        """
         settings, done = self.settings, lap or (lambda _: None)
         if isinstance(self.model, Exported):
             self.model.require_thresholds(settings)
@@ -111,7 +115,7 @@ class Predictor:
                 begun.append(windows := slices.windows(image.shape[1], image.shape[0], settings))
                 yield from (image[top:bottom, left:right] for left, top, right, bottom in windows)
 
-        found = self._boxes_of(views(), settings, lap)
+        found = self._boxes_of(views(), settings, lap, turn)
         for first in found:
             seen = begun.popleft()
             by_view = [first, *itertools.islice(found, len(seen) - 1)]
@@ -121,28 +125,33 @@ class Predictor:
             yield merged
 
     def _boxes_of(
-        self, views: Iterator[Image], settings: Inference, lap: Callable[[Stage], None] | None
+        self, views: Iterator[Image], settings: Inference, lap: Lap | None, turn: Turn
     ) -> Iterator[ImageBoxes]:
         """With several lanes, threads keep the network busy while this one decodes what they have done."""
         done, lanes = lap or (lambda _: None), self._backend.lanes
         batches = iter(lambda: list(itertools.islice(views, self.batch_size)), [])
-        run = partial(self._run, conf=settings.conf, done=done)
-        for raw, placements in map(run, batches) if lanes == 1 else read_ahead(run, batches, lanes + 1):
+        if lanes == 1:
+            outputs: Iterator[Any] = (self._run(batch, settings.conf, done, turn) for batch in batches)
+        else:  # such a network is a graph, which runs none of the model's code
+            run = partial(self._run, conf=settings.conf, done=done, turn=nullcontext)
+            outputs = read_ahead(run, batches, 2 * lanes)
+        for raw, placements in outputs:
             # Decoding would drop a NaN score as too low, and the model would seem to have found nothing.
             if not lap and _has_nan(raw):
                 raise FloatingPointError(f"the network's output is NaN in {settings.precision}")
-            with torch.inference_mode():
+            with turn(), torch.inference_mode():
                 decoded = self.runnable.decode(raw, len(placements), settings)
                 found = [self._on_host(*pair) for pair in zip(decoded, placements, strict=True)]
             done("postprocess")
             yield from found
 
     def _run(
-        self, pixels: Sequence[Image], conf: float, done: Callable[[Stage], None]
+        self, pixels: Sequence[Image], conf: float, done: Lap, turn: Turn
     ) -> tuple[Any, Sequence[Placement]]:
         batch, placements = self._backend.preprocess(pixels, self.image_size, self.resize, self.dtype)
         done("preprocess")
-        raw = self.runnable.run(batch, conf)
+        with turn():
+            raw = self.runnable.run(batch, conf)
         done("network")
         return raw, placements
 

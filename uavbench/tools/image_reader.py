@@ -1,5 +1,6 @@
 """Reading a user's files and arrays in the way that a model's training images were read."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -13,6 +14,7 @@ from uavbench.data.raster import Raster, suits, summarise
 from uavbench.errors import InputError
 from uavbench.tools.footage import MediaFile
 from uavbench.tools.video import VIDEO_SUFFIXES
+from uavbench.util.progress import read_ahead
 
 FrameSource = Image | PIL.Image.Image | str | Path
 
@@ -77,6 +79,19 @@ def read_frame(source: FrameSource, reader: ImageReader) -> Image:
         raise InputError(f"the frame has the shape {source.shape} and the type {source.dtype}: {fault}")
     frame = np.require(source, requirements=["C", "W", "E"])  # PyTorch takes no flipped or read-only view
     return frame if frame.shape[2:] == (3,) else cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB)
+
+
+def read_frames(
+    sources: Sequence[FrameSource] | Iterator[FrameSource], reader: ImageReader, ahead: int
+) -> Iterator[Image]:
+    """Yield each frame's pixels. Files are decoded in threads, so many frames ahead of the caller."""
+
+    def decoded(source: FrameSource) -> Image:
+        return source if isinstance(source, np.ndarray) else read_frame(source, reader)
+
+    # What is in memory is copied at once, since a camera's iterator may fill the same array again.
+    taken = (one if isinstance(one, str | Path) else read_frame(one, reader).copy() for one in sources)
+    return read_ahead(decoded, taken, ahead)
 
 
 def _fault_of(frame: Image) -> str | None:
