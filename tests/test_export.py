@@ -143,7 +143,7 @@ def test_the_graph_chooses_as_decoding_does(rule, conf):
 
 
 def test_a_model_that_fixes_its_batch_size_is_refused_with_the_remedy(project, cli):
-    edit("net.py", "boxes.flatten(1, 2)", "boxes.reshape(len(boxes), -1, 4)")
+    edit("net.py", "boxes.flatten(1, 2)", "torch.stack([one.flatten(0, 1) for one in boxes])")
     assert (
         "leave out --any-batch"
         in cli("export", "net.py:build", "--any-batch", "--image-size", 64, status=2).err

@@ -61,8 +61,8 @@ def _any_batch_graph(flat: Flat, example: Tensor) -> Any:
     graph = _graph(flat, images[:2], any_batch=True)  # the exporter takes a size of 1 to be fixed
     if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
         raise BackendError(
-            "the model's code fixes the batch size, as len(images) or a loop over the images does; "
-            "use images.shape[0], or leave out --any-batch"
+            "the model's code fixes the batch size, as a loop over the images does; "
+            "change that, or leave out --any-batch"
         )
     _require_agreement(graph, flat, images)
     return graph
