@@ -184,7 +184,8 @@ def _new_model(name: str) -> Detector:
 
 def _recipe(name: str, precision: Precision, size: int, batch: int) -> Recipe:
     trial = {"image_size": size, "batch_size": batch, "precision": precision, "warmup_epochs": 0}
-    return Recipe.model_validate(recipe_defaults(resolve_model(name, {}), None) | trial)
+    plain_data = {"crop_size": None, "balance_classes": 0, "augment": {}}  # a family's may need a dataset
+    return Recipe.model_validate(recipe_defaults(resolve_model(name, {}), None) | trial | plain_data)
 
 
 def _scenes(size: int, count: int, folder: Path) -> list[Sample]:
