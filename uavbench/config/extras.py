@@ -24,7 +24,7 @@ LIBRARIES = {
     "transformers": Library("transformers", "5.5", ("transformers",)),
     "onnx": Library("export", "1.19", ("onnx",)),
     "onnxscript": Library("export", "0.6", ("onnxscript",)),
-    "onnxruntime": Library("export", "1.24.1", ("onnxruntime", "onnxruntime-gpu")),
+    "onnxruntime": Library("export", "1.26", ("onnxruntime", "onnxruntime-gpu")),
     "openvino": Library("export", "2026.0", ("openvino",)),
     "submitit": Library("slurm", "1.5", ("submitit",)),
 }

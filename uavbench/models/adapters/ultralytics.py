@@ -107,6 +107,8 @@ class UltralyticsDetector(Detector):
         return [f"network.model.{index}.{branch}.{level}.1" for level in range(head.nl)]
 
     def deploy(self) -> None:
+        # Its older releases cannot fuse weights that are channels-last.
+        self.network.to(memory_format=torch.contiguous_format)
         self.network.eval().fuse(verbose=False)
         head = self.network.model[-1]
         head._inference = MethodType(_decode_in_float32, head)
