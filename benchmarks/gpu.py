@@ -24,6 +24,7 @@ from typing import Any
 
 from measure import UAVBENCH, save
 
+from uavbench.experiment.opening import open_grid
 from uavbench.tools.doctor import machine
 from uavbench.tools.doctor.anonymous import anonymous
 
@@ -143,24 +144,35 @@ def fps(stage: Stage) -> None:
 
 def training(stage: Stage) -> None:
     """YOLO11n's training speed beside Ultralytics'."""
-    beside_ultralytics(stage, "training")
+    options = ["--only", "training", "--results", stage.out / "yolo11"]
+    if not stage.is_quick:
+        trained_yolo(stage)
+        options += ["--models", "yolo11n", "--sizes", "640"]
+    beside_ultralytics(stage, "speed", options)
 
 
 def prediction(stage: Stage) -> None:
     """YOLO11n's prediction speed beside Ultralytics'."""
-    beside_ultralytics(stage, "prediction")
+    weights = None if stage.is_quick else trained_yolo(stage)
+    beside_ultralytics(stage, "prediction", ["--weights", weights] if weights else [])
 
 
-def beside_ultralytics(stage: Stage, part: str) -> None:
-    results = stage.out / "yolo11"
-    command = [sys.executable, str(HERE / "speed.py"), "--device", stage.device, "--only", part]
-    command += ["--results", str(results), "--out", str(stage.out / f"speed-{stage.device}.json")]
-    if stage.is_quick:
-        stage.run(part, [*command, "--quick"])
-        return
+def trained_yolo(stage: Stage) -> Path | None:
+    """Train YOLO11n briefly, unless that is done. Returns its weights, or None if training failed."""
+    suite, results = HERE / "yolo11.yaml", stage.out / "yolo11"
     options = ["--variant", "yolo11n", "--device", stage.device, "--results", results]
-    stage.uavbench("weights to measure with", "run", HERE / "yolo11.yaml", *options)
-    stage.run(part, [*command, "--models", "yolo11n", "--sizes", "640"])
+    stage.uavbench("weights to measure with", "run", suite, *options)
+    if not stage.has_passed:
+        return None
+    (run,) = open_grid(suite, results).cells["yolo11n", "nwpu-vhr10"]
+    return run.weights_file(run.store.record())
+
+
+def beside_ultralytics(stage: Stage, script: str, options: list[Any]) -> None:
+    options = [*options, "--device", stage.device, "--out", stage.out / f"{script}-{stage.device}.json"]
+    if stage.is_quick:
+        options.append("--quick")
+    stage.run("beside Ultralytics", [sys.executable, str(HERE / f"{script}.py"), *map(str, options)])
 
 
 def nwpu(stage: Stage) -> None:
