@@ -103,8 +103,8 @@ class Curves:
             step = max(1, _CELLS // max(1, np.diff(self.evaluation.class_starts)[label]))
             for part in (slice(start, start + step) for start in range(0, len(weights), step)):
                 for level, (hits, seen, last) in enumerate(self.running_counts(label, weights[part])):
-                    recall = hits / totals[part, label, None].clip(1)
-                    precision = hits / seen.clip(1)
+                    recall = hits / np.maximum(totals[part, label, None], 1)
+                    precision = hits / np.maximum(seen, 1)
                     if self.alarm_shares is not None:
                         share = self.alarm_shares[label]
                         precision, last = (p / (p + share * (1 - p)) for p in (precision, last))
@@ -124,13 +124,15 @@ class Curves:
         # Most detections match nothing, so they are summed once, and each threshold only corrects the sum.
         unmatched = (own * alarms).cumsum(axis=1, dtype=np.int32)
         for pairs in self.matches:
-            part = slice(*np.searchsorted(pairs.detections, (start, stop)))
+            part = slice(*pairs.detections.searchsorted((start, stop)))
             rows, is_hit = pairs.detections[part] - start, self.wanted[pairs.objects[part]]
-            correction = own.take(rows, axis=1) * (is_hit.astype(np.int32) - alarms[rows])
-            hits = own.take(rows[is_hit], axis=1).cumsum(axis=1, dtype=np.int32)
-            seen = unmatched.take(rows[is_hit], axis=1) + correction.cumsum(axis=1, dtype=np.int32)[:, is_hit]
+            matched, at_hits = own.take(rows, axis=1), is_hit.nonzero()[0]
+            correction = matched * (is_hit.astype(np.int32) - alarms[rows])
+            hits = matched.take(at_hits, axis=1).cumsum(axis=1, dtype=np.int32)
+            seen = unmatched.take(rows[at_hits], axis=1)
+            seen += correction.cumsum(axis=1, dtype=np.int32).take(at_hits, axis=1)
             in_all = unmatched[:, -1:].sum(axis=1) + correction.sum(axis=1)
-            yield hits, seen, hits[:, -1:].sum(axis=1) / in_all.clip(1)
+            yield hits, seen, hits[:, -1:].sum(axis=1) / np.maximum(in_all, 1)
 
     def recall(self) -> Array:
         """(1, classes, thresholds), with all detections."""

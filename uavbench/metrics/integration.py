@@ -26,16 +26,19 @@ class Integration:
     def weight_up_to(self, recall: Array) -> Array:
         if self.samples is None or self.weights is None:
             return recall
-        return np.append(0, self.weights.cumsum())[np.searchsorted(self.samples, recall, self.reached)]
+        return np.concatenate([[0], self.weights.cumsum()])[self.samples.searchsorted(recall, self.reached)]
 
     def area(self, precision: Array, recall: Array, final_precision: Array) -> Array:
         """Of R curves, each from its (R, hits) points and its precision after the last detection."""
-        area = (envelope(precision) * np.diff(self.weight_up_to(recall), prepend=0)).sum(axis=1)
+        reached = self.weight_up_to(recall)
+        steps = reached.copy()
+        steps[:, 1:] -= reached[:, :-1]  # np.diff with a prepended 0 takes several times as long
+        area = (envelope(precision) * steps).sum(axis=1)
         if self.tail and self.samples is not None and recall.size:
             last = recall[:, -1:]
             line = (self.samples >= last) * (1 - self.samples) / (1 - last).clip(1e-12)
             area += final_precision * (line @ self.weights)
-        return area.clip(max=1)  # the weights sum to 1 only within rounding
+        return np.minimum(area, 1)  # the weights sum to 1 only within rounding
 
 
 def envelope(precision: Array) -> Array:

@@ -29,7 +29,7 @@ from uavbench.util.processes import die_with_parent, usable_cores
 _EXPECTED = "COCO results are a list of {image_id, category_id, bbox, score}, or [] for none"
 _PIECE_BYTES = 2**17
 _AHEAD_BYTES = 2**22  # a smaller file is read in a thirtieth of a second
-_AHEAD_SHARE = 0.85  # the command reads the rest, after its imports and the labels
+_AHEAD_SHARE = 0.8  # the command reads the rest, after its imports and the labels
 _NOT_IN_PIECES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # a bad cut, or a faulty file
 
 _Key = tuple[int | str, str | None]  # an image_id and a file_name
@@ -90,6 +90,7 @@ def reading_ahead(path: Path) -> Iterator[ResultsReader]:
         def finish(path: Path) -> Rows:
             with suppress(*_NOT_IN_PIECES):
                 rest = _read_pieces(content, spans[middle:])
+                content.close()
                 process.join()
                 if not process.exitcode:
                     file.seek(0)
