@@ -4,8 +4,11 @@ The labels are VisDrone test-dev's, without its ignored regions, which COCO's fo
 has 400 generated detections: jittered labels and noise.
 
     python benchmarks/scoring.py VisDrone2019-DET-test-dev/annotations results/benchmarks/scoring.json
+
+pycocotools takes two minutes. With --keep-pycocotools, its row in that file is kept, with its date.
 """
 
+import argparse
 import json
 import statistics
 import sys
@@ -20,7 +23,7 @@ from measure import UAVBENCH, save, timed
 from uavbench.config.schema import PROTOCOLS
 
 DETECTIONS = 400
-REPEATS = 5
+REPEATS = 7
 PEER = """
 import contextlib, sys
 {imports}
@@ -70,7 +73,7 @@ def write_files(annotations: Path, folder: Path, copies: int) -> list[str]:
     return list(map(str, paths))
 
 
-def main(annotations: Path, out: Path) -> None:
+def main(annotations: Path, out: Path, keep_pycocotools: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # In another process, since a child's peak memory starts from its parent's.
         with ProcessPoolExecutor() as pool:
@@ -81,6 +84,8 @@ def main(annotations: Path, out: Path) -> None:
         }
         commands["coco, ten times the input"] = [*UAVBENCH, "score", *tenfold, "--json"]
         commands["coco, with analysis and intervals"] = [*commands["coco"], "--analyse", "--intervals"]
+        if keep_pycocotools:
+            del commands["pycocotools"]
         once = {"pycocotools", "coco, ten times the input", "coco, with analysis and intervals"}
         runs: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
         ap = {}
@@ -94,8 +99,15 @@ def main(annotations: Path, out: Path) -> None:
         name: {key: statistics.median(cost[key] for cost in costs) for key in costs[0]} | {"ap": ap[name]}
         for name, costs in runs.items()
     }
+    if keep_pycocotools:
+        earlier = json.loads(out.read_text())
+        rows["pycocotools"] = {"measured": earlier["measured"]} | earlier["commands"]["pycocotools"]
     save(out, {"versions": {name: version(name) for name in IMPORTS}, "repeats": REPEATS, "commands": rows})
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("annotations", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--keep-pycocotools", action="store_true")
+    main(**vars(parser.parse_args()))
