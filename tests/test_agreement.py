@@ -159,6 +159,14 @@ def test_a_detr_may_reorder_its_queries_and_choose_others_at_the_cut():
         check(Fixed("nms"), [boxes[:, order], scores[:, order]], CPU, "fp32")
 
 
+def test_an_untrained_detr_whose_scores_all_tie_is_still_checked():
+    model = Fixed("best-pairs")
+    tied = model.output[0], torch.full_like(model.output[1], 0.01)
+    check(model, tied, CUDA, "fp16", tied)
+    with pytest.raises(BackendError):
+        check(model, with_fault(tied, all_boxes_15_px_off), CUDA, "fp16", tied)
+
+
 def test_the_error_gives_pixels_and_scores():
     model = Fixed()
     with pytest.raises(BackendError, match=r"moves or loses .* score 0\.9\. .* 15\.0 pixels off"):

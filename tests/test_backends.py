@@ -51,10 +51,13 @@ def assert_same_detections(model, backend, device=CPU, precision="fp32", pixels=
         for name in ("eager", backend)
     )
     for (xyxy, labels, scores), (other_xyxy, other_labels, other_scores) in zip(eager, tuned, strict=True):
-        assert other_scores[:10] == pytest.approx(scores[:10], rel=share)
+        misses = 0
         for box, label, score in zip(xyxy[:10], labels, scores, strict=False):
             is_like = (other_labels == label) & np.isclose(other_scores, score, rtol=share, atol=0)
-            assert np.abs(other_xyxy[is_like] - box).max(axis=1).min() < pixels
+            misses += not (np.abs(other_xyxy[is_like] - box).max(axis=1) < pixels).any()
+        # In fewer bits, a DETR may choose another query at the cut.
+        assert misses <= (2 if model.selection != "nms" and device.type == "cuda" else 0)
+        assert len(scores) == len(other_scores) >= 10
 
 
 @pytest.mark.parametrize(("name", "args"), FAMILIES, ids=str)

@@ -205,6 +205,14 @@ def settled_weights(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["waveuav-yolo-n", "cgwt-detr", "ultralytics:yolo11n"])
+def test_every_family_exports_for_any_batch_size_with_nms(project, cli, name):
+    cli("export", name, "--weights", settled_weights(name), "--any-batch", "--nms", "--out", "m.onnx")
+    (found,) = cli("profile", "m.onnx", "--conf", 0.25, "--device", "cpu", "--json").json
+    assert found["fps_by_backend"].keys() == {"openvino", "onnxruntime"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize(
     "name", [*named_models(), "ultralytics:yolo11n", "ultralytics:yolov10n", "transformers:dfine-s"]

@@ -32,7 +32,8 @@ WORST_CASE = 3
 CONFIDENT = 0.25
 FEWEST, MOST = 20, 300  # detections that are compared; weak ones make up the number if few are confident
 _SCORE_RANGE = (1e-4, 0.99)  # runtimes approximate smaller scores coarsely, and bf16 rounds larger ones
-_TIE = 0.01  # of a logit
+# By how much a detection's logit passes that of a DETR's median query.
+_TIE, _CLEAR_LEAD = 0.01, 1.5
 
 Candidates = tuple[Tensor, Tensor]  # one image's (A, 4) boxes and (A, C) scores
 
@@ -135,8 +136,9 @@ def _unmatched(ours: Candidates, theirs: Candidates, tolerance: Tolerance, *, is
     is_compared = must_be_there = torch.ones(count, dtype=torch.bool)
     if is_ranked:  # rounding decides which of nearly equal queries are chosen, above all when untrained
         lead = _logit(scores) - _logit(all_scores.amax(dim=1).median())
-        is_compared = lead > _TIE
-        must_be_there = (scores >= CONFIDENT) & (lead > WORST_CASE * tolerance.logit)
+        if (lead > _TIE).any():  # or else all tie, and they are all that there is to compare
+            is_compared = lead > _TIE
+        must_be_there = (scores >= CONFIDENT) & (lead > _CLEAR_LEAD)
     is_wrong = must_be_there & (errors > WORST_CASE)
     if (is_off := is_compared & (errors > 1)).sum() > is_compared.sum() / 2:
         is_wrong |= is_off
