@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import edit
+from test_streaming import predictor, skips_boxes
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -88,6 +89,12 @@ def test_resizing_on_a_device_is_within_a_grey_level(mode):
 )
 def test_runtimes_find_what_eager_finds(name, args, backend):
     assert_same_detections(settled(name, args), backend)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolov13n", "ultralytics:yolo11n"])
+def test_real_heads_skip_their_weak_boxes(name):
+    assert skips_boxes(predictor(settled(name, {})))
 
 
 @pytest.mark.slow

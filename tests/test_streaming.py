@@ -5,7 +5,6 @@ import threading
 import numpy as np
 import pytest
 import torch
-from test_backends import settled
 from torch import nn
 
 from uavbench.config.schema import Inference
@@ -108,12 +107,6 @@ def test_a_head_that_does_not_fit_keeps_its_whole_graph(twist):
     tuned = predictor(model)
     assert not skips_boxes(tuned)
     assert assert_as_eager(model, tuned, conf=0.2) > 0
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["yolov13n", "ultralytics:yolo11n"])
-def test_real_heads_skip_their_weak_boxes(name):
-    assert skips_boxes(predictor(settled(name, {})))
 
 
 def test_latency_is_that_of_the_whole_network_on_every_core(two_threads):

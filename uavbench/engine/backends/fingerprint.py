@@ -32,7 +32,7 @@ def fingerprint(network: Callable[[Tensor], Any], example: Tensor) -> str:
 
 class _Trace(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.digest = hashlib.sha256()
         self.source_files: set[str] = set()
         self._origins = WeakIdKeyDictionary()
@@ -58,6 +58,6 @@ class _Trace(TorchDispatchMode):
     def _describe(self, tensor: Tensor) -> str:
         """Name the operation that made a tensor, or hash one that was there before."""
         if tensor not in self._origins:
-            content = tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+            content = tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
             self._origins[tensor] = f"{tensor.dtype} {tensor.shape} {hashlib.sha256(content).hexdigest()}"
         return self._origins[tensor]

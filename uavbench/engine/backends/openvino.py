@@ -116,7 +116,7 @@ class _Candidates(_Streams):
     def skipping_changes_nothing(self, image: Tensor) -> bool:
         """Ask for a few anchors alone. They must come out as they do among all, and so must every score."""
         boxes, scores = self._infer_above(image, -1)
-        is_probed = np.random.default_rng(0).random(scores.shape[1]) < _PROBED_SHARE
+        is_probed = np.random.default_rng(0).random(len(scores[0])) < _PROBED_SHARE
         is_probed[-1] = True  # the coarsest level may have few anchors
         just_below = np.nextafter(_JUST_BELOW * scores[0].max(axis=1), -1)
         few_boxes, same_scores = self._infer(image, np.where(is_probed, just_below, 2).astype(np.float32))

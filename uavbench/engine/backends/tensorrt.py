@@ -5,6 +5,7 @@ import io
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,7 +48,7 @@ class TensorRt(OnnxRuntime):
         with tempfile.TemporaryDirectory() as folder:
             if engine:
                 zipfile.ZipFile(io.BytesIO(engine)).extractall(folder)
-            on_device = {"device_id": self.device.index or 0}
+            on_device: dict[str, Any] = {"device_id": self.device.index or 0}
             options = on_device | {
                 "trt_fp16_enable": self.precision == "fp16",
                 "trt_layer_norm_fp32_fallback": True,  # its squares overflow in fp16
