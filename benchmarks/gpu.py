@@ -70,7 +70,7 @@ class Stage:
         entry: dict[str, Any] = {"command": anonymous(" ".join(command)), "outcome": outcome}
         entry["seconds"] = round(time.monotonic() - started, 1)
         try:
-            entry["result"] = json.loads(printed)
+            entry["result"] = json.loads(printed, object_hook=without_folders)
         except json.JSONDecodeError:
             entry["printed"] = last_lines(printed)
         if status != 0:
@@ -106,6 +106,12 @@ def run_for(seconds: float, command: list[str]) -> tuple[int | None, str, str]:
 
 def last_lines(text: str) -> list[str]:
     return anonymous(text).splitlines()[-KEPT_LINES:]
+
+
+def without_folders(fields: dict[str, Any]) -> dict[str, Any]:
+    """Records are committed, so they must not say where this machine keeps its files."""
+    paths = {key: value for key, value in fields.items() if isinstance(value, str) and value.startswith("/")}
+    return fields | {key: anonymous(path) for key, path in paths.items()}
 
 
 def doctor(stage: Stage) -> None:

@@ -18,7 +18,7 @@ def gpu(monkeypatch):
 
 def test_a_stage_keeps_what_it_found_before_a_failure_and_before_its_time_ran_out(gpu, tmp_path, monkeypatch):
     stage = gpu.Stage("trial", "cpu", tmp_path, is_quick=True)
-    stage.run("sound", [sys.executable, "-c", "print('[1, 2]')"])
+    stage.run("sound", [sys.executable, "-c", """print('{"fps": 2, "weights": "/secret/best"}')"""])
     assert stage.has_passed
     stage.run("broken", [sys.executable, "-c", f"open('{Path.home()}/secret/absent')"])
     monkeypatch.setattr(gpu, "STAGE_SECONDS", 0)
@@ -26,7 +26,7 @@ def test_a_stage_keeps_what_it_found_before_a_failure_and_before_its_time_ran_ou
     text = (tmp_path / "trial.json").read_text()
     sound, broken, slow = json.loads(text)["commands"].values()
     assert (sound["result"], broken["outcome"], slow["outcome"]) == (
-        [1, 2],
+        {"fps": 2, "weights": ".../best"},
         "failed with status 1",
         "out of time",
     )
