@@ -41,8 +41,8 @@ UNCHANGED = Augmentation(mosaic=0, scale=0, translate=0, hue=0, saturation=0, br
 LOSS_TOLERANCE: dict[Precision, float] = {"fp32": 0.05, "bf16": 0.1, "fp16": 0.1}
 DISTANCE_FACTOR = 2
 
-GPU_SIZE, GPU_BATCH, GPU_BATCHES = 640, 4, 10  # the batch fits a card of 4 GiB
-ROOMY_BYTES, ROOMY_BATCH = 22 * 2**30, 16
+GPU_SIZE, GPU_BATCH, GPU_BATCHES = 640, 4, 10
+ROOMY_BYTES, ROOMY_BATCH = 22 * 2**30, 16  # with so much free memory, the batch is a real run's
 CPU_PREDICTION_SIZE = 320
 TIMED_SECONDS = 1.5
 SHOWN_CONF = 0.25
@@ -134,7 +134,7 @@ def train(
 
 def training_speed(name: str, recipe: Recipe, device: torch.device, folder: Path) -> float:
     """Return the images a second of a short epoch, with the loader and the augmentation of a real run."""
-    samples = _scenes(recipe.size.width, GPU_BATCH, folder) * (GPU_BATCHES * recipe.batch_size // GPU_BATCH)
+    samples = _scenes(recipe.size.width, recipe.batch_size, folder) * GPU_BATCHES
     epochs = trial_epochs(_new_model(name), samples, recipe, device, 2, default_workers(device))
     next(epochs)  # the workers start, and cuDNN tries its kernels, which takes memory too
     _forget_peak_memory(device)
