@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from uavbench.config.schema import ModelSpec, Optimizer, Settings
 from uavbench.errors import InputError, unknown
@@ -17,8 +17,8 @@ from uavbench.util.yamlfile import typed
 class ModelArgs(Settings):
     """A model family's factory arguments."""
 
-    # Arguments that change the loss alone: weights trained with one value run under any other.
-    LOSS_ONLY: ClassVar[frozenset[str]] = frozenset()
+    # Arguments that change the training alone: weights trained with one value run under any other.
+    TRAINING_ONLY: ClassVar[frozenset[str]] = frozenset()
     OPTIONS_OF: ClassVar[dict[str, tuple[str, ...]]] = {}  # a switch, and the arguments that need it on
 
     @model_validator(mode="after")
@@ -28,6 +28,34 @@ class ModelArgs(Settings):
                 if option in self.model_fields_set and not getattr(self, switch):
                     raise ValueError(f"{option} has no effect without '{switch}: true'")
         return self
+
+
+class BackboneArgs(ModelArgs):
+    """The arguments of a family that takes one of its own backbones, or one of timm's as `timm:NAME`."""
+
+    OWN_BACKBONES: ClassVar[tuple[str, ...]]
+    TRAINING_ONLY = frozenset({"pretrained"})
+
+    backbone: str
+    pretrained: bool = True
+
+    @field_validator("backbone")
+    @classmethod
+    def _backbone_is_known(cls, name: str) -> str:
+        if name not in cls.OWN_BACKBONES and not re.fullmatch(r"timm:\w[\w.-]{0,200}", name, re.ASCII):
+            raise ValueError(unknown("backbone", name, [*cls.OWN_BACKBONES, "timm:NAME"]))
+        return name
+
+    @model_validator(mode="after")
+    def _pretrained_has_an_effect(self) -> Self:
+        if "pretrained" in self.model_fields_set and not self.timm_name:
+            raise ValueError("pretrained has no effect without 'backbone: timm:NAME'")
+        return self
+
+    @property
+    def timm_name(self) -> str | None:
+        """The backbone's name in timm, if it is one of timm's."""
+        return None if self.backbone in self.OWN_BACKBONES else self.backbone.removeprefix("timm:")
 
 
 class AdapterArgs(ModelArgs):
@@ -115,6 +143,13 @@ FAMILIES = {
         recipe=_DETR_RECIPE,
         uses_nms=False,
     ),
+    "kestrel": Family(
+        "uavbench.models.kestrel.network:build",
+        "uavbench.models.kestrel.args:KestrelArgs",
+        revision=1,
+        models={"kestrel-n": {"scale": "n"}, "kestrel-s": {"scale": "s"}},
+        uses_nms=True,
+    ),
     "ultralytics": Family(
         "uavbench.models.adapters.ultralytics:build", f"{__name__}:AdapterArgs", revision=1
     ),
@@ -170,13 +205,15 @@ def all_args(model: ModelSpec) -> dict[str, Any]:
     for switch, options in args.OPTIONS_OF.items():
         if not values[switch]:
             values |= dict.fromkeys(options)
+    if isinstance(args, BackboneArgs) and not args.timm_name:
+        values["pretrained"] = None
     return values
 
 
 def architecture(model: ModelSpec) -> dict[str, Any]:
     """What must be equal for one model's weights to mean the same in another."""
-    loss_only = FAMILIES[model.family].args.LOSS_ONLY if model.family in FAMILIES else frozenset()
-    args = {name: value for name, value in model.args.items() if name not in loss_only}
+    idle = FAMILIES[model.family].args.TRAINING_ONLY if model.family in FAMILIES else frozenset()
+    args = {name: value for name, value in model.args.items() if name not in idle}
     # A user's file may have moved since.
     return {"family": model.family.rpartition("/")[2], "revision": model.revision, **args}
 
@@ -195,6 +232,14 @@ def adapter_args(model: ModelSpec) -> AdapterArgs | None:
     """Return the arguments of an adapter's model, or None for any other model."""
     args = FAMILIES[model.family].args.model_validate(model.args) if model.family in FAMILIES else None
     return args if isinstance(args, AdapterArgs) else None
+
+
+def pretrained_backbone(model: ModelSpec) -> str | None:
+    """Return timm's name for the model's backbone, if that starts from pretrained weights."""
+    if model.family not in FAMILIES or not issubclass(kind := FAMILIES[model.family].args, BackboneArgs):
+        return None
+    args = kind.model_validate(model.args)
+    return args.timm_name if args.pretrained else None
 
 
 def checkpoint_of(model: ModelSpec) -> str | None:

@@ -12,6 +12,7 @@ from uavbench.config.catalog import (
     EXPORTED,
     FAMILIES,
     checkpoint_of,
+    pretrained_backbone,
     recipe_defaults,
     resolve_model,
 )
@@ -86,10 +87,17 @@ class Variant:
         return self.weights or self.predictions
 
     @property
+    def pretrained_backbone(self) -> str | None:
+        """timm's name for the backbone whose published weights training starts from."""
+        return pretrained_backbone(self.model) if self.model and self.recipe and not self.weights else None
+
+    @property
     def origin(self) -> str | None:
-        """The name of the file or the checkpoint that the row starts from."""
+        """The name of the file, the checkpoint or the backbone that the row starts from."""
         if self.given_file:
             return self.given_file.name
+        if self.pretrained_backbone:
+            return f"the pretrained backbone timm:{self.pretrained_backbone}"
         return checkpoint_of(self.model) if self.model else None
 
 

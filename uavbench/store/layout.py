@@ -7,6 +7,7 @@ RESULTS/tables/SUITE/       the report
 RESULTS/slurm/NAME/         a job array's runs, scripts and logs
 HOME/datasets/NAME-DIGEST/  a prepared dataset
 HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
+HOME/backbones/             timm's pretrained weights, a file for each backbone
 HOME/locks/HOST/DEVICE/     who is using a device
 WEIGHTS/KEY/ATTEMPT/        best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
 """
@@ -36,6 +37,11 @@ def home() -> Path:
 def dataset_folder(name: str, identity: str) -> Path:
     """The folder of a prepared dataset."""
     return home() / "datasets" / f"{name}-{identity}"
+
+
+def backbone_file(timm_name: str) -> Path:
+    """The file of a backbone's pretrained weights."""
+    return home() / "backbones" / f"{timm_name}.safetensors"
 
 
 def download_folder(identity: str) -> Path:

@@ -78,7 +78,7 @@ class Encoder(nn.Module):
         super().__init__()
         width = args.width
         unit = partial(WaveletUnit, wavelet=args.wavelet) if args.wtf else RepConv
-        fusion = partial(Fusion, width, width // 2 if args.backbone == "r18" else width, unit)
+        fusion = partial(Fusion, width, width // 2 if args.is_light else width, unit)
         down = partial(CGD, width) if args.cgd else partial(ConvNorm, width, width, 3, stride=2)
 
         self.project3, self.project4, self.project5 = (

@@ -9,11 +9,19 @@ from uavbench.detector import Detector, Target
 from uavbench.models.boxes import extent, to_corners
 from uavbench.models.layers import fold_layers
 from uavbench.models.rtdetr.args import DetrArgs
-from uavbench.models.rtdetr.backbones import hgnet_l, resnet18, resnet50
+from uavbench.models.rtdetr.backbones import Backbone, hgnet_l, resnet18, resnet50
 from uavbench.models.rtdetr.decoder import Decoder
 from uavbench.models.rtdetr.denoising import Denoising, shuffled_if_crowded
 from uavbench.models.rtdetr.encoder import Encoder
 from uavbench.models.rtdetr.loss import detection_loss
+from uavbench.models.timm_backbone import TimmBackbone
+
+
+def _backbone(args: DetrArgs) -> Backbone | TimmBackbone:
+    if args.timm_name:
+        return TimmBackbone(args.timm_name, (8, 16, 32))
+    resnets = {"r18": resnet18, "r50": resnet50}
+    return resnets[args.backbone](args.width // 4) if args.backbone in resnets else hgnet_l()
 
 
 class RTDETR(Detector):
@@ -24,8 +32,7 @@ class RTDETR(Detector):
     def __init__(self, num_classes: int, args: DetrArgs) -> None:
         super().__init__()
         self.num_classes, self.max_detections = num_classes, args.queries
-        resnets = {"r18": resnet18, "r50": resnet50}
-        self.backbone = resnets[args.backbone](args.width // 4) if args.backbone in resnets else hgnet_l()
+        self.backbone = _backbone(args)
         self.encoder = Encoder(self.backbone.out_channels, args)
         self.decoder = Decoder(num_classes, args)
 

@@ -13,7 +13,7 @@ FfmNorm = Literal["mean", "sum", "softmax"]
 class YoloArgs(ModelArgs):
     """The scale, and a switch for each of WaveUAV-YOLO's changes."""
 
-    LOSS_ONLY = frozenset({"nwd", "nwd_weight", "nwd_constant"})
+    TRAINING_ONLY = frozenset({"nwd", "nwd_weight", "nwd_constant"})
     OPTIONS_OF = {
         "whfd": ("wavelet", "whfd_pointwise"),
         "amsb": ("amsb_square", "amsb_asymmetric"),

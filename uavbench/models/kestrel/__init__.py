@@ -1,0 +1,1 @@
+"""Kestrel, uavbench's own detector for small objects."""

@@ -1,0 +1,28 @@
+"""The arguments of Kestrel. Reports import this module, so it needs no torch."""
+
+from typing import Literal
+
+from pydantic import field_validator
+
+from uavbench.config.catalog import BackboneArgs
+
+STRIDES = (4, 8, 16, 32)
+
+
+class KestrelArgs(BackboneArgs):
+    """The scale, the backbone and the strides of the head."""
+
+    OWN_BACKBONES = ("plain",)
+    TRAINING_ONLY = BackboneArgs.TRAINING_ONLY | {"least_side"}
+
+    scale: Literal["n", "s"]
+    backbone: str = "plain"
+    strides: tuple[int, ...] = (8, 16, 32)
+    least_side: bool = True
+
+    @field_validator("strides")
+    @classmethod
+    def _strides_are_neighbours(cls, strides: tuple[int, ...]) -> tuple[int, ...]:
+        if not strides or strides not in (STRIDES[start : start + len(strides)] for start in range(4)):
+            raise ValueError("should be neighbours among 4, 8, 16 and 32, in that order, such as [4, 8, 16]")
+        return strides
