@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, Va
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from uavbench.config.backends import BACKENDS
-from uavbench.config.sizes import DEFAULT_SIZE, InputSize, Size, TrainingSize
+from uavbench.config.sizes import DEFAULT_SIZE, CropSize, InputSize, Size, TrainingSize
 from uavbench.errors import InputError, unknown
 
 Split = Literal["train", "val", "test"]
@@ -106,7 +106,7 @@ class Augmentation(Settings):
     brightness: Fraction = 0.4
     flip_horizontal: Fraction = 0.5
     flip_vertical: Fraction = 0.0
-    turns: bool = False  # by a random number of quarter turns
+    turns: bool | Literal["auto"] = False  # by a random number of quarter turns
     erasing: Fraction = 0.0
 
 
@@ -114,7 +114,7 @@ class Recipe(Settings):
     """How a model is trained."""
 
     image_size: TrainingSize = DEFAULT_SIZE
-    crop_size: InputSize | None = None  # train on crops of the resized images
+    crop_size: CropSize | None = None  # train on crops of the resized images
     resize: Resize = "letterbox"
     epochs: int = Field(default=300, ge=1, le=100_000)
     batch_size: int = Field(default=16, ge=1, le=65_536)
@@ -147,11 +147,34 @@ class Recipe(Settings):
                     raise ValueError(f"{key} has no effect without a warm-up; remove it")
         return self
 
+    @model_validator(mode="after")
+    def _crop_settings_have_an_effect(self) -> Self:
+        crop, size = self.crop_size, self.image_size
+        if crop and "translate" in self.augment.changed():
+            raise ValueError("augment.translate has no effect with crop_size, since crops lie anywhere")
+        if (
+            isinstance(crop, Size)
+            and isinstance(size, Size)
+            and (crop.width > size.width or crop.height > size.height)
+        ):
+            raise ValueError(f"crop_size {crop} does not fit into image_size {size}")
+        return self
+
     @property
     def size(self) -> Size:
-        """The input size, in a recipe whose `auto` has been replaced for its dataset."""
-        assert self.image_size != "auto"
+        """The input size, in a recipe that has been fitted to its dataset."""
+        assert isinstance(self.image_size, Size)
         return self.image_size
+
+    @property
+    def crop(self) -> Size | None:
+        """The size of the crops if there are any, in a recipe that has been fitted to its dataset."""
+        assert self.crop_size != "auto"
+        return self.crop_size
+
+    def left_to_data(self) -> list[str]:
+        """List the dotted keys whose values follow from the dataset."""
+        return [key for key, value in flatten(self.changed()).items() if value in ("auto", "by-objects")]
 
     def asked_warmup(self, batches_per_epoch: int) -> int:
         """The batches of warm-up that the settings ask for, however short the run is."""

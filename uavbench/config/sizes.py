@@ -36,10 +36,10 @@ class Size(NamedTuple):
 DEFAULT_SIZE = Size.square(640)
 
 
-def suited_size(shapes: Sequence[tuple[int, int]]) -> Size:
-    """The smallest part of the default square that holds most images of these widths and heights."""
+def suited_size(shapes: Sequence[tuple[int, int]], longest: int = DEFAULT_SIZE.width) -> Size:
+    """The smallest part of a square with this side that holds most images of these widths and heights."""
     sides = []
-    for axis, longest in enumerate(DEFAULT_SIZE):
+    for axis in (0, 1):
         lengths = sorted(round(longest * shape[axis] / max(shape)) for shape in shapes)
         needed = lengths[math.ceil(AUTO_SHARE * len(lengths)) - 1]
         sides.append(max(SHORTEST_SIDE, STRIDE * math.ceil(needed / STRIDE)))
@@ -70,6 +70,10 @@ def _usable_or_auto(given: Any) -> Size | Literal["auto"]:
     return "auto" if given == "auto" else _usable(given)
 
 
+def _usable_or_fitted(given: Any) -> Size | Literal["auto", "by-objects"]:
+    return "by-objects" if given == "by-objects" else _usable_or_auto(given)
+
+
 def _written(size: Size | str) -> int | str:
     return size.written() if isinstance(size, Size) else size
 
@@ -77,4 +81,7 @@ def _written(size: Size | str) -> int | str:
 # In a stored file any size is taken as it is, since it may come from another program's checkpoint.
 StoredSize = Annotated[Size, PlainValidator(_parsed), PlainSerializer(_written)]
 InputSize = Annotated[Size, PlainValidator(_usable), PlainSerializer(_written)]
-TrainingSize = Annotated[Size | Literal["auto"], PlainValidator(_usable_or_auto), PlainSerializer(_written)]
+CropSize = Annotated[Size | Literal["auto"], PlainValidator(_usable_or_auto), PlainSerializer(_written)]
+TrainingSize = Annotated[
+    Size | Literal["auto", "by-objects"], PlainValidator(_usable_or_fitted), PlainSerializer(_written)
+]

@@ -87,7 +87,7 @@ class TrainingSet:
         is_mosaic = mixing and rng.random() < settings.mosaic
         places = [index, *self.mosaic_partners(rng)] if is_mosaic else [index]
         tiles = [self._load(image) for image in self._balance.images_at(places, epoch)]
-        if crop := self.recipe.crop_size:
+        if crop := self.recipe.crop:
             windows = augment.quadrants(crop, rng) if is_mosaic else [(0, 0, crop.width, crop.height)]
             cuts = [self._cut(tile, window, rng) for tile, window in zip(tiles, windows, strict=True)]
             return augment.crops(cuts, crop, settings, rng)

@@ -13,14 +13,14 @@ from typing import Any
 
 from uavbench.config.columns import measured_column
 from uavbench.config.schema import ModelSpec, Recipe, RunSettings
-from uavbench.config.sizes import suited_size
 from uavbench.config.suite import Suite, Variant
 from uavbench.config.tables import TableSpec
 from uavbench.data.cards import Card, load_card
 from uavbench.data.dataset import Dataset
+from uavbench.data.fitting import fitted
 from uavbench.data.names import image_ids
 from uavbench.errors import InputError, raise_faults, unknown
-from uavbench.store.layout import RunStore, dataset_records
+from uavbench.store.layout import RunStore, backbone_file, dataset_records
 from uavbench.store.records import (
     RunFacts,
     RunSummary,
@@ -54,13 +54,10 @@ class Run:
         return content_digest(self.weights_file(record)) == record.weights
 
     def recipe_for(self, dataset: Dataset) -> Recipe:
-        """The run's recipe, with the size that suits the training images in place of `auto`."""
+        """The run's recipe, with the values that suit the training images in place of `auto`."""
         recipe = self.settings.recipe
         assert recipe is not None
-        if recipe.image_size != "auto":
-            return recipe
-        shapes = [(sample.width, sample.height) for sample in dataset.samples("train")]
-        return recipe.model_copy(update={"image_size": suited_size(shapes)})
+        return fitted(recipe, dataset.samples("train")) if recipe.left_to_data() else recipe
 
     def lost_checkpoint(self, record: RunSummary | None) -> str | None:
         """What to tell the user if the run was stopped, and cannot go on from where it was."""
@@ -165,6 +162,9 @@ class Grid:
             )
             model = ModelSpec(family="predictions", revision=1, args=args)
         path = variant.given_file
+        name = self.relative(path) if path else ""
+        if backbone := variant.pretrained_backbone:
+            path, name = backbone_file(backbone), f"timm:{backbone}"
         digest = content_digest(path) if path else None
         runs = []
         for seed in self.suite.seeds if variant.recipe else [None]:
@@ -178,21 +178,21 @@ class Grid:
             )
             if path:
                 settings = settings.model_copy(
-                    update={"weights": digest or self._recorded_digest(variant, path, settings)}
+                    update={"weights": digest or self._recorded_digest(variant, name, settings)}
                 )
             runs.append(Run(variant, card, settings, RunStore.of(self.results, settings)))
         return runs
 
-    def _recorded_digest(self, variant: Variant, path: Path, settings: RunSettings) -> str:
+    def _recorded_digest(self, variant: Variant, name: str, settings: RunSettings) -> str:
         """For a file that is absent, the digest that a stored run with these settings gives for its name."""
         stored = {
             record.settings.weights
             for record in dataset_records(self.results, settings.dataset)
-            if record.initial_weights == self.relative(path)
+            if record.initial_weights == name
             and record.settings.recipe in (variant.recipe, variant.unscaled_recipe)
             and record.settings.model_copy(update={"weights": None, "recipe": variant.recipe}) == settings
         }
-        return (stored.pop() if len(stored) == 1 else None) or f"absent: {path}"
+        return (stored.pop() if len(stored) == 1 else None) or f"absent: {name}"
 
 
 def _places(table: TableSpec) -> list[tuple[str, str]]:

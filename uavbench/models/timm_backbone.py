@@ -23,7 +23,9 @@ def _features(name: str, **options: object) -> nn.Module:
     timm = _library()
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
-        raise InputError(unknown("backbone", f"timm:{name}", ["timm:resnet18", "timm:mobilenetv4_conv_small"]))
+        raise InputError(
+            unknown("backbone", f"timm:{name}", ["timm:resnet18", "timm:mobilenetv4_conv_small"])
+        )
     if tag and name not in (published := timm.list_pretrained(f"{architecture}.*")):
         raise InputError(unknown("backbone", f"timm:{name}", [f"timm:{own}" for own in published]))
     return timm.create_model(name, features_only=True, **options)
@@ -56,7 +58,9 @@ class TimmBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.body((images - self.mean) / self.deviation)
-        return [maps[index].permute(0, 3, 1, 2) if self.is_channels_last else maps[index] for index in self.chosen]
+        return [
+            maps[index].permute(0, 3, 1, 2) if self.is_channels_last else maps[index] for index in self.chosen
+        ]
 
     @torch.no_grad()
     def fold(self) -> None:

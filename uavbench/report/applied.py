@@ -30,6 +30,7 @@ def recipe_settings(
     scored = [(run, state) for run, state in runs if state.evaluation]
     recipes = [
         _effective(run.settings.recipe, state.record.warmup_batches if recorded and state.record else None)
+        | (state.record.fitted if state.record else {})
         for run, state in scored or runs
         if run.settings.recipe
     ]
@@ -65,7 +66,7 @@ def image_size(measured: Measurements, keys: Sequence[RowKey]) -> int | str | No
     runs = measured.runs_of(*keys)
     recorded = [state.record.image_size for run, state in runs if state.record and run.variant.model]
     asked = [(run.settings.recipe or run.settings).image_size for run, _ in runs]
-    return one_of(size if size == "auto" else size.written() for size in recorded or asked if size)
+    return one_of(size if isinstance(size, str) else size.written() for size in recorded or asked if size)
 
 
 def _merged(settings: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -80,6 +81,11 @@ def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:
         settings |= {"augment.mosaic": 0.0, "augment.mixup": 0.0}
     if not settings["augment.mosaic"] and not settings["augment.mixup"]:
         settings["augment.close_mosaic"] = None
+
+    # Tables compare these with those of other rows, so one that is off needs a value.
+    settings |= {"crop_size": settings["crop_size"] or "none", "ema_window": recipe.ema_window or "none"}
+    if recipe.crop_size:
+        settings["augment.translate"] = None
 
     if warmup_batches is None:
         warmup_batches = recipe.warmup_batches if recipe.warmup_epochs else 0

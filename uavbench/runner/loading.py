@@ -99,7 +99,7 @@ def initial_model(run: Run, factory: Factory) -> LoadedModel:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
     if recipe:
         share, random_modules = _start_from(weights, model, classes, factory)
-        if recipe.image_size == "auto":
+        if isinstance(recipe.image_size, str):
             recipe = run.recipe_for(ensure_prepared(run.card))
         return LoadedModel(model, recipe.size, recipe.resize, share, random_modules)
     loaded = as_trained(model, weights, run.settings.image_size)

@@ -80,7 +80,7 @@ def check_inputs(
 def _is_worth_a_trial(run: Run) -> bool:
     """Whether the user's own code or files take part. A built-in network can wait for its data."""
     is_own = run.settings.model.family not in FAMILIES or run.variant.weights is not None
-    needs_data = run.settings.recipe is not None and run.settings.recipe.image_size == "auto"
+    needs_data = run.settings.recipe is not None and isinstance(run.settings.recipe.image_size, str)
     return is_own and not needs_data
 
 
@@ -185,7 +185,7 @@ def _try_step(grid: Grid, run: Run, dataset: Dataset, device: torch.device) -> N
     recipe = run.recipe_for(dataset)
     images = min(recipe.batch_size, TRIAL_IMAGES_ON_CPU) if device.type == "cpu" else recipe.batch_size
     samples = dataset.samples("train")[:images]
-    batch = f"{len(samples)} images of {recipe.size} px in {recipe.precision}"
+    batch = f"{len(samples)} images of {recipe.crop or recipe.size} px in {recipe.precision}"
     step = f"a training step on {device}, with {batch},"
     with using(device_name(device)), Factory(run.settings.model, grid.suite.folder) as factory:
         model = loading.initial_model(run, factory).model

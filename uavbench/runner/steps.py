@@ -16,6 +16,7 @@ from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_scores import WantedScores, complete
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate
+from uavbench.runner.backbones import load_pretrained
 from uavbench.runner.loading import initial_model
 from uavbench.runner.options import Options
 from uavbench.runner.training import TRAINING_SPLITS, Training, trained_as
@@ -84,6 +85,9 @@ def _obtain_weights(
     """Train, going on from `earlier` where its checkpoint is here. Returns the finished record."""
     start = initial_model(run, factory)
     record = _new_record(run, dataset, factory.folder, device)
+    if backbone := run.variant.pretrained_backbone:
+        load_pretrained(start.model, backbone, run.settings.weights)
+        record.initial_weights = f"timm:{backbone}"
     record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
     record.random_modules, record.class_order_assumed = list(start.random_modules), start.class_order_assumed
     record.sources = factory.sources()

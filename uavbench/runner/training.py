@@ -5,7 +5,7 @@ import time
 
 import torch
 
-from uavbench.config.schema import Inference, Split
+from uavbench.config.schema import Inference, Split, flatten
 from uavbench.data.dataset import Dataset
 from uavbench.data.training_set import TrainingSet, default_cache_bytes, too_small_share
 from uavbench.detector import Detector
@@ -66,6 +66,11 @@ class Training:
         cache_bytes = default_cache_bytes(options.at_once) if gib is None else round(gib * 2**30)
         samples = dataset.samples("train")
         batches_per_epoch = math.ceil(len(samples) / self.recipe.batch_size)
+        applied = flatten(self.recipe.model_dump(mode="json"))
+        assert run.settings.recipe is not None
+        record.fitted = {key: applied[key] for key in run.settings.recipe.left_to_data()}
+        if record.fitted:
+            say("  from the data: " + ", ".join(f"{key} {value}" for key, value in record.fitted.items()))
         record.too_small_share = too_small_share(samples, self.recipe)
         if record.trainer_revision in (1, 2):  # a run that 0.2.0 started keeps its warm-up and its validation
             record.warmup_batches = self.recipe.asked_warmup(batches_per_epoch)

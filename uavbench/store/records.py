@@ -114,6 +114,7 @@ class Epoch(StoredPart):
 class RunFacts(StoredResult):
     """All that a run's record holds, apart from its epochs."""
 
+    format: int = 3  # its recipe has keys that 0.3.0 would refuse
     settings: RunSettings
     state: Literal["training", "done", "diverged", "failed"]
     message: str | None = None  # why it diverged or failed
@@ -124,13 +125,14 @@ class RunFacts(StoredResult):
     data: dict[Split, str]  # digests of the splits that it trained and validated on
     partial_data: str | None = None
     sources: dict[str, str] = {}  # digests of the user's source files, by path from the suite
-    initial_weights: str | None = None  # the file, by path from the suite
+    initial_weights: str | None = None  # the file, by path from the suite, or "timm:NAME"
     initial_share: float | None = None  # of the parameters, that it provided
     environment: Environment
     best_epoch: int | None = None
     weights: str | None = None  # digest of the weights that are scored
     trainer: int | None = None  # its revision, which 0.1.0 and 0.2.0 did not record
     warmup_batches: int | None = None  # the length that the warm-up really had
+    fitted: dict[str, JsonValue] = {}  # the values that the recipe left to the data, by dotted key
     too_small_share: float | None = None  # of the training boxes, too small at this size to be learnt
     random_modules: list[str] = []  # those that the initial weights did not fill
     class_order_assumed: bool = False  # the weights that are scored do not name their classes
