@@ -1,6 +1,7 @@
 """The interface between the harness and any network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +52,13 @@ class Detector(nn.Module, ABC):
         """The output of `forward` as (B, A, 4) corners in input pixels and (B, A, C) scores in [0, 1]."""
         raise NotImplementedError(f"{type(self).__name__} needs a candidates() or a decode() method")
 
+    def candidates_above(self, raw: Any, conf: float) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each image's candidates. To save work, an override may leave out those with no score above `conf`."""
+        return zip(*self.candidates(raw), strict=True)
+
     def decode(self, raw: Any, *, conf: float, iou: float, max_det: int) -> list[Boxes]:
         """Turn the output of `forward` into each image's detections. Override it for another rule."""
-        images = zip(*self.candidates(raw), strict=True)
+        images = self.candidates_above(raw, conf)
         return [select(*image, self.selection, conf=conf, iou=iou, max_det=max_det) for image in images]
 
     @property

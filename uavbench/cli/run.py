@@ -85,7 +85,7 @@ def run(
     from uavbench.experiment.opening import open_grid
     from uavbench.experiment.plan import write_submissions
     from uavbench.runner.options import Options
-    from uavbench.tools.suites import new_runner
+    from uavbench.tools.suites import new_runner, with_backbones
 
     for_jobs, cluster = given(partition=partition, gpus=gpus, time=time), None
     if executor == "slurm":
@@ -99,6 +99,8 @@ def run(
     if submission and submission.exists() and not submission.is_dir():
         raise InputError(f"--submission {submission}: not a folder")
     grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
+    if not dry_run:
+        grid = with_backbones(grid, variants or ())
     how = Options(workers, cache_gib, compiled, backend, in_process)
     runner = new_runner(grid, variants or (), device or "auto", how, max_minutes, cluster, waits=not no_wait)
     if dry_run:

@@ -13,6 +13,8 @@ from uavbench.config.schema import ModelSpec, Optimizer, Settings
 from uavbench.errors import InputError, unknown
 from uavbench.util.yamlfile import typed
 
+TIMM_BACKBONE = re.compile(r"timm:(\w[\w.-]{0,200})", re.ASCII)
+
 
 class ModelArgs(Settings):
     """A model family's factory arguments."""
@@ -42,7 +44,7 @@ class BackboneArgs(ModelArgs):
     @field_validator("backbone")
     @classmethod
     def _backbone_is_known(cls, name: str) -> str:
-        if name not in cls.OWN_BACKBONES and not re.fullmatch(r"timm:\w[\w.-]{0,200}", name, re.ASCII):
+        if name not in cls.OWN_BACKBONES and not TIMM_BACKBONE.fullmatch(name):
             raise ValueError(unknown("backbone", name, [*cls.OWN_BACKBONES, "timm:NAME"]))
         return name
 
@@ -236,10 +238,9 @@ def adapter_args(model: ModelSpec) -> AdapterArgs | None:
 
 def pretrained_backbone(model: ModelSpec) -> str | None:
     """Return timm's name for the model's backbone, if that starts from pretrained weights."""
-    if model.family not in FAMILIES or not issubclass(kind := FAMILIES[model.family].args, BackboneArgs):
-        return None
-    args = kind.model_validate(model.args)
-    return args.timm_name if args.pretrained else None
+    match = TIMM_BACKBONE.fullmatch(str(model.args.get("backbone")))
+    # What a user's own factory does with its arguments is not known, so there it has to be stated.
+    return match[1] if match and model.args.get("pretrained", model.family in FAMILIES) is True else None
 
 
 def checkpoint_of(model: ModelSpec) -> str | None:

@@ -30,6 +30,11 @@ def open_grid(
     return _with_stored_runs(Grid(loaded, Path(results), redo_old=redo_old))
 
 
+def reopened(grid: Grid) -> Grid:
+    """Find the runs again, after a file has arrived whose digest is part of their keys."""
+    return _with_stored_runs(Grid(grid.suite, grid.results, redo_old=grid.redo_old))
+
+
 def grid_for_report(grid: Grid) -> Grid:
     """Return the grid to report after a run. Old rows that `redo_old` has not redone yet fill their cells."""
     return _with_stored_runs(Grid(grid.suite, grid.results)) if grid.redo_old else grid

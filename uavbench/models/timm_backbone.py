@@ -42,8 +42,9 @@ class TimmBackbone(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, strides: Sequence[int]) -> None:
+    def __init__(self, name: str, strides: Sequence[int], *, pretrained: bool) -> None:
         super().__init__()
+        self.name, self.wants_pretrained = name, pretrained  # the run loads them, not the constructor
         self.body = _features(name)
         levels = self.body.feature_info
         last_at = {stride: index for index, stride in enumerate(levels.reduction())}

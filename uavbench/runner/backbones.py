@@ -5,6 +5,7 @@ import safetensors.torch
 from uavbench.detector import Detector
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError
+from uavbench.experiment.grid import Run
 from uavbench.models.timm_backbone import TimmBackbone, published_weights
 from uavbench.store.layout import backbone_file
 from uavbench.util.files import atomic_write, file_digest
@@ -29,14 +30,23 @@ def download(name: str) -> None:
         )
 
 
-def load_pretrained(model: Detector, name: str, digest: str | None) -> None:
-    """Fill the model's timm backbone from the stored file, which must be the one in the run's key."""
+def load_pretrained(model: Detector, run: Run) -> None:
+    """Fill the model's timm backbones from the stored file, which must be the one in the run's key."""
+    name = run.variant.pretrained_backbone
+    backbones = [m for m in model.modules() if isinstance(m, TimmBackbone) and m.wants_pretrained]
+    if run.variant.weights or not (name or backbones):
+        return
+    if not name or {backbone.name for backbone in backbones} != {name}:
+        raise InputError(
+            "the model's pretrained backbone is not the one that its variant names. Give the variant the args "
+            "`backbone: timm:NAME` and `pretrained: true`, and pass both on to uavbench's network"
+        )
     weights = Weights.read(backbone_file(name))
-    if file_digest(weights.path) != digest:
+    if file_digest(weights.path) != run.settings.weights:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
-    (backbone,) = (module for module in model.modules() if isinstance(module, TimmBackbone))
     try:
-        backbone.body.load_state_dict(weights.tensors)
+        for backbone in backbones:
+            backbone.body.load_state_dict(weights.tensors)
     except RuntimeError as error:
         raise InputError(
             f"{weights.path}: does not fit timm:{name} in this version of timm; delete it to get it again"

@@ -31,6 +31,13 @@ def check(grid: Grid, devices: Sequence[str], backend: str, pending: list[Work],
     preflight.check_inputs(grid, pending, downloads=downloads)
 
 
+def download_backbone(name: str) -> None:
+    """Store the pretrained weights of one of timm's backbones."""
+    from uavbench.runner import backbones
+
+    backbones.download(name)
+
+
 def train_and_score(grid: Grid, run: Run, device: str, options: Options, position: str = "") -> bool:
     """Train and score the run, as far as that is left to do. Returns False if another command has it."""
     from uavbench.engine.devices import device_name, use_device

@@ -84,9 +84,10 @@ def _obtain_weights(
 ) -> RunRecord:
     """Train, going on from `earlier` where its checkpoint is here. Returns the finished record."""
     start = initial_model(run, factory)
+    if run.settings.recipe:
+        load_pretrained(start.model, run)
     record = _new_record(run, dataset, factory.folder, device)
     if backbone := run.variant.pretrained_backbone:
-        load_pretrained(start.model, backbone, run.settings.weights)
         record.initial_weights = f"timm:{backbone}"
     record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
     record.random_modules, record.class_order_assumed = list(start.random_modules), start.class_order_assumed

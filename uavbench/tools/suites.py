@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,16 @@ from uavbench.config.schema import known_device
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.experiment.cluster import Slurm
 from uavbench.experiment.grid import Grid
-from uavbench.experiment.opening import grid_for_report, open_grid
+from uavbench.experiment.opening import grid_for_report, open_grid, reopened
+from uavbench.experiment.plan import work_left
 from uavbench.experiment.snapshot import Snapshot
+from uavbench.runner import job
+from uavbench.runner.failures import Failure
+from uavbench.runner.isolation import outcome_of
 from uavbench.runner.local import Runner, SuiteOutcome
 from uavbench.runner.options import Options
 from uavbench.runner.slurm import SlurmRunner
+from uavbench.store.layout import backbone_file
 from uavbench.util import progress
 
 if TYPE_CHECKING:
@@ -44,9 +50,28 @@ def run(
 
     with progress.printing(verbose):
         grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
+        grid = with_backbones(grid, variants)
         summary = new_runner(grid, variants, device, Options(in_process=in_process), max_minutes).run()
         write_report(grid_for_report(grid), ["markdown"])
     return summary
+
+
+def with_backbones(grid: Grid, variants: Sequence[str]) -> Grid:
+    """Download the pretrained backbones that are absent, if the named variants still have to train."""
+    lacking = [
+        (name, run)
+        for (variant, _), cell in grid.cells.items()
+        if variant in variants or not variants
+        for run in cell
+        if (name := run.variant.pretrained_backbone) and not backbone_file(name).is_file()
+    ]
+    snapshot = Snapshot(grid, [run for _, run in lacking])
+    names = {name for name, run in lacking if "train" in work_left(snapshot, run).steps}
+    for name in sorted(names):
+        outcome, _ = outcome_of(partial(job.download_backbone, name), lambda: None)
+        if isinstance(outcome, Failure):
+            raise outcome.as_error(f"The download of timm:{name}")
+    return reopened(grid) if names else grid
 
 
 def new_runner(

@@ -1,6 +1,6 @@
 """Kestrel: plain convolutions, a narrow neck, and a light form of YOLO's head at strides of one's choice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -117,7 +117,7 @@ class Kestrel(Detector):
         finest = STRIDES.index(self.strides[0])
         self.backbone: Backbone | TimmBackbone
         if args.timm_name:
-            self.backbone = TimmBackbone(args.timm_name, STRIDES[finest:])
+            self.backbone = TimmBackbone(args.timm_name, STRIDES[finest:], pretrained=args.pretrained)
         else:
             self.backbone = Backbone(scale, STRIDES[finest:])
         widths = scale.neck[finest:]
@@ -141,6 +141,13 @@ class Kestrel(Detector):
     def candidates(self, raw: Levels) -> tuple[Tensor, Tensor]:
         output = AnchorOutput.of(raw, self.strides)
         return output.boxes(), output.class_logits.sigmoid()
+
+    def candidates_above(self, raw: Levels, conf: float) -> Iterator[tuple[Tensor, Tensor]]:
+        # Few of the many anchors pass, and a box costs far more to decode than a score.
+        output = AnchorOutput.of(raw, self.strides)
+        for image, scores in enumerate(output.class_logits.sigmoid()):
+            (anchors,) = (scores.amax(dim=1) > conf).nonzero(as_tuple=True)
+            yield output.boxes_at(torch.full_like(anchors, image), anchors), scores[anchors]
 
     def deploy(self) -> None:
         fold_layers(self)

@@ -19,7 +19,7 @@ from uavbench.models.timm_backbone import TimmBackbone
 
 def _backbone(args: DetrArgs) -> Backbone | TimmBackbone:
     if args.timm_name:
-        return TimmBackbone(args.timm_name, (8, 16, 32))
+        return TimmBackbone(args.timm_name, (8, 16, 32), pretrained=args.pretrained)
     resnets = {"r18": resnet18, "r50": resnet50}
     return resnets[args.backbone](args.width // 4) if args.backbone in resnets else hgnet_l()
 
