@@ -53,7 +53,7 @@ class Detector(nn.Module, ABC):
         raise NotImplementedError(f"{type(self).__name__} needs a candidates() or a decode() method")
 
     def candidates_above(self, raw: Any, conf: float) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each image's candidates. To save work, an override may leave out those with no score above `conf`."""
+        """Each image's candidates. An override may leave out those with no score above `conf`."""
         return zip(*self.candidates(raw), strict=True)
 
     def decode(self, raw: Any, *, conf: float, iou: float, max_det: int) -> list[Boxes]:

@@ -1,7 +1,10 @@
 """The pretrained weights of timm's backbones: keeping a copy of them, and starting a model from it."""
 
+import os
+
 import safetensors.torch
 
+from uavbench.data.importing.download import is_offline
 from uavbench.detector import Detector
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError
@@ -16,6 +19,8 @@ def download(name: str) -> None:
     """Store a backbone's published weights. Raise `InputError` if they cannot be had."""
     path = backbone_file(name)
     say(f"Getting the pretrained weights of timm:{name} from the Hugging Face Hub")
+    if is_offline():
+        os.environ["HF_HUB_OFFLINE"] = "1"  # its cache on this machine may still serve
     try:
         tensors = published_weights(name)
     except (OSError, RuntimeError) as error:
@@ -38,8 +43,8 @@ def load_pretrained(model: Detector, run: Run) -> None:
         return
     if not name or {backbone.name for backbone in backbones} != {name}:
         raise InputError(
-            "the model's pretrained backbone is not the one that its variant names. Give the variant the args "
-            "`backbone: timm:NAME` and `pretrained: true`, and pass both on to uavbench's network"
+            "the model's pretrained backbone is not the one that its variant names. Give the variant the "
+            "args `backbone: timm:NAME` and `pretrained: true`, and pass both on to uavbench's network"
         )
     weights = Weights.read(backbone_file(name))
     if file_digest(weights.path) != run.settings.weights:

@@ -33,7 +33,12 @@ class Broken(Exception):
 
 def can_download(card: Card) -> bool:
     """Say whether the card has downloads and UAVBENCH_OFFLINE allows them."""
-    return bool(card.facts.downloads) and os.environ.get("UAVBENCH_OFFLINE", "").lower() in ("", "0", "false")
+    return bool(card.facts.downloads) and not is_offline()
+
+
+def is_offline() -> bool:
+    """Say whether UAVBENCH_OFFLINE forbids downloads."""
+    return os.environ.get("UAVBENCH_OFFLINE", "").lower() not in ("", "0", "false")
 
 
 def download_path(download: Download) -> Path:
