@@ -87,7 +87,9 @@ def test_without_a_network_a_pretrained_start_is_an_error(hub, cli):
 
 def test_a_users_factory_cannot_start_a_pretrained_backbone_at_random(hub, cli):
     write("mine.py", "from uavbench.models.kestrel.network import build\n")
-    edit("suite.yaml", "warm: {model: kestrel-n, args: {", 'warm: {model: "./mine.py:build", args: {scale: n, ')
+    edit(
+        "suite.yaml", "warm: {model: kestrel-n, args: {", 'warm: {model: "./mine.py:build", args: {scale: n, '
+    )
     assert "`pretrained: true`" in cli("run", "suite.yaml", "--variant", "warm", status=2).err
     publish(hub, seed=5)
     edit("suite.yaml", "scale: n,", "scale: n, pretrained: true,")

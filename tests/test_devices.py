@@ -21,7 +21,9 @@ from uavbench.engine.cuda_check import UnusableGpu
 from uavbench.engine.loader import Loader
 from uavbench.errors import InputError
 from uavbench.experiment.opening import open_grid
-from uavbench.runner import preflight
+from uavbench.experiment.plan import work_left
+from uavbench.experiment.snapshot import Snapshot
+from uavbench.runner import job, preflight
 from uavbench.util.progress import printing
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nmore advice"
@@ -202,6 +204,16 @@ def test_the_trial_step_names_what_fails(project, fault, message):
     run = grid.runs()[0]
     with pytest.raises(InputError, match=message):
         preflight._try_step(grid, run, ensure_prepared(run.card), devices.CPU)
+
+
+def test_the_trial_step_is_taken_on_the_devices_of_the_command(project, monkeypatch):
+    asked = []
+    monkeypatch.setattr(preflight, "check_devices", lambda *_: None)
+    monkeypatch.setattr(preflight, "_try_steps", lambda grid, works, dataset, names: asked.append(names))
+    grid = open_grid("suite.yaml", "results")
+    pending = [work_left(Snapshot(grid), run) for run in grid.runs()]
+    job.check(grid, ["cuda:1"], "auto", pending, downloads=False)
+    assert asked == [["cuda:1"]]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks the workers")

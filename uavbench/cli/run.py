@@ -82,7 +82,7 @@ def run(
     """Train, score and profile whatever is not done yet, then write and print the tables."""
     from uavbench.cli.report import write_and_show
     from uavbench.experiment.cluster import Slurm
-    from uavbench.experiment.opening import open_grid
+    from uavbench.experiment.opening import grid_for_report, open_grid
     from uavbench.experiment.plan import write_submissions
     from uavbench.runner.options import Options
     from uavbench.tools.suites import new_runner, with_backbones
@@ -114,8 +114,7 @@ def run(
         raise typer.Exit(128 + stopping.received[0]) from None
     if no_wait:
         return
-    if redo_old:  # old rows that are not redone yet still fill their cells
-        grid = open_grid(suite, results, tables, seeds, overrides)
+    grid = grid_for_report(grid)
     write_and_show(grid)
     if submission:
         write_submissions(grid, submission)

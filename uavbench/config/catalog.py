@@ -102,6 +102,7 @@ class Family:
     revision: int  # raise it when the same arguments start to give other outputs or losses
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each name's arguments
     recipe: Mapping[str, Any] = field(default_factory=dict)  # where it departs from `Recipe`'s defaults
+    backbone_lr_factor: float = 1.0  # the recipe's default where the backbone is pretrained
     uses_nms: bool | None = None  # None if that differs among its models
 
     @property
@@ -116,6 +117,19 @@ _DETR_RECIPE = {
     "optimizer": {"kind": "adamw", "lr": 1e-4, "weight_decay": 1e-4},
     "clip_norm": 0.1,
     "loss_scale": "none",
+}
+# docs/kestrel.md gives the experiments behind these values.
+_KESTREL_RECIPE = {
+    "image_size": "by-objects",
+    "crop_size": "auto",
+    "epochs": 100,
+    "batch_size": 8,
+    "effective_batch_size": 8,
+    "optimizer": {"kind": "adamw", "lr": 0.004, "weight_decay": 0.02},
+    "schedule": "cosine",
+    "ema_window": 0.05,
+    "validate_every": 20,
+    "augment": {"scale": 0.3, "turns": "auto"},
 }
 
 EXPORTED = "onnx"
@@ -143,6 +157,7 @@ FAMILIES = {
             "cgwt-detr": {"backbone": "r50", "wtf": True, "cgd": True},
         },
         recipe=_DETR_RECIPE,
+        backbone_lr_factor=0.1,
         uses_nms=False,
     ),
     "kestrel": Family(
@@ -150,6 +165,8 @@ FAMILIES = {
         "uavbench.models.kestrel.args:KestrelArgs",
         revision=1,
         models={"kestrel-n": {"scale": "n"}, "kestrel-s": {"scale": "s"}},
+        recipe=_KESTREL_RECIPE,
+        backbone_lr_factor=0.2,
         uses_nms=True,
     ),
     "ultralytics": Family(
@@ -267,4 +284,7 @@ def recipe_defaults(model: ModelSpec, optimizer_kind: str | None) -> dict[str, A
     defaults = dict(FAMILIES[model.family].recipe) if model.family in FAMILIES else {}
     if optimizer_kind not in (None, Optimizer(**defaults.get("optimizer", {})).kind):
         defaults.pop("optimizer", None)
+    if model.family in FAMILIES and pretrained_backbone(model):
+        factor = FAMILIES[model.family].backbone_lr_factor
+        defaults["optimizer"] = defaults.get("optimizer", {}) | {"backbone_lr_factor": factor}
     return defaults

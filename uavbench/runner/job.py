@@ -28,7 +28,7 @@ def check(grid: Grid, devices: Sequence[str], backend: str, pending: list[Work],
     from uavbench.runner import preflight
 
     preflight.check_devices(devices, backend, grid.suite.evaluation.precision)
-    preflight.check_inputs(grid, pending, downloads=downloads)
+    preflight.check_inputs(grid, pending, devices, downloads=downloads)
 
 
 def download_backbone(name: str) -> None:

@@ -43,9 +43,7 @@ def check_devices(devices: Sequence[str], backend: str, precision: Precision) ->
         backends.require(backend, device, precision)
 
 
-def check_inputs(
-    grid: Grid, pending: Sequence[Work], devices: Sequence[str] = (CPU,), *, downloads: bool
-) -> None:
+def check_inputs(grid: Grid, pending: Sequence[Work], devices: Sequence[str], *, downloads: bool) -> None:
     """Raise `InputError` for bad input, and warn of objects that cannot be learnt or found.
 
     Without `downloads`, a dataset that would have to be fetched is judged by the counts in its card.
