@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from itertools import pairwise
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,7 @@ def _library() -> ModuleType:
     return importlib.import_module("timm")  # it takes seconds to import
 
 
-def _features(name: str, **options: object) -> nn.Module:
+def _features(name: str, **options: object) -> Any:
     timm = _library()
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
@@ -69,8 +70,9 @@ class TimmBackbone(nn.Module):
         folded = copy.deepcopy(self.body)
         for parent in list(folded.modules()):
             for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-                is_pair = isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-                if is_pair and conv.out_channels == norm.num_features:
+                if not isinstance(conv, nn.Conv2d) or not isinstance(norm, nn.BatchNorm2d):
+                    continue
+                if conv.out_channels == norm.num_features:
                     setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                     setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's may hold one
         # A network need not run its layers in the order in which it declares them.

@@ -74,7 +74,7 @@ class Fusion(nn.Module):
 class Encoder(nn.Module):
     """AIFI on P5, then a top-down and a bottom-up pass."""
 
-    def __init__(self, in_channels: tuple[int, int, int], args: DetrArgs) -> None:
+    def __init__(self, in_channels: tuple[int, ...], args: DetrArgs) -> None:
         super().__init__()
         width = args.width
         unit = partial(WaveletUnit, wavelet=args.wavelet) if args.wtf else RepConv

@@ -184,7 +184,8 @@ def _new_model(name: str) -> Detector:
 
 def _recipe(name: str, precision: Precision, size: int, batch: int) -> Recipe:
     trial = {"image_size": size, "batch_size": batch, "precision": precision, "warmup_epochs": 0}
-    plain_data = {"crop_size": None, "balance_classes": 0, "augment": {}}  # a family's may need a dataset
+    # A family's own values for these may need a dataset.
+    plain_data: dict[str, object] = {"crop_size": None, "balance_classes": 0, "augment": {}}
     return Recipe.model_validate(recipe_defaults(resolve_model(name, {}), None) | trial | plain_data)
 
 
