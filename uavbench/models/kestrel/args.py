@@ -1,8 +1,8 @@
 """The arguments of Kestrel. Reports import this module, so it needs no torch."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from uavbench.config.catalog import BackboneArgs
 
@@ -13,12 +13,19 @@ class KestrelArgs(BackboneArgs):
     """The scale, the backbone and the strides of the head."""
 
     OWN_BACKBONES = ("plain",)
-    TRAINING_ONLY = BackboneArgs.TRAINING_ONLY | {"least_side"}
+    TRAINING_ONLY = BackboneArgs.TRAINING_ONLY | {"least_side", "frozen_stride"}
 
     scale: Literal["n", "s"]
     backbone: str = "plain"
     strides: tuple[int, ...] = (8, 16, 32)
     least_side: bool = True
+    frozen_stride: Literal[0, 2, 4, 8, 16, 32] = 4  # a pretrained backbone stays as it is up to this stride
+
+    @model_validator(mode="after")
+    def _frozen_stride_has_an_effect(self) -> Self:
+        if "frozen_stride" in self.model_fields_set and not (self.timm_name and self.pretrained):
+            raise ValueError("frozen_stride has no effect without a pretrained backbone")
+        return self
 
     @field_validator("strides")
     @classmethod
