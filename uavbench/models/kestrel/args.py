@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from uavbench.config.catalog import BackboneArgs
 
@@ -19,7 +19,7 @@ class KestrelArgs(BackboneArgs):
     backbone: str = "plain"
     strides: tuple[int, ...] = (8, 16, 32)
     least_side: bool = True
-    frozen_stride: Literal[0, 2, 4, 8, 16, 32] = 4  # a pretrained backbone stays as it is up to this stride
+    frozen_stride: int = Field(default=4, ge=0, le=32)  # up to here, a pretrained backbone is not trained
 
     @model_validator(mode="after")
     def _frozen_stride_has_an_effect(self) -> Self:
