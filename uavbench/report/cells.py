@@ -7,7 +7,7 @@ from uavbench.config.catalog import all_args
 from uavbench.config.columns import Column
 from uavbench.report.applied import recipe_settings
 from uavbench.report.measurements import Measurements
-from uavbench.report.table import CROSS, TICK, UNDEFINED, NumberText
+from uavbench.report.table import CLEAR, CROSS, TICK, UNDEFINED, NumberText
 from uavbench.report.timings import RowKey
 
 NOT_DISTINCT, ONE_SEED = "no clear difference", "fewer than two seeds"
@@ -25,22 +25,25 @@ class MeasuredCell:
     difference_interval: tuple[float, float] | None = None
     remark: str | None = None  # why the difference or its interval is withheld
     is_best: bool = False
+    is_cost: bool = False  # a count or a speed, and not a score
 
     def text(self, *, with_difference: bool) -> NumberText:
         """Return the mean and the spread, with the interval and the difference in brackets."""
         spread = "" if self.spread is None else f"\N{PLUS-MINUS SIGN} {self.spread:.{self.decimals}f}"
-        details = [_bounds(self.interval, "")]
-        if with_difference:
-            details.append("; ".join(filter(None, self._difference_texts())))
-        detail = " ".join(f"({part})" for part in details if part)
-        return NumberText(f"{self.mean:.{self.decimals}f}", spread, detail, is_best=self.is_best)
+        interval = _bounds(self.interval, "")
+        difference, bounds = self._difference_texts() if with_difference else ("", "")
+        if self.is_cost and self.difference is not None and float(difference or 0) == 0:
+            difference = ""  # an equal cost needs no remark
+        detail = _in_brackets(interval, "; ".join(filter(None, [difference, bounds])))
+        brief = _in_brackets(interval, difference + self._mark() if difference and not self.is_cost else "")
+        return NumberText(f"{self.mean:.{self.decimals}f}", spread, detail, brief=brief, is_best=self.is_best)
 
     def gain(self) -> str:
         """Return the difference as a cell of its own."""
         value, bounds = self._difference_texts()
         if self.difference is None:
             return value or UNDEFINED
-        return NumberText(value, detail=f"({bounds})" if bounds else "")
+        return NumberText(value, detail=_in_brackets(bounds), brief=self._mark())
 
     def csv_fields(self, column: str) -> dict[str, float | str]:
         """Return the fields that a CSV file has for this cell besides the mean."""
@@ -50,6 +53,10 @@ class MeasuredCell:
         if self.difference_interval:
             found["diff_low"], found["diff_high"] = self.difference_interval
         return {f"{column}_{suffix}": value for suffix, value in found.items() if value is not None}
+
+    def _mark(self) -> str:
+        low, high = self.difference_interval or (0, 0)
+        return CLEAR if low > 0 or high < 0 else ""
 
     def _difference_texts(self) -> tuple[str, str]:
         if self.difference is None:
@@ -89,7 +96,7 @@ def _result(measured: Measurements, key: RowKey, column: Column) -> Cell:
     if values := measured.values(key, column):
         spread = statistics.stdev(values) if len(values) > 1 else None
         interval = measured.interval(key, column) if is_score and measured.spec.intervals else None
-        return MeasuredCell(column.decimals, statistics.fmean(values), spread, interval)
+        return MeasuredCell(column.decimals, statistics.fmean(values), spread, interval, is_cost=not is_score)
     status = statistics.mode(state.status for _, state in measured.runs[key])
     if is_score:
         return None if evaluations else status
@@ -145,6 +152,10 @@ def _recipe_setting(measured: Measurements, key: RowKey, setting: str) -> Cell:
     if applied.get(setting) is None and asked is not None and applied["warmup_batches"]:
         return f"{asked} ({applied['warmup_batches']} batches)"  # a warm-up, which a short run cuts
     return applied.get(setting)
+
+
+def _in_brackets(*parts: str) -> str:
+    return " ".join(f"({part})" for part in parts if part)
 
 
 def _bounds(interval: tuple[float, float] | None, sign: str) -> str:

@@ -7,6 +7,7 @@ from typing import Self
 
 UNDEFINED = "\N{EN DASH}"
 TICK, CROSS, UNEQUAL = "\N{CHECK MARK}", "\N{BALLOT X}", "\N{DAGGER}"
+CLEAR = "*"  # after a difference that is larger than the noise
 
 
 class NumberText(str):
@@ -15,11 +16,15 @@ class NumberText(str):
     value: str
     spread: str
     detail: str  # the intervals and the difference, in their brackets
+    brief: str  # what the compact style shows in place of the detail
     is_best: bool
 
-    def __new__(cls, value: str, spread: str = "", detail: str = "", *, is_best: bool = False) -> Self:
+    def __new__(
+        cls, value: str, spread: str = "", detail: str = "", *, brief: str = "", is_best: bool = False
+    ) -> Self:
         cell = super().__new__(cls, " ".join(filter(None, (value, spread, detail))))
         cell.value, cell.spread, cell.detail, cell.is_best = value, spread, detail, is_best
+        cell.brief = brief
         return cell
 
 
