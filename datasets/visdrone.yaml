@@ -39,7 +39,10 @@ downloads:
     urls:
       - https://github.com/ultralytics/assets/releases/download/v0.0.0/VisDrone2019-DET-test-dev.zip
       - https://github.com/ultralytics/yolov5/releases/download/v1.0/VisDrone2019-DET-test-dev.zip
-      - https://drive.usercontent.google.com/download?id=1PFdW_VFSCfZ_sTSZAGjQdifF_Xd5mf0V&export=download&confirm=t
+      # The publisher's own archive is packed differently.
+      - url: https://drive.usercontent.google.com/download?id=1PFdW_VFSCfZ_sTSZAGjQdifF_Xd5mf0V&export=download&confirm=t
+        size: 311045829
+        sha256: 78b0c5078a14ee43d0b803a354e76016d7260d1704cfd1c2dc821858d839e261
 source: https://github.com/VisDrone/VisDrone-Dataset
 credit: AISKYEYE team, Tianjin University; for academic use
 caveat: The test split is test-dev. The official toolkit scores the same detections several points higher than COCO's protocol.

@@ -7,11 +7,15 @@ import shutil
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from conftest import edit, jpeg, write
+
+from uavbench.data.cards import Download, load_card
+from uavbench.util.files import value_digest
 
 
 def archive(seed=0):
@@ -24,7 +28,7 @@ def archive(seed=0):
     return packed.getvalue()
 
 
-CONTENT = archive()
+CONTENT, REPACKED = archive(), archive(1)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -139,6 +143,59 @@ def test_a_refusal_says_what_to_fetch_by_hand(server, prepare, cli, step, messag
     assert "uavbench data prepare card.yaml --from" in said
     write(said.split("save it as ")[1].splitlines()[0], CONTENT)
     assert prepare().json["splits"]["train"]["boxes"] == 1
+
+
+def add_mirror(server, content):
+    card = json.loads(Path("card.yaml").read_text())
+    own = {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
+    card["downloads"][0]["urls"].append({"url": f"http://127.0.0.1:{server.server_port}/own", **own})
+    write("card.yaml", json.dumps(card))
+
+
+def test_a_mirror_is_held_to_its_own_checksum_and_resumes_no_other_bytes(server, prepare, home):
+    add_mirror(server, REPACKED)
+    server.script = [{"sends": 200_000}, {"status": 403}, {"content": REPACKED}]
+    prepare()
+    assert server.requests[-1] == ("/own", 0)
+    assert [path.read_bytes() for path in home.glob("downloads/*/[!.]*")] == [REPACKED]
+
+
+def test_a_mirror_with_other_bytes_than_its_own_is_refused(server, prepare):
+    add_mirror(server, REPACKED)
+    server.script = [{"status": 403}, {"content": archive(2)}]
+    assert f"not {hashlib.sha256(REPACKED).hexdigest()}" in prepare(status=2).err
+
+
+def test_a_new_mirror_leaves_the_prepared_copy_as_it_is(server, prepare, home):
+    before = prepare().json
+    shutil.rmtree(home / "downloads")
+    add_mirror(server, REPACKED)
+    assert prepare().json == before
+    assert len(server.requests) == 1
+
+
+def test_visdrones_test_dev_has_two_checksums_and_keeps_its_folder():
+    download = load_card("visdrone").facts.downloads[2]
+    assert [(mirror.size, mirror.sha256[:8]) for mirror in download.mirrors] == [
+        (311_251_787, "b28a94b0"),
+        (311_251_787, "b28a94b0"),
+        (311_045_829, "78b0c507"),
+    ]
+    assert download.key == value_digest(download.mirrors[0].sha256)
+    assert Download(file="a.zip", urls=["http://127.0.0.1/a"]).key == value_digest("http://127.0.0.1/a")
+
+
+@pytest.mark.parametrize(
+    ("download", "message"),
+    [
+        ("urls: [set.zip]", "card.yaml:3: downloads.0.urls.0"),
+        ("urls: [{url: 'http://127.0.0.1/a', sha265: x}]", "did you mean 'sha256'?"),
+        (f"size: 1, urls: [{{url: 'http://127.0.0.1/a', sha256: {'a' * 64}}}]", "have no effect"),
+    ],
+)
+def test_a_faulty_mirror_is_named(project, prepare, download, message):
+    write("card.yaml", f"format: yolo\nclasses: [car]\ndownloads: [{{file: set.zip, {download}}}]")
+    assert message in prepare(status=2).err
 
 
 def test_no_network(server, prepare):

@@ -19,6 +19,7 @@ from uavbench.util.files import bundled, locate, read_lines, value_digest
 from uavbench.util.yamlfile import YamlFile, explain
 
 Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
 
 
 class ExpectedCounts(Settings):
@@ -38,18 +39,45 @@ class SyntheticScenes(Settings):
     height: int = Field(ge=96, le=4096)
 
 
+class Mirror(Settings):
+    """One address of an archive. Hosts may pack the same files into different bytes."""
+
+    url: str = Field(pattern=r"^https?://\S+$")
+    sha256: Sha256 | None = None
+    size: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_bare_address(cls, given: Any) -> Any:
+        return {"url": given} if isinstance(given, str) else given
+
+
 class Download(Settings):
     """One archive of a dataset, and where to get it."""
 
     file: str = Field(pattern=r"^\w[\w .+-]{0,99}$")
-    urls: list[Annotated[str, Field(pattern=r"^https?://\S+$")]] = Field(min_length=1)  # mirrors, in order
-    sha256: str | None = Field(default=None, pattern=r"^[0-9a-fA-F]{64}$")
+    urls: list[Mirror] = Field(min_length=1)  # in the order in which they are tried
+    sha256: Sha256 | None = None  # this and the size hold for each mirror without a checksum of its own
     size: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="after")
+    def _shared_facts_have_an_effect(self) -> Self:
+        if (self.sha256 or self.size) and all(mirror.sha256 for mirror in self.urls):
+            raise ValueError("the file's sha256 and size have no effect, since every mirror has its own")
+        return self
+
+    @property
+    def mirrors(self) -> list[Mirror]:
+        """Each address, with the checksum and the size that are expected there."""
+        return [
+            own if own.sha256 else Mirror(url=own.url, sha256=self.sha256, size=own.size or self.size)
+            for own in self.urls
+        ]
 
     @property
     def key(self) -> str:
-        """Stands for the archive's content."""
-        return value_digest(self.sha256 or self.urls[0])
+        """Stands for the archive's content, whichever mirror it came from."""
+        return value_digest(self.sha256 or self.urls[0].sha256 or self.urls[0].url)
 
 
 class CardFile(Settings):

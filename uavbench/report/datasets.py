@@ -25,7 +25,7 @@ def catalogue() -> list[dict[str, Any]]:
     """The built-in datasets, as `data list` tells of them."""
     found = []
     for card in map(load_card, bundled("dataset")):
-        dataset, sizes = open_dataset(card), [download.size for download in card.facts.downloads]
+        dataset, sizes = open_dataset(card), [own.mirrors[0].size for own in card.facts.downloads]
         state = "not prepared"
         if dataset:
             state = "partial" if dataset.manifest.partial else "ready"

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 from filelock import FileLock
 
-from uavbench.data.cards import Card, Download
+from uavbench.data.cards import Card, Download, Mirror
 from uavbench.data.dataset import prepare_command
 from uavbench.data.importing.archives import MAX_UNPACKED_BYTES, is_whole
 from uavbench.errors import InputError
@@ -54,7 +54,7 @@ def fetch_all(card: Card) -> list[Path]:
         home().mkdir(parents=True, exist_ok=True)
         held = sum(file.stat().st_size for target in targets for file in target.parent.glob("*"))
         # Once packed and once unpacked. Images hardly shrink in an archive.
-        needed = 2 * sum(download.size or 0 for download in downloads)
+        needed = 2 * sum(download.mirrors[0].size or 0 for download in downloads)
         require_room(home(), needed - held, f"getting {card.title}")
     failures: list[str] = []
     for download, target in zip(downloads, targets, strict=True):
@@ -74,14 +74,14 @@ def fetch_all(card: Card) -> list[Path]:
 def _from_any_mirror(download: Download, target: Path) -> list[str]:
     """Why each mirror failed, or nothing once one has worked."""
     reasons = []
-    for url in download.urls:
-        say(f"Downloading {download.file} from {urlsplit(url).hostname} to {target.parent}")
-        # Mirrors are known to serve the same bytes only where there is a checksum.
-        part = target.with_name(f"{value_digest(download.sha256 or url)}.part")
+    for mirror in download.mirrors:
+        say(f"Downloading {download.file} from {urlsplit(mirror.url).hostname} to {target.parent}")
+        # Mirrors are known to serve the same bytes only where they have the same checksum.
+        part = target.with_name(f"{value_digest(mirror.sha256 or mirror.url)}.part")
         try:
-            _with_retries(url, download, part)
+            _with_retries(mirror, download.file, part)
         except (Refused, Broken) as error:
-            reasons.append(f"  {url}: {error}")
+            reasons.append(f"  {mirror.url}: {error}")
         else:
             part.replace(target)
             for leftover in (*target.parent.glob("*.part"), *target.parent.glob("*.version")):
@@ -90,13 +90,13 @@ def _from_any_mirror(download: Download, target: Path) -> list[str]:
     return reasons
 
 
-def _with_retries(url: str, download: Download, part: Path) -> None:
+def _with_retries(mirror: Mirror, name: str, part: Path) -> None:
     pauses, furthest = iter(PAUSES), _size(part)
     may_start_again = True
     while True:
         resumed = _size(part) > 0
         try:
-            _transfer(url, download, part)
+            _transfer(mirror, name, part)
         except (Broken, requests.RequestException) as error:
             reason = str(error) if isinstance(error, Broken) else "no connection, or it broke off"
             if _size(part) > furthest:
@@ -107,23 +107,23 @@ def _with_retries(url: str, download: Download, part: Path) -> None:
                 say(f"  {reason}; trying again in {pause} s")
                 time.sleep(pause)
             continue
-        if not (flaw := _flaw(download, part)):
+        if not (flaw := _flaw(mirror, part)):
             return
-        rejected = part.replace(part.with_name(f"unverified-{download.file}"))
+        rejected = part.replace(part.with_name(f"unverified-{name}"))
         if not (resumed and may_start_again):  # the pieces may have been of two versions
             raise Refused(f"{flaw}. It is kept as {rejected}")
         rejected.unlink()
         may_start_again, furthest = False, 0
 
 
-def _transfer(url: str, download: Download, part: Path) -> None:
-    have, version = _size(part), part.with_name(f"{value_digest(url)}.version")
+def _transfer(mirror: Mirror, name: str, part: Path) -> None:
+    have, version = _size(part), part.with_name(f"{value_digest(mirror.url)}.version")
     headers = {"Accept-Encoding": "identity"}  # ranges count the bytes as sent
     if have:
         headers["Range"] = f"bytes={have}-"
         if version.is_file() and (known := version.read_text("latin-1")):
             headers["If-Range"] = known
-    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+    with requests.get(mirror.url, headers=headers, stream=True, timeout=TIMEOUT) as response:
         status = response.status_code
         if have and status == 416:
             return  # there is no more
@@ -142,28 +142,28 @@ def _transfer(url: str, download: Download, part: Path) -> None:
                 "the host sent a web page in place of the file, as Google Drive does past its quota"
             )
         length = response.headers.get("Content-Length", "")
-        total = have + int(length) if length.isdecimal() else download.size
-        require_room(part.parent, (total or have) - have, f"downloading {download.file}")
+        total = have + int(length) if length.isdecimal() else mirror.size
+        require_room(part.parent, (total or have) - have, f"downloading {name}")
         tag = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
         version.write_text(tag, "latin-1")
-        with part.open("ab" if have else "wb") as file, bar(f"{download.file}, MB", have // 10**6) as advance:
+        with part.open("ab" if have else "wb") as file, bar(f"{name}, MB", have // 10**6) as advance:
             have += file.write(first)
             for chunk in chunks:
                 have += file.write(chunk)
                 advance(have // 10**6, (total or have) // 10**6)
-                if have > (2 * download.size if download.size else MAX_UNPACKED_BYTES):
+                if have > (2 * mirror.size if mirror.size else MAX_UNPACKED_BYTES):
                     part.unlink()
                     raise Refused("the file is far larger than it should be")
         if total and have < total:
             raise Broken("the connection broke off")
 
 
-def _flaw(download: Download, part: Path) -> str | None:
-    if not download.sha256:
+def _flaw(mirror: Mirror, part: Path) -> str | None:
+    if not mirror.sha256:
         return None if is_whole(part) else "the file is not a whole zip or tar archive"
     with part.open("rb") as file:
         found = hashlib.file_digest(file, "sha256").hexdigest()
-    return None if found == download.sha256.lower() else f"its SHA-256 is {found}, not {download.sha256}"
+    return None if found == mirror.sha256.lower() else f"its SHA-256 is {found}, not {mirror.sha256}"
 
 
 def _size(part: Path) -> int:
