@@ -262,6 +262,12 @@ def pretrained_backbone(model: ModelSpec) -> str | None:
     return match[1] if match and model.args.get("pretrained", model.family in FAMILIES) is True else None
 
 
+def own_box_loss(model: ModelSpec) -> str | None:
+    """Return the name of the user's function that a built-in model takes as its box loss."""
+    name = str(model.args.get("box_loss"))
+    return name if model.family in FAMILIES and USER_FACTORY.fullmatch(name) else None
+
+
 def checkpoint_of(model: ModelSpec) -> str | None:
     """The trained weights that an adapter's model comes with."""
     args = adapter_args(model)

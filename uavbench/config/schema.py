@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from uavbench.config.backends import BACKENDS
@@ -110,6 +119,14 @@ class Augmentation(Settings):
     erasing: Fraction = 0.0
 
 
+def _module_names(given: Any) -> list[str]:
+    """Take a list, or text such as "backbone,neck" from `--set`. Their order must not change a run's key."""
+    names = re.findall(r"[^\s,\[\]]+", given) if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or any(not isinstance(n, str) or n.isdecimal() for n in names):
+        raise ValueError("should be names of modules, such as [backbone] or [backbone.stem, neck]")
+    return sorted(set(names))
+
+
 class Recipe(Settings):
     """How a model is trained."""
 
@@ -134,6 +151,7 @@ class Recipe(Settings):
     balance_classes: Fraction = 0.0  # 1 draws every class about equally often
     validate_every: int = Field(default=1, ge=1)
     ignored_regions: Literal["background", "mask"] = "background"  # "mask" paints them grey
+    freeze: Annotated[tuple[str, ...], BeforeValidator(_module_names)] = ()
     augment: Augmentation = Augmentation()
 
     @model_validator(mode="after")

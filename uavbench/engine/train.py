@@ -19,6 +19,7 @@ from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Detector
 from uavbench.engine.convolutions import fast_convolutions
 from uavbench.engine.devices import DTYPES, place
+from uavbench.engine.freezing import freeze
 from uavbench.engine.loader import Loader
 from uavbench.engine.optimise import Optimisation
 from uavbench.errors import InputError
@@ -99,6 +100,7 @@ class Trainer:
     ) -> None:
         self.recipe, self.seed, self.device = examples.recipe, examples.seed, device
         self.model = place(model, device)
+        self._frozen_norms = freeze(self.model, self.recipe.freeze)
         self.loader = Loader(examples, device, workers)
         # A GPU would wait for the host to launch a step's thousands of kernels. A graph is one launch.
         self._uses_graphs = compiled and device.type == "cuda"
@@ -123,6 +125,8 @@ class Trainer:
         self._started, index = time.perf_counter() - self._seconds, len(self.history)
         seed_everything(self.seed, index, 1)
         self.model.train().start_epoch(index, self.recipe.epochs)
+        for norm in self._frozen_norms:
+            norm.eval()
         precision = self.recipe.precision
         with self._losses as losses:
             for images, targets in self.loader.epoch(index, self.batches_under_way):

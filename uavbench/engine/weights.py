@@ -20,6 +20,8 @@ from uavbench.store.records import StoredResult
 from uavbench.util.files import atomic_write
 
 HEADER_KEY = "uavbench"
+LOSS_STATE = "box_loss.running_iou_loss"
+TRAINING_STATE = (BATCH_COUNTER, LOSS_STATE)  # these play no part in inference, so a file may lack them
 MIN_INITIAL_SHARE = 0.25  # less than this is taken for a file of another model or scale
 
 
@@ -77,9 +79,8 @@ class Weights:
             if classes is not None:
                 require_same_classes(str(self.path), self.trained_as.classes, classes)
         given, wanted = model.translate_weights(self.tensors), model.state_dict()
-        # Batch counters play no part in inference, and exporters often leave them out.
-        absent = [name for name in wanted if name not in given and not name.endswith(BATCH_COUNTER)]
-        spare = [name for name in given if name not in wanted]
+        absent = [name for name in wanted if name not in given and not name.endswith(TRAINING_STATE)]
+        spare = [name for name in given if name not in wanted and not name.endswith(LOSS_STATE)]
         misshapen = [
             f"{name} ({list(given[name].shape)} in the file, {list(tensor.shape)} in the model)"
             for name, tensor in wanted.items()

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Self
+from typing import Any, Self
 
-from uavbench.config.catalog import FAMILIES, adapter_args, missing_extra, revision_marks
+from uavbench.config.catalog import FAMILIES, adapter_args, missing_extra, own_box_loss, revision_marks
 from uavbench.config.schema import ModelSpec
 from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining
@@ -31,7 +31,9 @@ class Factory:
         self.spec, self.folder = spec, folder.resolve()
         self._is_built_in = spec.family in FAMILIES
         self._sources: dict[str, str] = {}
-        location = spec.family.rpartition(":")[0]
+        self._own_loss = own_box_loss(spec)
+        self._runs_users_code = bool(self._own_loss) or not self._is_built_in
+        location = (self._own_loss or spec.family).rpartition(":")[0]
         self._imports = UserImports(None if location.endswith(".py") else location.partition(".")[0])
         named = [Path(value) for value in spec.args.values() if isinstance(value, str)]
         self._side_files = SideFiles(self._imports, [self.folder, *filter(Path.is_absolute, named)])
@@ -39,7 +41,7 @@ class Factory:
         self._open_blocks = 0
 
     def __enter__(self) -> Self:
-        if not self._is_built_in and not self._open_blocks:
+        if self._runs_users_code and not self._open_blocks:
             self._imports.activate()
             self._side_files.start()
         self._open_blocks += 1
@@ -47,18 +49,19 @@ class Factory:
 
     def __exit__(self, *_: object) -> None:
         self._open_blocks -= 1
-        if not self._is_built_in and not self._open_blocks:
+        if self._runs_users_code and not self._open_blocks:
             self._side_files.stop()
             self._imports.put_away()
 
     def build(self, num_classes: int | None) -> Detector:
         """`num_classes` may be None only for a checkpoint, which then keeps its own."""
-        args = self.spec.args | self._located_source()
+        args: dict[str, Any] = self.spec.args | self._located_source()
         if self._is_built_in:
             function = pkgutil.resolve_name(FAMILIES[self.spec.family].factory)
         else:
-            with explaining(f"{self.spec.family}: cannot be imported"):
-                function = self._user_function()
+            function = self._user_function(self.spec.family)
+        if self._own_loss:
+            args |= {"box_loss": self._user_function(self._own_loss)}
         try:
             inspect.signature(function).bind(num_classes=num_classes, **args)
         except TypeError as error:
@@ -112,19 +115,20 @@ class Factory:
             self._sources.setdefault(relative_name(file, self.folder), file_digest(file))
         return {"source": str(path)}
 
-    def _user_function(self) -> Callable[..., object]:
+    def _user_function(self, full_name: str) -> Callable[..., object]:
         importlib.invalidate_caches()
-        location, _, name = self.spec.family.rpartition(":")
-        try:
-            if location.endswith(".py"):
-                module = _import_file(self.folder / Path(location).expanduser())
-            else:
-                sys.path.insert(0, str(self.folder))
-                module = importlib.import_module(location)
-        except ModuleNotFoundError as error:
-            raise InputError(f"{self.spec.family}: {error}; install it or mend the import") from error
-        except SyntaxError as error:
-            raise InputError(f"{error.filename}:{error.lineno}: {error.msg}") from error
+        location, _, name = full_name.rpartition(":")
+        with explaining(f"{full_name}: cannot be imported"):
+            try:
+                if location.endswith(".py"):
+                    module = _import_file(self.folder / Path(location).expanduser())
+                else:
+                    sys.path.insert(0, str(self.folder))
+                    module = importlib.import_module(location)
+            except ModuleNotFoundError as error:
+                raise InputError(f"{full_name}: {error}; install it or mend the import") from error
+            except SyntaxError as error:
+                raise InputError(f"{error.filename}:{error.lineno}: {error.msg}") from error
         if not callable(getattr(module, name, None)):
             raise InputError(f"{location}: has no function '{name}'")
         return getattr(module, name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from uavbench.config.backends import AUTO, EAGER
-from uavbench.config.schema import Inference, Resize
+from uavbench.config.schema import Inference, Recipe, Resize
 from uavbench.config.sizes import DEFAULT_SIZE, Size
 from uavbench.data.images import Decoding
 from uavbench.data.importing.prepare import ensure_prepared
@@ -14,6 +14,7 @@ from uavbench.engine import backends
 from uavbench.engine.backends.agreement import BackendError
 from uavbench.engine.classes import are_same, other_order, reorder_classes, require_same_classes
 from uavbench.engine.exported import Exported
+from uavbench.engine.freezing import frozen_modules
 from uavbench.engine.matching import outermost_modules
 from uavbench.engine.predict import Predictor
 from uavbench.engine.train import seed_everything
@@ -98,6 +99,7 @@ def initial_model(run: Run, factory: Factory) -> LoadedModel:
     if weights and file_digest(weights.path) != run.settings.weights:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
     if recipe:
+        _check_freeze(model, recipe, run.variant.stated)
         share, random_modules = _start_from(weights, model, classes, factory)
         if isinstance(recipe.image_size, str):
             recipe = run.recipe_for(ensure_prepared(run.card))
@@ -110,6 +112,12 @@ def initial_model(run: Run, factory: Factory) -> LoadedModel:
     else:
         return loaded
     return replace(loaded, class_order_assumed=not are_same(_trained_classes(weights, model), classes))
+
+
+def _check_freeze(model: Detector, recipe: Recipe, stated: frozenset[str]) -> None:
+    frozen = frozen_modules(model, recipe.freeze)
+    if "optimizer.backbone_lr_factor" in stated and any(name.split(".")[-1] == "backbone" for name in frozen):
+        raise InputError("optimizer.backbone_lr_factor has no effect on a frozen backbone; remove one")
 
 
 def _trained_classes(weights: Weights | None, model: Detector) -> list[str]:

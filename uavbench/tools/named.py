@@ -131,4 +131,6 @@ def _own_model(weights: Weights) -> ModelSpec:
             f"{weights.path}: is for a model that is not built in. If you trust it, name it yourself: "
             f"{name}{options} --weights {weights.path}"
         )
-    return spec.model_copy(update={"revision": FAMILIES[spec.family].revision})
+    # The box loss may name a user's function. Only training needs it.
+    kept = {name: value for name, value in spec.args.items() if name != "box_loss"}
+    return spec.model_copy(update={"revision": FAMILIES[spec.family].revision, "args": kept})

@@ -1,6 +1,7 @@
 """Kestrel: plain convolutions, a narrow neck, and a light form of YOLO's head at strides of one's choice."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from uavbench.detector import Detector, Target
+from uavbench.models.attention_blocks import LevelAttention
+from uavbench.models.box_losses import build_box_loss
 from uavbench.models.kestrel.args import STRIDES, KestrelArgs
 from uavbench.models.layers import ConvNorm, fold_layers, upsample
 from uavbench.models.timm_backbone import TimmBackbone
@@ -18,6 +21,8 @@ from uavbench.models.yolo.loss import detection_loss
 
 # ReLU keeps no second copy of a map for the backward pass, and INT8 runtimes merge it into the convolution.
 conv = partial(ConvNorm, activation=partial(nn.ReLU, inplace=True))
+# A tensor of a list that has an entry for each level, from the finest.
+_OF_A_LEVEL = re.compile(r"((?:neck|head)\.[a-z_]+)\.(\d+)\.(.+)")
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ class Kestrel(Detector):
 
     def __init__(self, num_classes: int, args: KestrelArgs) -> None:
         super().__init__()
-        scale, self.strides = SCALES[args.scale], args.strides
+        scale, self.strides = SCALES[args.scale], args.head_strides
         finest = STRIDES.index(self.strides[0])
         self.backbone: Backbone | TimmBackbone
         if args.timm_name:
@@ -129,16 +134,19 @@ class Kestrel(Detector):
             [_box_branch(width) for width, _ in levels],
             [_class_branch(width, num_classes, stride) for width, stride in levels],
         )
+        self.attention = LevelAttention(args.attention, widths[: len(self.strides)], self.strides)
+        self.box_loss = build_box_loss(args.box_loss)
         # A box of twice the stride holds at least one anchor, wherever it lies.
         self.least_side = 2 * self.strides[0] if args.least_side else 0
 
     def forward(self, images: Tensor) -> Levels:
-        return self.head(self.neck(self.backbone(images)))
+        return self.head(self.attention(self.neck(self.backbone(images))))
 
     def loss(self, images: Tensor, targets: list[Target]) -> dict[str, Tensor]:
         levels = self(images)
         with torch.autocast(images.device.type, enabled=False):
-            return detection_loss(AnchorOutput.of(levels, self.strides), targets, None, self.least_side)
+            output = AnchorOutput.of(levels, self.strides)
+            return detection_loss(output, targets, None, self.least_side, self.box_loss)
 
     def candidates(self, raw: Levels) -> tuple[Tensor, Tensor]:
         output = AnchorOutput.of(raw, self.strides)
@@ -156,6 +164,24 @@ class Kestrel(Detector):
 
     def feature_layers(self) -> list[str]:
         return [f"head.classes.{level}.1" for level in range(len(self.strides))]
+
+    def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Renumber the levels of a file whose finest stride is another. Those that we lack are left out."""
+        theirs, ours = _lateral_count(tensors), _lateral_count(self.state_dict())
+        if not theirs or not ours:
+            return tensors
+        renamed = {}
+        for name, tensor in tensors.items():
+            if not (match := _OF_A_LEVEL.fullmatch(name)):
+                renamed[name] = tensor
+            elif (level := int(match[2]) + ours - theirs) >= 0:
+                renamed[f"{match[1]}.{level}.{match[3]}"] = tensor
+        return renamed
+
+
+def _lateral_count(names: Iterable[str]) -> int:
+    """The neck has a lateral convolution for each stride from its finest to 32."""
+    return len({name.split(".")[2] for name in names if name.startswith("neck.lateral.")})
 
 
 def build(*, num_classes: int, **args: Any) -> Kestrel:

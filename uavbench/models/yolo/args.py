@@ -4,16 +4,16 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from uavbench.config.catalog import ModelArgs
+from uavbench.models.switch_args import SwitchArgs
 from uavbench.models.wavelet_names import Wavelet
 
 FfmNorm = Literal["mean", "sum", "softmax"]
 
 
-class YoloArgs(ModelArgs):
+class YoloArgs(SwitchArgs):
     """The scale, and a switch for each of WaveUAV-YOLO's changes."""
 
-    TRAINING_ONLY = frozenset({"nwd", "nwd_weight", "nwd_constant"})
+    TRAINING_ONLY = SwitchArgs.TRAINING_ONLY | {"nwd", "nwd_weight", "nwd_constant"}
     OPTIONS_OF = {
         "whfd": ("wavelet", "whfd_pointwise"),
         "amsb": ("amsb_square", "amsb_asymmetric"),
@@ -39,4 +39,10 @@ class YoloArgs(ModelArgs):
     def _amsb_has_a_branch(self) -> Self:
         if not (self.amsb_square or self.amsb_asymmetric):
             raise ValueError("C2f_AMSB needs a branch: keep amsb_square or amsb_asymmetric on")
+        return self
+
+    @model_validator(mode="after")
+    def _box_loss_has_an_effect(self) -> Self:
+        if self.box_loss != "ciou" and self.nwd_weight == 1:
+            raise ValueError("box_loss has no effect beside 'nwd_weight: 1', which leaves NWD alone")
         return self

@@ -28,10 +28,10 @@ class Head(nn.Module):
         return [(boxes(x), classes(x)) for x, boxes, classes in branches]
 
 
-def yolo_head(channels: tuple[int, ...], num_classes: int) -> Head:
-    """Build YOLO's head for the maps at `STRIDES`."""
+def yolo_head(channels: Sequence[int], num_classes: int, strides: Sequence[int] = STRIDES) -> Head:
+    """Build YOLO's head for the maps at `strides`."""
     hidden = max(channels[0], min(num_classes, 100))
-    levels = zip(channels, STRIDES, strict=True)
+    levels = zip(channels, strides, strict=True)
     return Head(
         [_box_branch(width) for width in channels],
         [_class_branch(width, hidden, num_classes, stride) for width, stride in levels],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from uavbench.detector import Target
 from uavbench.models.boxes import complete_iou, wasserstein_similarity
@@ -23,9 +23,13 @@ class NWD:
 
 
 def detection_loss(
-    output: AnchorOutput, targets: list[Target], nwd: NWD | None, least_side: float = 0
+    output: AnchorOutput,
+    targets: list[Target],
+    nwd: NWD | None,
+    least_side: float = 0,
+    box_loss: nn.Module | None = None,
 ) -> dict[str, Tensor]:
-    """Return the three weighted terms for a batch."""
+    """Return the three weighted terms for a batch. Without a `box_loss`, that term is CIoU's."""
     positives = assign(output, targets, least_side)
     images, anchors, quality = positives.images, positives.anchors, positives.quality
 
@@ -39,7 +43,10 @@ def detection_loss(
     points, wanted = output.points[anchors] / strides, positives.xyxy / strides
     side_logits = output.side_logits[images, anchors]
     predicted = corners(points, expected_distances(side_logits))
-    similarity = complete_iou(predicted, wanted)
+    if box_loss:
+        similarity = 1 - box_loss(predicted * strides, positives.xyxy, quality)
+    else:
+        similarity = complete_iou(predicted, wanted)
     if nwd:
         closeness = wasserstein_similarity(predicted * strides, positives.xyxy, nwd.constant)
         similarity = torch.lerp(similarity, closeness, nwd.weight)
