@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import logging
 import os
 from collections.abc import Sequence
 from itertools import pairwise
@@ -34,6 +35,7 @@ def _features(name: str, **options: object) -> Any:
 
 def published_weights(name: str) -> dict[str, Tensor]:
     """Return a backbone's pretrained tensors, from the Hugging Face Hub or from its cache on this machine."""
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier's own layers go unused
     return _features(name, pretrained=True).state_dict()
 
 
