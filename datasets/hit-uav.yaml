@@ -27,4 +27,4 @@ downloads:
       - https://github.com/suojiashun/HIT-UAV-Infrared-Thermal-Dataset/releases/download/v1.2.1/HIT-UAV.zip
 source: https://zenodo.org/records/7633134
 credit: Suo et al., Scientific Data 2023; CC BY 4.0
-caveat: In the official split, 92% of test frames overlap a training frame, so scores mostly measure scenes seen in training. hit-uav-grouped keeps capture groups apart.
+caveat: In the official split, 92% of test frames overlap a training frame. How much that raises the scores is not known. hit-uav-grouped keeps capture groups apart.
