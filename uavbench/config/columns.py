@@ -13,7 +13,7 @@ class Column:
     """A measured column."""
 
     header: str
-    source: Literal["scores", "counts", "timing"]  # the part of a run's records that holds it
+    source: Literal["scores", "validation", "counts", "timing"]  # the part of a run's records that holds it
     path: tuple[str, ...]  # within that part
     factor: float = 1
     decimals: int = 1
@@ -29,7 +29,7 @@ class Column:
     @property
     def is_cost(self) -> bool:
         """Whether less is better."""
-        return self.source != "scores" and self.path != ("fps",)
+        return self.source in ("counts", "timing") and self.path != ("fps",)
 
     def read(self, part: Any) -> float | None:
         """Return the figure from its part of a run's records, or None if it is not there."""
@@ -50,6 +50,8 @@ COLUMNS = {
     "ap_16_32": Column("AP 16 to 32 px", "scores", ("ap_16_32",), 100),
     "precision": Column("Precision", "scores", ("precision",), 100),
     "recall": Column("Recall", "scores", ("recall",), 100),
+    "val_ap": Column("Val AP", "validation", ("val_ap",), 100),
+    "val_ap50": Column("Val AP50", "validation", ("val_ap50",), 100),
     "params_m": Column("Params (M)", "counts", ("params",), 1e-6, 2),
     "params_fused_m": Column("Fused params (M)", "counts", ("params_fused",), 1e-6, 2),
     "gflops": Column("GFLOPs", "counts", ("gflops",), decimals=2),

@@ -1,10 +1,11 @@
 """Suites: variants, recipes and tables, checked in full before anything trains."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
@@ -16,6 +17,7 @@ from uavbench.config.catalog import (
     recipe_defaults,
     resolve_model,
 )
+from uavbench.config.matrix import MAX_MATRIX_ROWS, MatrixRow, matrix_faults, matrix_rows
 from uavbench.config.schema import Evaluation, ModelSpec, Recipe, Seed, Settings, flatten
 from uavbench.config.short_runs import overruled_by_epochs, with_scaled_defaults
 from uavbench.config.sizes import InputSize, Size
@@ -36,6 +38,7 @@ class VariantSpec(Settings):
     recipe: str | None = None
     weights: str | None = None
     image_size: InputSize | None = None
+    matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     predictions: str | None = None  # in place of all the above but the label
     first_class_id: int | None = Field(default=None, ge=0, le=1)
 
@@ -76,6 +79,7 @@ class Variant:
     unscaled_recipe: Recipe | None = None  # as 0.2.0 read it, with the defaults of a long run
     predictions: Path | None = None
     first_class_id: int | None = None
+    matrix: MatrixRow | None = None
 
     @property
     def is_exported(self) -> bool:
@@ -117,6 +121,14 @@ class Suite:
     def folder(self) -> Path:
         return self.file.path.parent.resolve()
 
+    def rows_named(self, names: Sequence[str]) -> list[str]:
+        """Return the names with those of a matrix's rows in place of its variant's name."""
+        matrices: dict[str, list[str]] = {}
+        for name, variant in self.variants.items():
+            if variant.matrix and any(name in table.variants for table in self.tables.values()):
+                matrices.setdefault(variant.matrix.variant, []).append(name)
+        return [row for name in names for row in matrices.get(name, [name])]
+
 
 def names_a_suite(name: str) -> bool:
     """Tell a suite from a model, where the command line takes either."""
@@ -129,10 +141,13 @@ def load_suite(
 ) -> Suite:
     """Read and check a suite. The other arguments are those of `--set`, `--seed` and `--table`."""
     file = YamlFile(locate("suite", name))
-    written = file.parse(SuiteFile)
+    written, rows = _with_matrices_expanded(file.parse(SuiteFile), file)
     models, faults = _resolved_models(written)
-    specs = {key: table.completed(list(written.variants), models) for key, table in written.tables.items()}
-    faults += _variant_faults(written, specs, models)
+    faults += _variant_faults(written, models, rows)
+    if rows:  # the columns of a matrix would only repeat these faults
+        _raise_once(faults, rows, file)
+    specs = {key: own.completed(list(written.variants), models, rows) for key, own in written.tables.items()}
+    faults += _unshown_variants(written, specs, rows)
     predicted = {key: bool(variant.predictions) for key, variant in written.variants.items()}
     for key, table in specs.items():
         found = [
@@ -140,7 +155,7 @@ def load_suite(
             *table_faults(key, table, written.tables, predicted, models),
         ]
         faults += [(("tables", key, *place), text) for place, text in found]
-    raise_faults([file.fault(place, message) for place, message in faults])
+    _raise_once(faults, rows, file)
 
     raise_faults([f"--table: {unknown('table', key, specs)}" for key in tables if key not in specs])
     with checking_option("--seed"):
@@ -152,7 +167,10 @@ def load_suite(
     with checking_option("--set evaluation:"):
         stated = written.evaluation.model_dump(exclude_unset=True)
         evaluation = Evaluation.from_user(_merged(stated, changes.pop("evaluation", {})))
-    variants = {key: _variant(key, written, models.get(key), changes, file) for key in written.variants}
+    variants = {
+        key: _variant(key, written, models.get(key), rows.get(key), changes, file) for key in written.variants
+    }
+    _raise_once(list(_repeated_rows(variants)), rows, file)
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
     idle = evaluation.inference.changed().keys() - {"max_det_grows"}
@@ -172,8 +190,52 @@ def load_suite(
     )
 
 
+def _with_matrices_expanded(written: SuiteFile, file: YamlFile) -> tuple[SuiteFile, dict[str, MatrixRow]]:
+    """Put a variant for each row of a matrix in the place of the variant that has it."""
+    matrices = {name: variant.matrix for name, variant in written.variants.items() if variant.matrix}
+    raise_faults(
+        [
+            file.fault(("variants", name, "matrix", *place), message)
+            for name, matrix in matrices.items()
+            for place, message in matrix_faults(matrix, written.variants[name].args)
+        ]
+    )
+    if sum(math.prod(map(len, matrix.values())) for matrix in matrices.values()) > MAX_MATRIX_ROWS:
+        raise InputError(f"{file.path}: the matrices have more than the limit of {MAX_MATRIX_ROWS:,} rows")
+    variants: dict[str, VariantSpec] = {}
+    rows: dict[str, MatrixRow] = {}
+    names: dict[str, list[str]] = {}
+    for name, variant in written.variants.items():
+        if not variant.matrix:
+            variants[name] = variant
+            continue
+        for row in matrix_rows(name, variant.label or name, variant.matrix):
+            if row.name in rows or row.name in written.variants:
+                raise InputError(file.fault(("variants", name), f"two rows would have the name {row.name}"))
+            variants[row.name] = variant.model_copy(update={"args": variant.args | row.args})
+            rows[row.name] = row
+            names.setdefault(name, []).append(row.name)
+            file.share_line(("variants", row.name), ("variants", name))
+    tables = {key: table.with_matrix_rows(names) for key, table in written.tables.items()}
+    return written.model_copy(update={"variants": variants, "tables": tables}), rows
+
+
+def _raise_once(faults: list[tuple[Place, str]], rows: dict[str, MatrixRow], file: YamlFile) -> None:
+    """Report the faults. One that several rows of a matrix share is reported for the first of them."""
+    found: dict[tuple[Place, str], str] = {}
+    for place, message in faults:
+        shared = tuple(rows[key].variant if key in rows else key for key in map(str, place))
+        found.setdefault((shared, message), file.fault(place, message))
+    raise_faults(list(found.values()))
+
+
 def _variant(
-    name: str, written: SuiteFile, model: ModelSpec | None, changes: dict[str, Any], file: YamlFile
+    name: str,
+    written: SuiteFile,
+    model: ModelSpec | None,
+    row: MatrixRow | None,
+    changes: dict[str, Any],
+    file: YamlFile,
 ) -> Variant:
     def located(path: str | None) -> Path | None:
         return file.path.parent.resolve() / Path(path).expanduser() if path else None
@@ -185,20 +247,67 @@ def _variant(
             name, label, predictions=located(variant.predictions), first_class_id=variant.first_class_id
         )
     entry = Variant(name, label, model, weights=located(variant.weights), image_size=variant.image_size)
+    if row:
+        entry = replace(entry, label=row.label(model.args), matrix=row)
     if not _is_trained(variant, model):
         return entry
     # From the text, since only that tells what the user set from what a default filled in.
     assert isinstance(file.content, dict)
-    given = _merged(file.content["recipes"][variant.recipe] if variant.recipe else {}, changes)
-    defaults = recipe_defaults(model, flatten(given).get("optimizer.kind"))
+    given = file.content["recipes"][variant.recipe] if variant.recipe else {}
+    if row:
+        given = _with_matrix_values(given, row, model, changes, file)
+    given = _merged(given, changes)
     with checking_option("--set"):
-        recipe = Recipe.model_validate(_merged(defaults, given))
+        recipe = _recipe(model, given)
+    if variant.recipe and "optimizer.kind" not in flatten(given):
+        _refuse_lost_optimizer(("recipes", variant.recipe, "optimizer"), recipe, file)
     stated = set(flatten(given))
     if "epochs" in changes:
         stated -= overruled_by_epochs(recipe) - flatten(changes).keys()
     return replace(
         entry, recipe=with_scaled_defaults(recipe, stated), stated=frozenset(stated), unscaled_recipe=recipe
     )
+
+
+def _recipe(model: ModelSpec, given: dict[str, Any]) -> Recipe:
+    defaults = recipe_defaults(model, flatten(given).get("optimizer.kind"))
+    return Recipe.model_validate(_merged(defaults, given))
+
+
+def _with_matrix_values(
+    given: dict[str, Any], row: MatrixRow, model: ModelSpec, changes: dict[str, Any], file: YamlFile
+) -> dict[str, Any]:
+    if shared := flatten(row.recipe).keys() & flatten(changes).keys():
+        raise InputError(f"--set {min(shared)}: the matrix of '{row.variant}' lists the values of this key")
+    merged: dict[str, Any] = _merged(given, row.recipe)
+    try:
+        _recipe(model, merged)
+    except ValidationError as error:
+        place = ("variants", row.name, "recipe")
+        raise InputError(*(file.fault((*place, *keys), text) for keys, text in explain(error))) from error
+    return merged
+
+
+def _refuse_lost_optimizer(place: Place, recipe: Recipe, file: YamlFile) -> None:
+    """YAML's `<<` replaces a nested mapping whole, so a new learning rate would also undo `kind`."""
+    used = recipe.optimizer.kind
+    for replaced in file.replaced.get(place, []):
+        if isinstance(replaced, dict) and (kind := replaced.get("kind", used)) != used:
+            message = (
+                f"replaces the whole optimizer that '<<' brings in, so the run would use {used} and not "
+                f"{kind}. Add 'kind: {kind}' with its other settings, or 'kind: {used}' if you mean that"
+            )
+            raise InputError(file.fault(place, message))
+
+
+def _repeated_rows(variants: dict[str, Variant]) -> Faults:
+    """Yield a fault for each row of a matrix whose values make no difference."""
+    first: dict[str, str] = {}
+    for name, variant in variants.items():
+        if variant.matrix:
+            twin = first.setdefault(repr((variant.matrix.variant, variant.model, variant.recipe)), name)
+            if twin != name:
+                yield ("variants", name), f"is the same experiment as {twin}; remove one of the values"
 
 
 def _is_trained(variant: VariantSpec, model: ModelSpec) -> bool:
@@ -225,12 +334,18 @@ def _resolved_models(written: SuiteFile) -> tuple[dict[str, ModelSpec], list[tup
     return models, faults
 
 
-def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: dict[str, ModelSpec]) -> Faults:
-    shown = {name for table in tables.values() for name in table.variants}
+def _unshown_variants(written: SuiteFile, tables: dict[str, TableSpec], rows: dict[str, MatrixRow]) -> Faults:
+    """A table may pick some rows of a matrix, and then the other rows do not run."""
+    written_as = {name: rows[name].variant if name in rows else name for name in written.variants}
+    shown = {written_as.get(name) for table in tables.values() for name in table.variants}
+    for name in dict.fromkeys(written_as.values()):
+        if name not in shown:
+            yield ("variants", name), "is in no table, so it would never run; add it to one or remove it"
+
+
+def _variant_faults(written: SuiteFile, models: dict[str, ModelSpec], rows: dict[str, MatrixRow]) -> Faults:
     for name, variant in written.variants.items():
         place = ("variants", name)
-        if name not in shown:
-            yield place, "is in no table, so it would never run; add it to one or remove it"
         if variant.recipe is not None and variant.recipe not in written.recipes:
             yield (*place, "recipe"), unknown("recipe", variant.recipe, written.recipes)
         if name in models and models[name].family == EXPORTED:
@@ -239,6 +354,8 @@ def _variant_faults(written: SuiteFile, tables: dict[str, TableSpec], models: di
         is_trained = name in models and _is_trained(variant, models[name])
         if written.recipes and is_trained and not variant.recipe:
             yield place, "needs a recipe to train with, or weights to score"
+        if name in models and name in rows and rows[name].recipe and not is_trained:
+            yield place, "is not trained, so the recipe keys of its matrix have no effect"
         if variant.image_size and is_trained:
             yield (*place, "image_size"), "has no effect on a variant that is trained; set it in a recipe"
     used = {variant.recipe for variant in written.variants.values()}

@@ -1,13 +1,15 @@
 """A suite's tables as users ask for them, with what each kind fills in by itself."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from uavbench.config.catalog import all_args
 from uavbench.config.columns import COLUMNS, DEFAULT_COLUMNS, PER_CLASS, Column, class_column, measured_column
+from uavbench.config.matrix import MatrixRow
 from uavbench.config.schema import ModelSpec, Protocol, Recipe, Settings, flatten
 from uavbench.errors import unknown
 from uavbench.util.yamlfile import Place
@@ -77,16 +79,37 @@ class TableSpec(Settings):
         for key in sorted(self.model_fields_set & _IDLE_KEYS.get(self.kind, set())):
             yield (key,), f"has no effect in a table of kind '{self.kind}'"
 
-    def completed(self, variants: list[str], models: dict[str, ModelSpec]) -> Self:
+    def with_matrix_rows(self, matrices: Mapping[str, list[str]]) -> Self:
+        """Return the table with the names of a matrix's rows in place of its variant's name."""
+
+        def rows(names: list[str]) -> list[str]:
+            return list(dict.fromkeys(row for name in names for row in matrices.get(name, [name])))
+
+        changes = {
+            "variants": rows(self.variants),
+            "ticks": {header: rows(names) for header, names in self.ticks.items()},
+            "baseline": self.baseline and rows([self.baseline])[0],
+        }
+        return self.model_copy(update={key: changes[key] for key in self.model_fields_set & changes.keys()})
+
+    def completed(
+        self, variants: list[str], models: dict[str, ModelSpec], matrix_rows: Mapping[str, MatrixRow]
+    ) -> Self:
         """Return the table with the rows, columns and baseline that the suite left out."""
         if self.kind == "dataset":
             return self
         rows, columns = self.variants or variants, self.columns
+        swept = _swept_keys([matrix_rows[row] for row in rows if row in matrix_rows])
+        has_settings = self.kind in ("comparison", "ablation")
         if "columns" not in self.model_fields_set:
             columns = _OWN_COLUMNS.get(self.kind, columns)
+            if swept and has_settings:
+                columns = ["val_ap", *columns]
         marks = [f"ticks.{header}" for header in self.ticks]
         if self.kind == "ablation" and not marks and not any(key.startswith("args.") for key in columns):
             marks = _differing_args([models[row] for row in rows if row in models])
+        if has_settings and not any(key.startswith(("args.", "recipe.")) for key in columns):
+            marks = list(dict.fromkeys([*swept, *marks]))
         columns = [*(key for key in marks if key not in columns), *columns]
         is_against_first = self.kind in ("ablation", "per-class") and len(rows) > 1
         baseline = self.baseline or (rows[0] if is_against_first else None)
@@ -99,6 +122,12 @@ class TableSpec(Settings):
         place = next(index for index, key in enumerate(self.columns) if key in PER_CLASS)
         own = [class_column(self.columns[place], name, self.protocol) for name in classes]
         return self.model_copy(update={"columns": [*self.columns[:place], *own, *self.columns[place:]]})
+
+
+def _swept_keys(rows: Sequence[MatrixRow]) -> list[str]:
+    """Return the keys of each matrix that has several rows among these."""
+    sizes = Counter(row.variant for row in rows)
+    return list(dict.fromkeys(key for row in rows if sizes[row.variant] > 1 for key in row.values))
 
 
 def _differing_args(models: Sequence[ModelSpec]) -> list[str]:

@@ -11,6 +11,7 @@ from uavbench.report.fairness import differences, reference_variant
 from uavbench.report.measurements import Measurements
 from uavbench.report.notes import caption, notes
 from uavbench.report.phrases import grouped, quoted_label, source_notes
+from uavbench.report.sweeps import Sweeps
 from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
 from uavbench.report.timings import RowKey
 
@@ -24,6 +25,11 @@ class Comparison:
         for dataset, name in itertools.product(self.spec.datasets, self.spec.columns):
             for key, cell in column_cells(measured, measured.keys_on(dataset), name).items():
                 self.cells[key][name] = cell
+        self.sweeps = Sweeps(measured)
+        for key in self.sweeps.passed_over():
+            for name, cell in self.cells[key].items():
+                if isinstance(cell, MeasuredCell) and measured.column(name) in self.spec.measured("scores"):
+                    cell.is_best = False
         self.reference = reference_variant(measured)
         self.unequal = differences(measured, self.reference)
 
@@ -60,10 +66,17 @@ class Comparison:
         """Return a cell for the column of seeds, if the table has that column."""
         return [text] if len(self.suite.seeds) > 1 else []
 
+    def _label(self, name: str) -> str:
+        """The label of a matrix's row does not repeat the values that have columns of their own."""
+        variant = self.suite.variants[name]
+        if variant.matrix and variant.matrix.values.keys() <= set(self.spec.columns):
+            return variant.matrix.variant_label
+        return variant.label
+
     def _block(self, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
         spec, has_gain_rows = self.spec, self.spec.kind == "per-class"
         for variant in spec.variants:
-            texts = [self.suite.variants[variant].label + (UNEQUAL if variant in self.unequal else "")]
+            texts = [self._label(variant) + (UNEQUAL if variant in self.unequal else "")]
             for key in itertools.product([variant], datasets):
                 cells = self.cells[key].values()
                 texts += [text_of(cell, with_difference=not has_gain_rows) for cell in cells]
@@ -128,6 +141,7 @@ class Comparison:
         if bold:
             doubt = " A score's lead may be due to chance." if bold & {*self.spec.measured("scores")} else ""
             yield f"Bold marks the best measured value on a dataset.{doubt}"
+        yield from self.sweeps.notes()
         for text, names in grouped((text, name) for name, text in self.unequal.items()).items():
             labels = ", ".join(self.suite.variants[name].label for name in names)
             yield f"{UNEQUAL} {labels}: differs from {self.suite.variants[self.reference].label} in {text}."
@@ -144,6 +158,8 @@ class Comparison:
             "protocol": self.spec.protocol,
             "unequal": self.unequal.get(key[0], ""),
         }
+        if key in self.sweeps.ranks:
+            data["val_rank"] = self.sweeps.ranks[key]
         for name, cell in cells.items():
             if isinstance(cell, MeasuredCell):
                 data |= cell.csv_fields(name)

@@ -45,6 +45,9 @@ def _differences(measured: Measurements, key: RowKey, reference_name: str) -> It
         lengths = [one_of(run.warmup_batches for run in measured.records(row)) for row in (key, reference)]
         if None not in lengths:
             own["warm-up"], theirs["warm-up"] = (f"{length} batches" for length in lengths)
+    if variant.matrix and other.matrix and variant.matrix.variant == other.matrix.variant:
+        # These differences are what the table is about, and the rows' labels name them.
+        own = {name: value for name, value in own.items() if f"recipe.{name}" not in variant.matrix.values}
     for name, value in own.items():
         # None is a setting without effect. The setting that took its effect away is named in its place.
         if None not in (value, theirs.get(name)) and value != theirs[name]:

@@ -15,7 +15,7 @@ from uavbench.metrics.detections import Array
 from uavbench.metrics.statistics import Observed, interval
 from uavbench.report.timings import RowKey, Timings
 from uavbench.store.profile_records import ProfileRecord
-from uavbench.store.records import EvaluationRecord, RunFacts
+from uavbench.store.records import EvaluationRecord, RunSummary
 
 
 class Measurements:
@@ -60,7 +60,7 @@ class Measurements:
         """Return the evaluations of the rows' runs."""
         return [state.evaluation for _, state in self.runs_of(*keys) if state.evaluation]
 
-    def records(self, *keys: RowKey) -> list[RunFacts]:
+    def records(self, *keys: RowKey) -> list[RunSummary]:
         """Return the records of the rows' runs that have a score."""
         return [state.record for _, state in self.runs_of(*keys) if state.record and state.evaluation]
 
@@ -73,6 +73,8 @@ class Measurements:
         parts: Sequence[object]
         if column.source == "scores":
             parts = [evaluation.scores.get(column.protocol) for evaluation in self.evaluations(key)]
+        elif column.source == "validation":
+            parts = [record.best for record in self.records(key)]
         elif column.source == "counts":
             parts = [profile.counts for profile in self.profiles(key)[:1]]
         else:
@@ -97,8 +99,10 @@ class Measurements:
         return bool(self.variant(key).recipe) and len(self.evaluations(key)) < 2
 
     def applies(self, key: RowKey, column: Column) -> bool:
-        """Say whether the row can ever have a count or a timing in this column."""
+        """Say whether the row can ever have a figure in this column, which is not one of scores."""
         variant = self.variant(key)
+        if column.source == "validation":
+            return variant.recipe is not None
         if not variant.model or column.source == "counts":
             return variant.model is not None
         if not variant.is_exported:

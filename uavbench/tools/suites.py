@@ -58,6 +58,7 @@ def run(
 
 def with_backbones(grid: Grid, variants: Sequence[str]) -> Grid:
     """Download the pretrained backbones that are absent, if the named variants still have to train."""
+    variants = grid.suite.rows_named(variants)
     lacking = [
         (name, run)
         for (variant, _), cell in grid.cells.items()
@@ -88,7 +89,7 @@ def new_runner(
     devices = [known_device(name.strip()) for name in device.split(",")]
     if options.in_process and len(devices) > 1:
         raise InputError("--in-process does one run at a time, so it takes one device")
-    if variants:
+    if variants := grid.suite.rows_named(variants):
         shown = dict.fromkeys(variant for variant, _ in grid.cells)
         raise_faults(
             [f"--variant: {unknown('variant', name, shown)}" for name in variants if name not in shown]

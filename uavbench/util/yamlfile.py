@@ -57,6 +57,7 @@ class YamlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Place, int] = {}
+        self.replaced: dict[Place, list[Any]] = {}  # what `<<` would have given a key that has another value
         self._values_left = MAX_VALUES
         text = read_small_file(path, MAX_BYTES)
         # Pasted from a web page, these look like spaces but are part of the key to YAML.
@@ -80,6 +81,10 @@ class YamlFile:
         nearest = next((place[:n] for n in range(len(place), 0, -1) if place[:n] in self._lines), ())
         keys = f"{'.'.join(map(str, place))}: " if place else ""
         return f"{self.path}:{self._lines.get(nearest, 1)}: {keys}{message}"
+
+    def share_line(self, made: Place, written: Place) -> None:
+        """Report the faults of something that is not in the file at the line of what it was made from."""
+        self._lines[made] = self._lines.get(written, 1)
 
     def parse(self, schema: type[Schema]) -> Schema:
         """Check the content against a schema, and raise `InputError` with the line of each fault."""
@@ -123,8 +128,13 @@ class YamlFile:
             for parent in converted if isinstance(converted, list) else [converted]:
                 if not isinstance(parent, dict):
                     raise InputError(self.fault(inner, "only mappings can be merged"))
-                inherited = parent | inherited
-        return inherited | own
+                inherited = self._merged(place, parent, inherited)
+        return self._merged(place, inherited, own)
+
+    def _merged(self, place: Place, weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
+        for key in weaker.keys() & stronger.keys():
+            self.replaced.setdefault((*place, key), []).append(weaker[key])
+        return weaker | stronger
 
 
 def explain(error: ValidationError) -> Iterable[tuple[Place, str]]:
