@@ -73,7 +73,7 @@ def test_a_table_may_pick_one_row_and_the_command_all_of_them(suite, cli):
         ("args.whfd: []", "at least 1 item"),
         ("args.whfd: [true, true]", "listed twice"),
         ("args.whdf: [false, true]", r"^suite.yaml:4: [^\n]*did you mean 'whfd'\?$"),
-        ("recipe.epoch: [5, 9]", r"^suite.yaml:4: [^\n]*did you mean 'epochs'\?$"),
+        ("recipe.epoch: [5, 9]", r"^suite.yaml:8: [^\n]*did you mean 'recipe.epochs'\?$"),
         ("recipe.optimizer.lr: [0.1, -1]", "lr=-1.recipe.optimizer.lr: should be greater than 0"),
         ("recipe.optimizer.lr: [0.001, 1e-3]", r"is the same experiment as grid\+lr=0.001"),
         ("recipe.optimizer: [{lr: 1}], recipe.optimizer.lr: [2]", "lies inside another key"),

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from uavbench.config.schema import flatten
+from uavbench.config.schema import Recipe, flatten
+from uavbench.errors import unknown
 from uavbench.util.yamlfile import Place, typed
 
 MAX_MATRIX_ROWS = 1_000  # in all the matrices of a suite
@@ -68,6 +69,7 @@ class MatrixRow:
 
 def matrix_faults(matrix: Matrix, args: Mapping[str, Any]) -> Iterator[tuple[Place, str]]:
     """Yield the faults of a matrix's keys. `args` are those that the variant itself states."""
+    known = flatten(Recipe().model_dump(), "recipe.")
     for key, values in matrix.items():
         section, _, name = key.partition(".")
         if section not in ("args", "recipe") or not name:
@@ -78,6 +80,10 @@ def matrix_faults(matrix: Matrix, args: Mapping[str, Any]) -> Iterator[tuple[Pla
             yield (key,), "lies inside another key of this matrix; remove one"
         elif len(set(map(_text, values))) < len(values):
             yield (key,), "a value is listed twice"
+        elif section == "recipe":
+            inner_keys = {inner for value in values for inner in flatten({key: value})}
+            for inner in sorted(inner_keys - known.keys()):
+                yield (key,), unknown("key", inner, known)
 
 
 def matrix_rows(variant: str, label: str, matrix: Matrix) -> list[MatrixRow]:
