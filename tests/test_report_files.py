@@ -95,7 +95,9 @@ def test_a_row_that_leaves_the_suite_takes_only_its_unedited_figures_along(train
     before = contents("paper")
     edit("suite.yaml", "  wide:", "  # wide:")
     to_paper(cli)
-    assert before.keys() - contents("paper").keys() == {"figures/main/confusion-tiny-wide.png"}
+    assert before.keys() - contents("paper").keys() == {
+        f"figures/main/confusion-tiny-wide.{suffix}" for suffix in ("png", "tex")
+    }
 
 
 def test_the_default_folder_is_current_in_every_format_and_keeps_what_it_replaces(trained, cli):

@@ -207,7 +207,7 @@ def test_users_text_stays_text_in_csv_and_html(text):
 def test_users_text_stays_text_in_latex(tmp_path, copies):
     rows = [Row([text]) for text in [*AWKWARD, "Zoë Ω 车"]] * copies
     table = Table(" ".join(AWKWARD), ["Model"], rows, notes=AWKWARD)
-    write(tmp_path / "t.tex", to_document([(to_latex(table, "a b"), [])]))
+    write(tmp_path / "t.tex", to_document([(to_latex(table, "a b"), {})]))
     lines = [line.strip() for line in typeset(tmp_path / "t.tex").splitlines()]
     assert [lines.count(text) for text in AWKWARD] == [copies] * len(AWKWARD)
     assert (
@@ -232,7 +232,7 @@ def test_figures_are_linked_and_drawn_once(trained, cli):
         "latex",
     )
     links = re.findall(r"\]\((figures/\S+?)\)", Path("out/main.md").read_text())
-    files = {path: path.stat().st_mtime_ns for path in Path("out/figures").rglob("*.*")}
+    files = {path: path.stat().st_mtime_ns for path in Path("out/figures").rglob("*.p??")}
     assert {Path("out", link) for link in links} == files.keys()
     kinds = ["confusion", "confusion", "cost", "objects", "pr", "size", "training"]
     for suffix in (".png", ".pdf"):

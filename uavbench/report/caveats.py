@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from uavbench.metrics.ceiling import percent_down
 from uavbench.report.measurements import Measurements
-from uavbench.report.phrases import row_label, shared_notes
+from uavbench.report.phrases import on_topic, row_label, shared_notes
+from uavbench.report.table import Note
 from uavbench.report.timings import RowKey
 from uavbench.store.records import RunFacts
 
@@ -25,8 +26,9 @@ def caveats(measured: Measurements) -> Iterator[str]:
         scored = [key for key in measured.keys_on(dataset) if measured.evaluations(key)]
         limits = {key[0]: [*_ceilings(measured, key), *_training_limits(measured, key)] for key in scored}
         where = f" on {measured.grid.cards[dataset].title}" if len(measured.spec.datasets) > 1 else ""
-        yield from shared_notes(measured, limits, where)
-        yield from _dataset_caveats(measured, dataset)
+        yield from on_topic("training", shared_notes(measured, limits, where))
+        yield from on_topic("initial weights", _partial_starts(measured, scored, where))
+        yield from on_topic("the data", _dataset_caveats(measured, dataset))
 
 
 def _troubled_runs(measured: Measurements) -> Iterator[str]:
@@ -59,10 +61,22 @@ def _training_limits(measured: Measurements, key: RowKey) -> Iterator[str]:
         if share := record.too_small_share:
             amount = percent_down(share) if share >= 0.001 else "under 0.1%"
             yield f"{amount} of the training boxes are too small to be learnt at {record.image_size} px"
-        if start := "; ".join(_initial_weights(record)):
-            yield start
         if record.class_order_assumed:
             yield "the weights do not name their classes, so the dataset's class order was assumed"
+
+
+def _partial_starts(measured: Measurements, keys: list[RowKey], where: str) -> Iterator[Note]:
+    """A note for each way in which initial weights left a part of the network out. One brief form sums up."""
+    texts = {}
+    for key in keys:
+        starts = ("; ".join(_initial_weights(record)) for record in measured.records(key))
+        texts[key[0]] = [start for start in starts if start]
+    brief = None
+    shares = [record.initial_share for record in measured.records(*keys) if record.initial_share is not None]
+    if shares and min(shares) < 1:
+        amounts = " to ".join(dict.fromkeys(map(percent_down, (min(shares), max(shares)))))
+        brief = f"The initial weights filled {amounts} of the parameters{where}."
+    return (Note(note, brief=brief) for note in shared_notes(measured, texts, where))
 
 
 def _initial_weights(record: RunFacts) -> Iterator[str]:

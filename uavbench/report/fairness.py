@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from uavbench.config.catalog import checkpoint_of
+from uavbench.data.names import image_ids
 from uavbench.report.applied import WARMUP_LENGTH, environment_settings, image_size, one_of, recipe_settings
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import grouped
@@ -48,6 +49,9 @@ def _differences(measured: Measurements, key: RowKey, reference_name: str) -> It
     if variant.matrix and other.matrix and variant.matrix.variant == other.matrix.variant:
         # These differences are what the table is about, and the rows' labels name them.
         own = {name: value for name, value in own.items() if f"recipe.{name}" not in variant.matrix.values}
+    starts = [own.get("initial weights", ""), theirs.get("initial weights", "")]
+    if all(starts) and starts[0] != starts[1]:  # with only as much of a path as tells them apart
+        own["initial weights"], theirs["initial weights"] = image_ids(starts)
     for name, value in own.items():
         # None is a setting without effect. The setting that took its effect away is named in its place.
         if None not in (value, theirs.get(name)) and value != theirs[name]:

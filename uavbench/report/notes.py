@@ -1,6 +1,7 @@
 """A table's caption, and the notes that say how its figures were measured."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import COCO_CAP
@@ -9,7 +10,8 @@ from uavbench.metrics.protocols import rules_of
 from uavbench.report.applied import evaluation_settings, image_size, one_of, recipe_settings, uses_nms
 from uavbench.report.caveats import caveats
 from uavbench.report.measurements import Measurements
-from uavbench.report.phrases import plural, row_label, shared_notes, slicing_note
+from uavbench.report.phrases import on_topic, plural, row_label, shared_notes, slicing_note
+from uavbench.report.table import CLEAR, Note
 from uavbench.report.timing_notes import timing_notes
 from uavbench.report.timings import timing_of
 from uavbench.scoring.notes import resampling_note
@@ -20,17 +22,30 @@ _ALWAYS_SHOWN = {"image_size", "epochs", "batch_size", "optimizer.kind", "optimi
 
 def notes(measured: Measurements, reference: str) -> list[str]:
     """Return the notes under a table whose rows are compared with the variant `reference`."""
-    found = [*_training(measured, reference)]
+    found = on_topic("training", _training(measured, reference))
     if measured.protocols():
-        found = [*_scoring(measured), *_intervals(measured), *_seeds(measured), *found, *caveats(measured)]
-    return list(dict.fromkeys([*found, *_counting(measured), *timing_notes(measured)]))
+        found = [
+            *on_topic("scoring", _scoring(measured)),
+            *_baseline(measured),
+            *on_topic("intervals", _intervals(measured)),
+            *on_topic("seeds", _seeds(measured)),
+            *found,
+            *caveats(measured),
+        ]
+    found += [*on_topic("GFLOPs", _counting(measured)), *on_topic("speed", timing_notes(measured))]
+    return list(dict.fromkeys(found))
 
 
 def caption(measured: Measurements) -> str:
     """Return a caption that gives the split, the protocol, the input size, the epochs and the hardware."""
-    text = ", ".join(measured.grid.cards[name].title for name in measured.spec.datasets)
+    titles = [measured.grid.cards[name].title for name in measured.spec.datasets]
+    text = brief = ", ".join(titles)
     if measured.protocols():
-        text += f", {measured.suite.evaluation.split} split, {_protocol(measured)}, in percent"
+        split = f"{measured.suite.evaluation.split} split"
+        text += f", {split}, {_protocol(measured)}, in percent"
+        is_named = all(title in (measured.spec.title or "") for title in titles)
+        brief = split.capitalize() if is_named else f"{brief}, {split}"
+        brief += f", {measured.spec.protocol} protocol, in percent"
     recipes = [measured.variant(key).recipe for key in measured.runs]
     records = [state.record for _, state in measured.runs_of(*measured.runs) if state.record]
     timed = [measured.timings.of(column) for column in measured.spec.measured("timing")]
@@ -43,7 +58,9 @@ def caption(measured: Measurements) -> str:
     else:
         facts |= {"trained on {}": trained_on, "timed on {}": timed_on}
     known = "; ".join(form.format(value) for form, value in facts.items() if value)
-    return f"{text}. {known[0].upper()}{known[1:]}." if known else f"{text}."
+    if known:
+        text += f". {known[0].upper()}{known[1:]}"
+    return Note(f"{text}.", brief=f"{brief}.")  # the notes give the size, the epochs and what was timed on
 
 
 def _protocol(measured: Measurements) -> str:
@@ -74,15 +91,21 @@ def _scoring(measured: Measurements) -> Iterator[str]:
             parts[-1] += " (more on crowded data)"
         if applied["precision"]:
             parts.append(applied["precision"])
-        yield f"{', '.join(parts)}.{slicing_note(settings)}"
+        yield Note(f"{', '.join(parts)}.{slicing_note(settings)}", brief=slicing_note(settings).strip())
     if any(name.startswith("ap50.") for name in spec.columns):
         yield "A column with the name of a class shows the AP50 of that class."
     if any(name.startswith(("precision", "recall")) for name in spec.columns):
         yield "Precision and recall are class averages, at IoU 0.5 and the confidence of the best mean F1."
 
 
+def _baseline(measured: Measurements) -> Iterator[str]:
+    if baseline := measured.spec.baseline:
+        subject = "A gain" if measured.spec.kind == "per-class" else "A signed number in brackets"
+        yield f"{subject} is the difference from {measured.suite.variants[baseline].label}."
+
+
 def _intervals(measured: Measurements) -> Iterator[str]:
-    """What the differences are from, which of them have no interval, and what the intervals cover."""
+    """Which differences have no interval, and what the intervals cover."""
     spec, variants = measured.spec, measured.suite.variants
     scored = [key for key in measured.runs if measured.evaluations(key)]
     pairs = [
@@ -91,13 +114,16 @@ def _intervals(measured: Measurements) -> Iterator[str]:
         if (other := measured.baseline_of(key)) in scored and not measured.why_incomparable(key, other)
     ]
     with_interval = [pair for pair in pairs if not any(map(measured.has_one_seed, pair))]
-    if spec.baseline:
-        subject = "A gain" if spec.kind == "per-class" else "A signed number in brackets"
-        yield f"{subject} is the difference from {variants[spec.baseline].label}."
     if with_interval:
-        yield "A difference is followed by its interval. If that includes 0, the difference may be chance."
+        yield Note(
+            "A difference is followed by its interval. If that includes 0, the difference may be chance.",
+            brief=f"A {CLEAR} marks a difference whose 95% interval excludes 0.",
+        )
     if len(with_interval) < len(pairs):
-        yield "A difference has no interval where a trained row has fewer than two finished seeds."
+        yield Note(
+            "A difference has no interval where a trained row has fewer than two finished seeds.",
+            brief="A difference is not tested where a trained row has fewer than two finished seeds.",
+        )
 
     rows = scored if spec.intervals else [key for pair in with_interval for key in pair]
     resampled = {
@@ -107,11 +133,12 @@ def _intervals(measured: Measurements) -> Iterator[str]:
         if evaluation.groups and evaluation.resampled
     }
     for dataset, text in resampled.items():
-        yield f"{measured.grid.cards[dataset].title}: {text}" if len(spec.datasets) > 1 else text
+        where = f"{measured.grid.cards[dataset].title}: " if len(spec.datasets) > 1 else ""
+        yield Note(where + text, brief="Ranges are 95% intervals." if spec.intervals else "")
     if not resampled:
         return
     if any(len(measured.evaluations(key)) > 1 for key in rows):
-        yield "Intervals include the spread between seeds, where a row has several."
+        yield Note("Intervals include the spread between seeds, where a row has several.", brief="")
     if any(map(measured.has_one_seed, rows)):
         yield "With one seed, an interval covers the choice of images, but not other seeds."
     if not all(variants[variant].recipe for variant, _ in rows):
@@ -152,6 +179,8 @@ def _training(measured: Measurements, reference: str) -> Iterator[str]:
 
 def _origin(measured: Measurements, variant: Variant) -> str:
     origin = variant.origin
+    if origin and origin.endswith((".pt", ".onnx")):  # an adapter names its checkpoint by its path
+        origin = PurePath(origin).name
     if not variant.model:
         return f"predictions from {origin}, made elsewhere and scored as they are"
     if variant.is_exported:
@@ -173,7 +202,7 @@ def _origin(measured: Measurements, variant: Variant) -> str:
 
 def _counting(measured: Measurements) -> Iterator[str]:
     if any(name.startswith("gflops") for name in measured.spec.columns):
-        yield FLOP_RULE
+        yield Note(FLOP_RULE, brief="")
         for key in measured.runs:
             for profile in measured.profiles(key)[:1]:
                 if uncounted := ", ".join(profile.counts.uncounted_operators):

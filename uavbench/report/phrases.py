@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from uavbench.config.schema import Inference
 from uavbench.config.tables import Quote, TableSpec
 from uavbench.report.measurements import Measurements
+from uavbench.report.table import Note
 from uavbench.report.timings import RowKey
 
 
@@ -17,6 +18,11 @@ def slicing_note(settings: Inference) -> str:
 def plural(count: int, noun: str) -> str:
     """Return a count with its noun, as in "2 epochs" or "1 epoch"."""
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def on_topic(topic: str, notes: Iterable[str]) -> list[str]:
+    """Give the notes a topic, and keep their brief forms."""
+    return [Note(note, topic, brief=note.brief if isinstance(note, Note) else None) for note in notes]
 
 
 def row_label(measured: Measurements, key: RowKey) -> str:

@@ -28,6 +28,18 @@ class NumberText(str):
         return cell
 
 
+class Note(str):
+    """A note or a caption that may be shortened. A plain string is always shown in full."""
+
+    topic: str  # such as "training"; a later table with the same notes on it only refers to them
+    brief: str  # what the compact style shows; if this is empty, the note is left out there
+
+    def __new__(cls, text: str, topic: str = "", *, brief: str | None = None) -> Self:
+        note = super().__new__(cls, text)
+        note.topic, note.brief = topic, str(text) if brief is None else brief
+        return note
+
+
 @dataclass(frozen=True)
 class Row:
     """One line of a table."""
@@ -50,6 +62,7 @@ class Table:
     groups: list[tuple[str, int]] = field(default_factory=list)  # headers above so many columns each
     data: Sequence[Mapping[str, object]] = ()  # the measured rows unrounded, for a spreadsheet
     filled: Mapping[str, bool] = field(default_factory=dict)  # whether each place for a result has one
+    is_compact: bool = False
 
     @property
     def flat_headers(self) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import plural, row_label, slicing_note
+from uavbench.report.table import Note
 from uavbench.report.timings import timing_of
 from uavbench.store.profile_records import CALM_SPREAD, SMALLEST_DIFFERENCE, Timing
 
@@ -58,9 +59,14 @@ def timing_notes(measured: Measurements) -> Iterator[str]:
     columns = measured.spec.measured("timing")
     shown = [pair for column in columns for pair in measured.timings.of(column).items()]
     if timings := [timing_of(profile) for _, profiles in shown for profile in profiles]:
-        yield describe_timing(timings)
+        backends = " and ".join(dict.fromkeys(timing.backend for timing in timings))
+        precisions = " and ".join(dict.fromkeys(timing.precision for timing in timings))
+        hardware = timings[0].environment.hardware
+        brief = f"Speed is from image to boxes at batch size 1, on {hardware} ({backends}, {precisions})."
+        yield Note(describe_timing(timings), brief=brief)
         if noise := " ".join([*describe_spread(timings), *_noise_notes(measured)]):
-            yield noise
+            is_busy = any((timing.spread or 0) > CALM_SPREAD for timing in timings)
+            yield Note(noise, brief="The machine was too busy to give steady times." if is_busy else "")
     untrained = [row_label(measured, key) for key, profiles in shown if not profiles[0].weights]
     if untrained:
         names = ", ".join(dict.fromkeys(untrained))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,15 +11,18 @@ from PIL.PngImagePlugin import PngImageFile
 
 from uavbench.experiment.grid import Grid
 from uavbench.experiment.snapshot import Snapshot
+from uavbench.report.compact import compact
 from uavbench.report.comparison import Comparison
 from uavbench.report.datasets import statistics_table
 from uavbench.report.figures.build import charts_of
 from uavbench.report.figures.charts import STAMP, Chart
 from uavbench.report.folder import Filled, ReportFile, ReportFolder
 from uavbench.report.formats.csv import to_csv
-from uavbench.report.formats.latex import to_document, to_latex
+from uavbench.report.formats.latex import to_document, to_figure, to_latex
 from uavbench.report.formats.markdown import figure_links, to_markdown
+from uavbench.report.look import DEFAULT_LOOK, Look
 from uavbench.report.measurements import Measurements
+from uavbench.report.repeats import Repeat, find_repeat, without_repeat
 from uavbench.report.settings import settings_table
 from uavbench.report.table import Table
 from uavbench.store.layout import tables_folder
@@ -37,14 +40,25 @@ class Section:
     table: Table
     charts: dict[str, Chart]  # by their paths from the report's folder, without a suffix
     sources: Filled  # the runs or datasets that the charts are drawn from
+    repeat: Repeat | None
+
+    @property
+    def table_in_sequence(self) -> Table:
+        """The table as it is shown after those of the earlier sections."""
+        return without_repeat(self.table, self.repeat)
 
 
 def write_report(
-    grid: Grid, formats: Sequence[str], out: Path | None = None, *, figures: bool = True
+    grid: Grid,
+    formats: Sequence[str],
+    out: Path | None = None,
+    *,
+    figures: bool = True,
+    look: Look = DEFAULT_LOOK,
 ) -> tuple[list[Table], list[Path]]:
     """Write the tables and figures, and return the tables and the paths of their files."""
-    sections = _sections(grid, figures=figures)
-    path = out or tables_folder(grid.results, grid.suite.name)
+    sections = _sections(grid, look, figures=figures)
+    path = out or tables_folder(grid.results, grid.suite.name + look.folder_suffix)
     # Commands that share a suite's runs end at the same time.
     with nullcontext() if out else FileLock(path.parent / ".lock"):
         folder = ReportFolder(path)
@@ -55,19 +69,25 @@ def write_report(
         for kind in dict.fromkeys(formats):
             texts.update(_texts(kind, grid.suite.name, sections, pictures))
         folder.update(pictures | texts, _old_figures(sections, folder) if figures else {}, may_move=not out)
-    return [section.table for section in sections], [path / name for name in texts]
+    paths = [path / name for name in texts if not name.startswith("figures/")]
+    return [section.table_in_sequence for section in sections], paths
 
 
-def _sections(grid: Grid, *, figures: bool) -> list[Section]:
+def _sections(grid: Grid, look: Look, *, figures: bool) -> list[Section]:
     # One snapshot, so that all tables show one moment of a suite that is still running.
     snapshot = Snapshot(grid)
-    sections = []
+    sections: list[Section] = []
     for name, spec in grid.suite.tables.items():
         measured = Measurements(snapshot, spec)
         table = build_table(measured, name)
-        charts = charts_of(measured) if figures else ()
-        paths = {f"{_figure_folder(name)}/{_slug(chart.name)}": chart for chart in charts}
-        sections.append(Section(name, table, paths, measured.scored_rows() or table.filled))
+        if look.is_compact:
+            table = compact(table)
+        charts = {}
+        for chart in charts_of(measured) if figures else ():
+            content = replace(chart.content, room=look.figure_width)
+            charts[f"{_figure_folder(name)}/{_slug(chart.name)}"] = replace(chart, content=content)
+        repeat = find_repeat(table, {earlier.name: earlier.table for earlier in sections})
+        sections.append(Section(name, table, charts, measured.scored_rows() or table.filled, repeat))
     states = [snapshot.state(run) for run in grid.runs()]
     if states and all(state.status == "missing" and not state.profiles for state in states):
         say(f"{grid.results} holds no record of these runs; check --results, --set and --seed", "yellow")
@@ -103,13 +123,16 @@ def _texts(
         elif kind == "csv":
             files[f"{name}.csv"] = ReportFile(to_csv(table).encode(), table.filled)
         elif kind == "latex":
-            files[f"{name}.tex"] = ReportFile(to_latex(table, name).encode(), table.filled)
+            files[f"{name}.tex"] = ReportFile(to_latex(table, name, section.repeat).encode(), table.filled)
     filled = {f"{own.name}: {place}": has for own in sections for place, has in own.table.filled.items()}
     if kind == "html":
         from uavbench.report.formats.html import to_html  # jinja2 is slow to import
 
-        shown = [[(text, pictures[f"{path}.png"].content) for text, path in own] for own in _once(sections)]
-        page = to_html(title, list(zip((section.table for section in sections), shown, strict=True)))
+        shown = [
+            [(chart.caption, pictures[f"{path}.png"].content) for path, chart in charts.items()]
+            for charts in _once(sections)
+        ]
+        page = to_html(title, list(zip((own.table_in_sequence for own in sections), shown, strict=True)))
         files["report.html"] = ReportFile(page.encode(), filled)
     elif kind == "latex":
         tables, name = [file.content.decode() for file in files.values()], "report"
@@ -117,25 +140,28 @@ def _texts(
             name += "-all"
         document = to_document(list(zip(tables, _once(sections), strict=True)))
         files[f"{name}.tex"] = ReportFile(document.encode(), filled)
+        for section in sections:
+            for path, chart in section.charts.items():
+                files[f"{path}.tex"] = ReportFile(to_figure(chart, path).encode(), section.sources)
     return files
 
 
-def _once(sections: list[Section]) -> Iterator[list[tuple[str, str]]]:
-    """Yield the captions and paths of each section's figures, without those of an earlier section."""
+def _once(sections: list[Section]) -> Iterator[dict[str, Chart]]:
+    """Yield each section's charts by their paths, without those of an earlier section."""
     seen: set[str] = set()
     for section in sections:
-        yield [(chart.caption, path) for path, chart in section.charts.items() if repr(chart) not in seen]
+        yield {path: chart for path, chart in section.charts.items() if repr(chart) not in seen}
         seen.update(map(repr, section.charts.values()))
 
 
 def _pictures(sections: list[Section], folder: ReportFolder) -> dict[str, ReportFile]:
     """Make the figures' files. Only those are drawn that the folder does not hold already."""
-    look = file_digest(Path(__file__).parent / "figures" / "drawing.py")
+    code = file_digest(Path(__file__).parent / "figures" / "drawing.py")
     drawn: dict[str, dict[str, bytes]] = {}
     files = {}
     for section in sections:
         for path, chart in section.charts.items():
-            stamp = value_digest([repr(chart.content), look])
+            stamp = value_digest([repr(chart.content), code])
             kept = {suffix: folder.path / f"{path}.{suffix}" for suffix in ("pdf", "png")}
             is_ours = all(folder.is_unedited(f"{path}.{suffix}") for suffix in kept)
             if is_ours and _stamp(kept["png"]) == stamp:
@@ -153,7 +179,9 @@ def _old_figures(sections: list[Section], folder: ReportFolder) -> dict[str, Fil
     """Find the figures that we once drew for these tables and draw no longer, with their tables' sources."""
     found = {}
     for section in sections:
-        for file in sorted((folder.path / _figure_folder(section.name)).glob("*.p[dn][fg]")):
+        for file in sorted((folder.path / _figure_folder(section.name)).glob("*.*")):
+            if file.suffix not in (".pdf", ".png", ".tex"):
+                continue
             path = f"{_figure_folder(section.name)}/{file.stem}"
             is_ours = path + file.suffix in folder.written or _stamp(file.with_suffix(".png"))
             if is_ours and path not in section.charts:

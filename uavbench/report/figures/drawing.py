@@ -14,11 +14,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from uavbench.report.figures.charts import STAMP, Matrix, Panel, Plot, Series
+from uavbench.report.figures.charts import MAX_NAME_LENGTH, STAMP, WIDEST_COLUMN, Matrix, Panel, Plot, Series
 from uavbench.report.figures.fonts import font_families
 from uavbench.util.progress import printable
 
-WIDTH = 6.8  # inches: a page's text
 # The palette of Okabe and Ito, which readers with any colour vision can tell apart.
 _COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 _DASHES = ((), (5, 2), (1, 1.2), (6, 1.5, 1, 1.5), (2.5, 1.2), (9, 2), (4, 1, 1, 1, 1, 1), (1, 3))
@@ -37,11 +36,24 @@ _STYLE = {
     "legend.frameon": False,
     "legend.handlelength": 3.5,
 }
+_NARROW_STYLE = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "legend.fontsize": 7,
+    "legend.handlelength": 3,
+    "legend.labelspacing": 0.3,
+    "legend.columnspacing": 1.2,
+}
+_PANEL_WIDTH = 1.5  # inches, at least
 
 
 def render(content: Plot | Matrix, stamp: str) -> dict[str, bytes]:
     """Draw a chart, and return the contents of its files by their suffixes."""
     style: Any = _STYLE | {"font.family": font_families()}
+    if content.room <= WIDEST_COLUMN:
+        style |= _NARROW_STYLE
     with matplotlib.style.context(style, after_reset=True):
         figure = _matrix(content) if isinstance(content, Matrix) else _plot(content)
         png, pdf = io.BytesIO(), io.BytesIO()
@@ -60,14 +72,22 @@ def _short(text: str, length: int = 48) -> str:
 
 def _plot(plot: Plot) -> Figure:
     count, kind = len(plot.panels), plot.panels[0].kind
-    columns = min(count, 4)
-    rows, labels = math.ceil(count / columns), [_short(label) for label in plot.legend]
-    legend_columns = max(1, min(len(labels), 88 // (max(map(len, labels)) + 10)))
-    height = rows * (2.8 if columns < 3 else 1.7)
+    is_narrow = plot.width <= WIDEST_COLUMN
+    # The names beside bars take as much room as the bars do.
+    columns = max(1, min(count, 4, int(plot.width / (2 * _PANEL_WIDTH if kind == "bars" else _PANEL_WIDTH))))
+    rows = math.ceil(count / columns)
+    line_length = int(plot.width * (16.5 if is_narrow else 13))  # in the legend's characters
+    labels = [_short(label, min(48, line_length - 8)) for label in plot.legend]
+    legend_columns = max(1, min(len(labels), line_length // (max(map(len, labels)) + 10)))
     if kind == "bars":
-        height = max(2.4, 0.6 + 0.24 * len(plot.panels[0].categories))
-    legend_height = 0.2 * math.ceil(len(labels) / legend_columns)
-    figure = Figure((WIDTH, height + legend_height + 0.2), layout="constrained")
+        bars = len(plot.panels[0].categories)
+        height = max(1.5, 0.5 + 0.14 * bars) if is_narrow else max(2.4, 0.6 + 0.24 * bars)
+    elif count > 2:
+        height = 1.4 if is_narrow else 1.7
+    else:
+        height = 1.8 if is_narrow else 2.8
+    legend_height = (0.135 if is_narrow else 0.2) * math.ceil(len(labels) / legend_columns)
+    figure = Figure((plot.width, rows * height + legend_height + 0.2), layout="constrained")
     for index, panel in enumerate(plot.panels):
         axes = figure.add_subplot(rows, columns, index + 1)
         if kind == "bars":
@@ -75,9 +95,9 @@ def _plot(plot: Plot) -> Figure:
         else:
             _curves(axes, panel, len(labels))
         axes.set_title(_short(panel.title, 22))
-        if columns < 3 or index + columns >= count:
+        if count < 3 or index + columns >= count:
             axes.set_xlabel(panel.x_label)
-        if columns < 3 or not index % columns:
+        if count < 3 or not index % columns:
             axes.set_ylabel(panel.y_label)
     handles: list[Artist] = [
         Patch(**_fill(style)) if kind == "bars" else Line2D([], [], **_line(style, kind))
@@ -166,26 +186,30 @@ def _bars(axes: Axes, panel: Panel) -> None:
         bars = axes.barh(series.x, series.y, left=start, **_fill(series.style))
         start = start + series.y
     axes.bar_label(bars, [f"{total:,.0f}" for total in start], padding=2, fontsize=7.5)
-    axes.set_yticks(range(len(start)), [_short(name, 24) for name in panel.categories])
+    axes.set_yticks(range(len(start)), [_short(name, MAX_NAME_LENGTH) for name in panel.categories])
     axes.set(xlim=(0, 1.25 * max(1, start.max())), ylim=(len(start) - 0.4, -0.6))
     axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
 
 
 def _matrix(matrix: Matrix) -> Figure:
-    counts, names = np.array(matrix.counts), [_short(name, 24) for name in matrix.names]
+    counts, names = np.array(matrix.counts), [_short(name, MAX_NAME_LENGTH) for name in matrix.names]
     shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(1)
-    side = 1.3 + max(2.0, 0.28 * len(names)) + 0.04 * max(map(len, names))
-    figure = Figure((side + 0.7, side), layout="compressed")
+    is_ample = matrix.ample_width <= matrix.room
+    figure = Figure((matrix.width, matrix.width - (0.7 if is_ample else 0.25)), layout="compressed")
     axes = figure.add_subplot()
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
-    figure.colorbar(image, shrink=0.8, label="Percent of the row")
+    if is_ample:
+        figure.colorbar(image, shrink=0.8, label="Percent of the row")
     for row, column in np.argwhere(counts):
         share = shares[row, column]
         text, colour = f"{share:.0f}" if share >= 1 else "<1", "white" if share > 55 else "black"
-        axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=7.5, in_layout=False)
+        size = 7.5 if is_ample else 6.5
+        axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=size, in_layout=False)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="Detected as", ylabel="True class")
+    axes.set(xlabel="Detected as" if is_ample else "Detected as (% of the row)", ylabel="True class")
+    if not is_ample:
+        axes.tick_params(labelsize=7)
     axes.spines[:].set_visible(True)
     return figure

@@ -3,15 +3,23 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Literal
 
+from uavbench.report.figures.charts import WIDEST_COLUMN, Chart
+from uavbench.report.repeats import Repeat
 from uavbench.report.table import CROSS, TICK, NumberText, Row, Table
 from uavbench.util.progress import printable
 
 PACKAGES = r"\usepackage[T1]{fontenc} \usepackage{amssymb,booktabs,graphicx,longtable}"
 COLUMN_CHARACTERS = 60  # a table wider than this spans both columns of a two-column paper
 PAGE_CHARACTERS = 140
+COMPACT_CHARACTERS = 76  # as COLUMN_CHARACTERS, in the smaller type of the compact style
 PAGE_LINES = 55  # a table longer than this breaks across pages
+
+# A cell has one line, or its difference on a second line, or each of its parts on a line of its own.
+Layout = Literal["inline", "stacked", "tight"]
 
 _SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -34,7 +42,8 @@ _GREEK = re.compile(
     r"GREEK SMALL LETTER (?!OMICRON)(\w+)|GREEK CAPITAL LETTER (GAMMA|DELTA|THETA|LAMDA|PI|SIGMA|OMEGA)"
 )
 _PAGE = r"\documentclass{article} \usepackage[a4paper,margin=15mm]{geometry} \usepackage{lmodern}"
-_FIGURE_SIZE = r"width=\linewidth,height=0.4\textheight,keepaspectratio"
+# The folder of the file that LaTeX is reading, so that a figure can be included from anywhere.
+_OWN_FOLDER = r"\ifx\CurrentFilePath\empty\else\CurrentFilePath/\fi "
 _NOTES_MACRO = r"\providecommand{\uavbenchnotes}[1]{{\scriptsize\raggedright #1\par}}"
 # pdflatex stops at a character that no font has been set up for. Other engines take them all.
 _CHARACTER_MACRO = (
@@ -59,28 +68,34 @@ def _character(char: str) -> str:
     return rf"\protect\uavbenchchar{{{char}}}{{{ord(char):04X}}}"
 
 
-def to_latex(table: Table, name: str) -> str:
+def to_latex(table: Table, name: str, repeat: Repeat | None = None) -> str:
     """Return the table as a float, or as a longtable if it is longer than a page."""
-    label = re.sub(r"[^A-Za-z0-9_.+-]", "-", name)
     title = f"{table.title.rstrip('.')}. {table.caption}".strip()
-    caption = rf"\caption{{{escape(title)}}}\label{{tab:{label}}}"
-    alignment = "l" * table.text_columns + "c" * (len(table.headers) - table.text_columns)
+    if table.title == name:  # it has no title of its own
+        title = title[0].upper() + title[1:]
+    caption = rf"\caption{{{escape(title)}}}\label{{{_label('tab', name)}}}"
+    layout = _layout(table)
+    alignment = "".join(_alignment(table, column, layout) for column in range(len(table.headers)))
     headers = [_stacked([escape(line) for line in _wrapped(header)], "b") for header in table.headers]
+    for column in range(table.text_columns, len(headers)):
+        if alignment[column] != "c":
+            headers[column] = rf"\multicolumn{{1}}{{c}}{{{headers[column]}}}"
     head = [r"\toprule", *_groups(table), _line(headers), r"\midrule"]
-    is_tight = _width(table) > PAGE_CHARACTERS
-    body = [line for n, row in enumerate(table.rows) for line in _row(row, is_first=not n, is_tight=is_tight)]
-    notes = [_NOTES_MACRO, r"\uavbenchnotes{%", *map(escape, table.notes), "}"]
-    height = sum(max(len(_lines(cell, is_tight=is_tight)) for cell in row.cells) for row in table.rows)
+    body, notes = _body(table, layout), _notes(table, repeat)
+    height = sum(_height(row, layout) for row in table.rows)
     # A table that breaks across pages cannot be shrunk to their width.
-    if height > PAGE_LINES * (1.4 if is_tight else 1):
-        size = "tiny" if is_tight else "scriptsize"
+    if height > PAGE_LINES * (1.4 if layout == "tight" else 1):
+        size = "tiny" if layout == "tight" else "scriptsize"
         start = [rf"{{\{size}\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{alignment}}}"]
         head = [rf"{caption}\\", *head, r"\endfirsthead", *head, r"\endhead"]
         end = [r"\end{longtable}}", *notes]
     else:
-        kind = "table*" if _width(table) > COLUMN_CHARACTERS else "table"
+        size, gap, room = ("small", 4, COLUMN_CHARACTERS)
+        if table.is_compact:
+            size, gap, room = ("footnotesize", 3, COMPACT_CHARACTERS)
+        kind = "table*" if _width(table, layout) > room or layout == "tight" else "table"
         start = [
-            rf"\begin{{{kind}}}[tp]\centering\small\setlength{{\tabcolsep}}{{4pt}}",
+            rf"\begin{{{kind}}}[tp]\centering\{size}\setlength{{\tabcolsep}}{{{gap}pt}}",
             caption,
             r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
@@ -90,16 +105,50 @@ def to_latex(table: Table, name: str) -> str:
     return _file([f"% Written by uavbench. Needs {PACKAGES}"], lines)
 
 
-def to_document(sections: Sequence[tuple[str, Sequence[tuple[str, str]]]]) -> str:
-    """Return a document of tables in LaTeX, each with its figures as captions and paths without a suffix."""
+def to_figure(chart: Chart, path: str) -> str:
+    """Return a float for a file beside the figure's PDF. The path is from the report's folder."""
+    file = f"{_OWN_FOLDER}{PurePosixPath(path).name}"
+    return _file([f"% Written by uavbench. Needs {PACKAGES}"], _figure(chart, path, file, "tp"))
+
+
+def to_document(sections: Sequence[tuple[str, Mapping[str, Chart]]]) -> str:
+    """Return a document of tables in LaTeX, each with its figures by their paths without a suffix."""
     lines = [r"\begin{document}"]
-    for table, figures in sections:
+    for table, charts in sections:
         lines.append(table)
-        for caption, path in figures:
-            picture = rf"\includegraphics[{_FIGURE_SIZE}]{{{path}.pdf}}\caption{{{escape(caption)}}}"
-            lines.append(rf"\begin{{figure}}[htbp]\centering{picture}\end{{figure}}")
+        for path, chart in charts.items():
+            lines += _figure(chart, path, path, "htbp")
         lines.append(r"\clearpage")
     return _file(["% Written by uavbench.", _PAGE, PACKAGES], [*lines, r"\end{document}"])
+
+
+def _figure(chart: Chart, path: str, file: str, placement: str) -> list[str]:
+    """The picture keeps its size wherever it fits, and so does its text."""
+    kind = "figure*" if chart.content.width > WIDEST_COLUMN else "figure"
+    width = f"{chart.content.width:g}in"
+    size = (
+        rf"width={{\ifdim{width}>\linewidth\linewidth\else{width}\fi}},height=0.8\textheight,keepaspectratio"
+    )
+    return [
+        rf"\begin{{{kind}}}[{placement}]\centering",
+        rf"\includegraphics[{size}]{{{file}.pdf}}",
+        rf"\caption{{{escape(chart.caption)}}}\label{{{_label('fig', path.removeprefix('figures/'))}}}",
+        rf"\end{{{kind}}}",
+    ]
+
+
+def _label(kind: str, name: str) -> str:
+    return f"{kind}:{re.sub(r'[^A-Za-z0-9_.+-]', '-', name)}"
+
+
+def _notes(table: Table, repeat: Repeat | None) -> list[str]:
+    """Repeated notes give way to a reference, but only in a document that has the earlier table."""
+    lines = [escape(note) for note in (repeat.other_notes(table) if repeat else table.notes)]
+    if repeat:
+        label = _label("tab", repeat.name)
+        reference = rf"{escape(repeat.sentence_start)} Table~\ref{{{label}}}."
+        lines += [rf"\ifcsname r@{label}\endcsname", reference, r"\else", *map(escape, repeat.notes), r"\fi"]
+    return [_NOTES_MACRO, r"\uavbenchnotes{%", *lines, "}"]
 
 
 def _file(start: list[str], lines: list[str]) -> str:
@@ -112,8 +161,8 @@ def _line(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _stacked(lines: Sequence[str], anchor: str, alignment: str = "c") -> str:
-    inner = r"\\".join(lines)
+def _stacked(lines: Sequence[str], anchor: str, alignment: str = "c", line_break: str = r"\\") -> str:
+    inner = line_break.join(lines)
     if len(lines) < 2:
         return inner
     return rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{inner}\end{{tabular}}"
@@ -133,35 +182,80 @@ def _groups(table: Table) -> list[str]:
     return [_line(cells), "".join(rules)] if cells else []
 
 
-def _row(row: Row, *, is_first: bool, is_tight: bool) -> list[str]:
-    cells = []
-    for index, cell in enumerate(row.cells):
-        lines = _lines(cell, is_tight=is_tight)
-        if isinstance(cell, NumberText):
-            lines = [escape(line).replace("-", "$-$") for line in lines]
-            lines[1:] = [rf"\scriptsize {line}" for line in lines[1:]]
-            if cell.is_best:
-                lines[0] = lines[0].replace(cell.value, rf"\textbf{{{cell.value}}}", 1)
-        else:
-            lines = [rf"\textit{{{escape(line)}}}" if row.quoted else escape(line) for line in lines]
-        cells.append(_stacked(lines, "t", "c" if index else "l"))
-    if row.starts_block and not is_first:
-        return [r"\midrule", _line(cells)]
-    return [_line(cells)]
+def _layout(table: Table) -> Layout:
+    preferred: Layout = "inline" if table.is_compact else "stacked"
+    most = PAGE_CHARACTERS * (1.2 if table.is_compact else 1)
+    return "tight" if _width(table, preferred) > most else preferred
 
 
-def _lines(cell: str, *, is_tight: bool) -> list[str]:
-    """In a tight table, each part of a cell has its own line."""
+def _alignment(table: Table, column: int, layout: Layout) -> str:
+    """Numbers that are followed by differences line up only if they start at the left."""
+    has_tails = layout == "inline" and any(cell.detail for cell in _numbers(table, column))
+    return "l" if column < table.text_columns or has_tails else "c"
+
+
+def _numbers(table: Table, column: int) -> list[NumberText]:
+    return [cell for row in table.rows if isinstance(cell := row.cells[column], NumberText)]
+
+
+def _body(table: Table, layout: Layout) -> list[str]:
+    lines = []
+    columns = range(len(table.headers))
+    digits = [max((len(cell.value) for cell in _numbers(table, n)), default=0) for n in columns]
+    is_stacked = any(_height(row, layout) > 1 for row in table.rows)
+    for index, row in enumerate(table.rows):
+        if index and row.starts_block:
+            lines.append(r"\midrule")
+        elif index and is_stacked:  # so that a cell's lower lines are nearer to their row than to the next
+            lines.append(r"\addlinespace[0.6ex]")
+        lines.append(_line([_cell(row, column, layout, digits[column]) for column in columns]))
+    return lines
+
+
+def _cell(row: Row, column: int, layout: Layout, digits: int) -> str:
+    """`digits` is the length of the column's longest number."""
+    cell = row.cells[column]
     if not isinstance(cell, NumberText):
-        return textwrap.wrap(cell, 24, break_long_words=False, break_on_hyphens=False) if is_tight else [cell]
-    if is_tight:
+        lines = [escape(line) for line in _lines(cell, layout)]
+        if row.quoted:
+            lines = [rf"\textit{{{line}}}" for line in lines]
+        return _stacked(lines, "t", "c" if column else "l")
+    if layout == "inline":
+        small = _number(f"{cell.spread.replace(' ', '')} {cell.detail}".strip()).replace(" ", r"\,")
+        lines = [_number(cell.value) + (rf"{{\scriptsize\,{small}}}" if small else "")]
+        if padding := "0" * (digits - len(cell.value)):
+            lines[0] = rf"\phantom{{{padding}}}{lines[0]}"
+    else:
+        first, *others = map(_number, _lines(cell, layout))
+        lines = [first, *(rf"\scriptsize {line}" for line in others)]
+    if cell.is_best:
+        lines[0] = lines[0].replace(cell.value, rf"\textbf{{{cell.value}}}", 1)
+    return _stacked(lines, "t", line_break=r"\\[-0.6ex]")
+
+
+def _number(text: str) -> str:
+    return escape(text).replace("-", "$-$").replace("+", "$+$")
+
+
+def _lines(cell: str, layout: Layout) -> list[str]:
+    if not isinstance(cell, NumberText):
+        if layout == "tight":
+            return textwrap.wrap(cell, 24, break_long_words=False, break_on_hyphens=False)
+        return [cell]
+    if layout == "inline":
+        return [cell.replace(" ", "")]
+    if layout == "tight":
         gaps = r"(?<=[;)]) " if ";" in cell.detail else r"(?<=to) "
         return list(filter(None, [cell.value, cell.spread, *re.split(gaps, cell.detail)]))
     return list(filter(None, [f"{cell.value} {cell.spread}".strip(), cell.detail]))
 
 
-def _width(table: Table) -> int:
-    """In characters, before it is made tight."""
-    rows = [[_lines(cell, is_tight=False) for cell in row.cells] for row in table.rows]
+def _height(row: Row, layout: Layout) -> int:
+    return max(len(_lines(cell, layout)) for cell in row.cells)
+
+
+def _width(table: Table, layout: Layout) -> int:
+    """In characters."""
+    rows = [[_lines(cell, layout) for cell in row.cells] for row in table.rows]
     columns = zip(map(_wrapped, table.headers), *rows, strict=True)
     return sum(2 + max((len(line) for cell in column for line in cell), default=0) for column in columns)
