@@ -1,4 +1,4 @@
-"""`data list`, `prepare`, `check`, `show` and `export`."""
+"""`data list`, `prepare`, `split`, `check`, `show` and `export`."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,7 @@ from uavbench.util.progress import say
 if TYPE_CHECKING:
     from uavbench.data.dataset import Dataset
 
-app = typer.Typer(help="Download, convert, audit, draw and hand on datasets.", no_args_is_help=True)
+app = typer.Typer(help="Download, convert, split, audit, draw and hand on datasets.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -49,10 +49,47 @@ def prepare(
     dataset = preparing.prepare(card, sources) if sources else preparing.prepare_or_repair(card)
     if as_json:
         internal = {"format", "label_files", "origin", "downloads", "decoding_notes", "made_with"}
+        internal |= {"archives", "base"}
         summary = dataset.manifest.model_dump(exclude=internal)
         print(json.dumps(summary | {"folder": str(dataset.folder)}, indent=2))
     else:
         show(dataset_table(dataset))
+
+
+@app.command("split")
+def split_images(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FOLDER_OR_DATASET",
+            help="A folder of images with YOLO, VOC or COCO labels, or a dataset.",
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="CARD.yaml", help="The card to write. Its lists go beside it.")
+    ],
+    fractions: Annotated[
+        str | None, typer.Option(metavar="TRAIN,VAL,TEST", help="In percent. Default: 70,10,20.")
+    ] = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="For cross-validation: each image is tested in one fold.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another split.")] = 0,
+    flights: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REGEX", help="The part of an image's path that names its flight. Default: guessed."
+        ),
+    ] = None,
+) -> None:
+    """Split labelled images, with balanced classes, and keep similar images and each flight together."""
+    from uavbench.report.formats.terminal import show
+    from uavbench.report.new_split import split_table
+    from uavbench.tools.split import split
+
+    made = split(source, out, fractions, folds, seed, flights)
+    show(split_table(out.stem, made.datasets, made.notes))
+    say(f"Wrote {out}")
 
 
 @app.command()

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from uavbench.config.schema import Seed, Settings, Split
 from uavbench.data.coco_file import read_coco
 from uavbench.data.data_yaml import DataYaml, is_data_yaml
+from uavbench.data.mistaken import folder_as_dataset, refuse_other_yaml
 from uavbench.data.names import without_image_suffix
 from uavbench.data.raster import Range
 from uavbench.errors import InputError
@@ -88,6 +89,7 @@ class CardFile(Settings):
     classes: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=10_000)
     class_ids: list[int] | None = None  # the numbers that the dataset's own files give the classes
     path: str | None = None  # where the data is
+    based_on: str | None = None  # another dataset, whose images the split lists divide anew
     downloads: list[Download] = []
     folder: str | None = None  # the folder to read, where a download holds several
     annotations: dict[Split, str] = {}  # coco: each split's file
@@ -115,6 +117,8 @@ class CardFile(Settings):
     @model_validator(mode="after")
     def _keys_suit_each_other(self) -> Self:
         given = set(self.changed())
+        if self.based_on:
+            return self._require_only_lists(given)
         needed = {"nwpu": {"split_lists"}, "synthetic": {"scenes", "counts"}}.get(self.format, set())
         if missing := needed - given:
             raise ValueError(f"format '{self.format}' needs {' and '.join(sorted(missing))}")
@@ -134,6 +138,15 @@ class CardFile(Settings):
             raise ValueError("class_ids and per_class need one number for each class")
         if self.class_ids and len(set(self.class_ids)) < len(self.class_ids):
             raise ValueError("a class id is repeated")
+        return self
+
+    def _require_only_lists(self, given: set[str]) -> Self:
+        """The dataset that this one is based on decides how the files are read."""
+        if "split_lists" not in given:
+            raise ValueError("based_on needs split_lists")
+        own = {"based_on", "split_lists", "format", "classes", "title", "source", "credit", "caveat"}
+        if idle := given - own:
+            raise ValueError(f"{' and '.join(sorted(idle))} has no effect beside based_on")
         return self
 
 
@@ -183,16 +196,14 @@ def load_card(name: str, relative_to: Path = Path()) -> Card:
     """Load the card of a built-in name, a card file, a data.yaml or a COCO file."""
     path = locate("dataset", name, relative_to)
     if path.is_dir():
-        raise InputError(
-            f"{path}: is a folder. Name its data.yaml or its COCO JSON file or, for VOC XML, a card such as:",
-            f"  format: voc\n  path: {name}\n  classes: [first, second]",
-        )
+        raise InputError(folder_as_dataset(path))
     reference = name if name == path.stem else str(path)
     if path.suffix.lower() == ".json":
         return _implied_card(name, path, format="coco", classes=list(read_coco(path).categories.values()))
     file = YamlFile(path)
     if is_data_yaml(file):
         return _implied_card(name, path, format="yolo", classes=file.parse(DataYaml).classes)
+    refuse_other_yaml(file)
     facts = file.parse(CardFile)
     splits = {split: read_split_list(path.parent / file) for split, file in facts.split_lists.items()}
     return Card(path.stem, path, reference, facts, splits, _digest(facts, splits))

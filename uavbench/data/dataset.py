@@ -1,6 +1,8 @@
 """A prepared dataset: the one form that training and scoring read, whatever the source's format."""
 
 import shlex
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -56,6 +58,28 @@ class SplitSummary(StoredPart):
     area: int = 0  # of the scored boxes together
 
 
+def summary_of(images: Sequence[LabelledImage], classes: Sequence[str], clipped: int = 0) -> SplitSummary:
+    """Count a split. Only its source can tell how many boxes were `clipped`."""
+    scored: Counter[int] = Counter()
+    area, empty = 0.0, 0
+    for image in images:
+        for (x1, y1, x2, y2), label, is_ignored in zip(image.xyxy, image.labels, image.ignored, strict=True):
+            if x1 == x2 or y1 == y2:
+                empty += 1
+            if not is_ignored:
+                scored[label] += 1
+                area += (x2 - x1) * (y2 - y1)
+    return SplitSummary(
+        images=len(images),
+        boxes=scored.total(),
+        per_class={name: scored[label] for label, name in enumerate(classes)},
+        ignored_boxes=sum(image.ignored.count(True) for image in images),
+        clipped_boxes=clipped,
+        empty_boxes=empty,
+        area=round(area),
+    )
+
+
 class Origin(StoredPart):
     """Where a user's data came from, so that an edit there is noticed."""
 
@@ -79,6 +103,8 @@ class Manifest(Stored):
     decoding_notes: list[str] = []  # those of the notes that change with the decoding
     made_with: str | None = None  # digest of the readers' revision, and of the card's keys outside its own
     downloads: list[str] | None = None  # the keys of the archives, if a user's card had them fetched
+    archives: list[str] | None = None  # the downloads that it was made from, each as KEY/FILE
+    base: str | None = None  # the folder's name of the prepared dataset that it divides anew
 
     @property
     def remarks(self) -> list[str]:
@@ -183,11 +209,13 @@ def open_dataset(card: Card) -> Dataset | None:
 
 def prepare_command(card: Card) -> str:
     """Give the command that prepares a card's dataset."""
-    source = "" if card.facts.scenes or card.data_path else " --from ARCHIVE_OR_FOLDER"
+    source = "" if card.facts.scenes or card.data_path or card.facts.based_on else " --from ARCHIVE_OR_FOLDER"
     return f"uavbench data prepare {shlex.quote(card.reference)}{source}"
 
 
 def not_prepared(card: Card) -> str:
     """Say that a dataset is not prepared, and how to get it."""
+    if base := card.facts.based_on:
+        return f"{card.title} is based on {base}, which is not on this machine. Get and prepare that first"
     where = f"Get it from {card.facts.source} and run" if card.facts.source else "Run"
     return f"{card.title} is not prepared. {where}: {prepare_command(card)}"

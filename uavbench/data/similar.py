@@ -47,6 +47,30 @@ def nearest_earlier(thumbs: Image, splits: Indices) -> dict[tuple[int, int], flo
     return {(row, int(partner[row, split])): min(1, float(best[row, split])) for row, split in found}
 
 
+def linking_pairs(thumbs: Image) -> dict[tuple[int, int], float]:
+    """Find enough near-duplicate pairs to link every image with all of its own, and their correlations."""
+    from scipy.sparse.csgraph import minimum_spanning_tree  # slow to import
+
+    pairs = {}
+    for rows in _neighbourhoods(thumbs):
+        unit = _unit(thumbs[rows])
+        alike = np.tril(unit @ unit.T, -1)
+        # A spanning tree keeps the result small even if all images are alike. Zero stands for no link.
+        tree = minimum_spanning_tree(np.where(alike >= THRESHOLD, 2 - alike, 0))
+        for one, other in zip(*tree.nonzero(), strict=True):
+            pairs[int(rows[one]), int(rows[other])] = float(max(alike[one, other], alike[other, one]))
+    return pairs
+
+
+def likeness_to_next(thumbs: Image) -> list[float]:
+    """Give each image's correlation with the one after it."""
+    found: list[float] = []
+    for start in range(0, len(thumbs), LEAF):
+        unit = _unit(thumbs[start : start + LEAF + 1])
+        found += (unit[:-1] * unit[1:]).sum(axis=1).tolist()
+    return found
+
+
 def _neighbourhoods(thumbs: Image) -> Iterator[Indices]:
     """Sorted sets that near-duplicates very likely share: the leaves of several random-projection trees."""
     if len(thumbs) <= TREES * LEAF // 2:

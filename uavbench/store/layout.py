@@ -5,7 +5,7 @@ RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, r
 RESULTS/datasets/           counts of the datasets that a table of statistics shows
 RESULTS/tables/SUITE/       the report
 RESULTS/slurm/NAME/         a job array's runs, scripts and logs
-HOME/datasets/NAME-DIGEST/  a prepared dataset
+HOME/datasets/NAME-DIGEST/  a prepared dataset; an image that several hold is one file with hard links
 HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
 HOME/backbones/             timm's pretrained weights, a file for each backbone
 HOME/locks/HOST/DEVICE/     who is using a device
@@ -37,6 +37,11 @@ def home() -> Path:
 def dataset_folder(name: str, identity: str) -> Path:
     """The folder of a prepared dataset."""
     return home() / "datasets" / f"{name}-{identity}"
+
+
+def dataset_folders() -> list[Path]:
+    """List the folders of all prepared datasets."""
+    return sorted(folder for folder in home().glob("datasets/*") if folder.is_dir())
 
 
 def backbone_file(timm_name: str) -> Path:

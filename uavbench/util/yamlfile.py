@@ -172,3 +172,8 @@ def checking_option(option: str) -> Iterator[None]:
     except ValidationError as error:
         places = ((".".join(map(str, place)), message) for place, message in explain(error))
         raise_faults([f"{option} {keys}".rstrip() + f": {message}" for keys, message in places])
+
+
+def yaml_text(content: dict[str, Any]) -> str:
+    """Write plain values as YAML, in their own order."""
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=110, default_flow_style=None)

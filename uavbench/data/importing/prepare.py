@@ -4,11 +4,10 @@ Images and label files are stored under their digests and the manifest is replac
 or refused prepare leaves the previous copy whole, and a run under way keeps the files that it started with.
 """
 
-import os
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -26,18 +25,21 @@ from uavbench.data.dataset import (
     SplitSummary,
     not_prepared,
     open_dataset,
+    summary_of,
 )
+from uavbench.data.importing.based_on import base_card, base_is_here, class_ids_of, divided
 from uavbench.data.importing.checking import Checked, Known, check_all
 from uavbench.data.importing.completeness import difference_from_card, require_same_dataset
 from uavbench.data.importing.download import can_download, fetch_all
 from uavbench.data.importing.formats.choose import open_reader
+from uavbench.data.importing.image_store import store_images
 from uavbench.data.importing.left_out import left_out_notes
 from uavbench.data.importing.pixels import JPEG_SUFFIXES, Pixels, choose_decoding, decoding_notes, inspect
 from uavbench.data.importing.presence import has_changed, source_is_here
 from uavbench.data.importing.sources import Source, opened
 from uavbench.data.names import listed, roboflow_original
 from uavbench.errors import MAX_LISTED_FAULTS, InputError
-from uavbench.util.files import file_digest, require_room, value_digest, write_text
+from uavbench.util.files import value_digest, write_text
 from uavbench.util.progress import in_parallel, say
 
 # Raise it when the same source starts to give other pixels, labels or notes. Copies are then made again.
@@ -46,6 +48,8 @@ READERS_REVISION = 2
 
 def can_prepare(card: Card) -> bool:
     """Say whether a dataset can be prepared without being told where the data is."""
+    if card.facts.based_on:
+        return base_is_here(card) and (can_prepare(base := base_card(card)) or bool(_previous(base)))
     return bool(card.facts.scenes or card.data_path) or can_download(card)
 
 
@@ -75,6 +79,8 @@ def current_dataset(card: Card) -> Dataset | None:
 
     It never downloads. A source that is here but broken raises an InputError.
     """
+    if card.facts.based_on:
+        return _following_base(card)
     dataset = open_dataset(card)
     origin = dataset.manifest.origin if dataset else None
     if dataset and dataset.manifest.downloads not in (None, _download_keys(card)):
@@ -92,6 +98,42 @@ def current_dataset(card: Card) -> Dataset | None:
     return prepare(card, given)
 
 
+def _following_base(card: Card) -> Dataset | None:
+    dataset = open_dataset(card)
+    base = current_dataset(base_card(card)) if base_is_here(card) else None
+    if not base or (dataset and dataset.manifest.made_with == _made_from(base)):
+        return dataset
+    return _divide(card, base)
+
+
+def _made_from(base: Dataset) -> str:
+    return value_digest([base.manifest.made_with, base.manifest.label_files, class_ids_of(base)])
+
+
+def _divide(card: Card, base: Dataset) -> Dataset:
+    """Store the images of another prepared dataset under this card's split lists."""
+    images, notes = divided(card, base)
+    # The base's card says how to decode, but the new training images set the range of deep pixels.
+    decoding_keys = base.card.facts.model_dump(include={"bands", "pixel_range"})
+    decoding_card = replace(card, facts=card.facts.model_copy(update=decoding_keys))
+    sources = {image.file: base.folder / "images" / image.file for part in images.values() for image in part}
+    with _workspace(card.folder) as scratch:
+        store_images(sources, card.folder, scratch)
+        manifest = Manifest(
+            dataset=card.name,
+            classes=card.facts.classes,
+            splits={split: summary_of(part, card.facts.classes) for split, part in images.items()},
+            label_files={},
+            class_ids=dict.fromkeys(images, class_ids_of(base)),
+            notes=notes,
+            base=base.folder.name,
+        )
+        _store_labels(manifest, images, _all_pixels(base, list(sources)), decoding_card)
+        manifest.made_with = _made_from(base)
+        manifest.write(card.folder / MANIFEST)
+    return Dataset(card, card.folder, manifest)
+
+
 def _made_with(card: Card) -> str:
     keys = card.facts.model_dump(mode="json", include={"bands", "pixel_range", "counts"})
     return value_digest([READERS_REVISION, keys])
@@ -101,11 +143,16 @@ def _download_keys(card: Card) -> list[str]:
     return sorted(download.key for download in card.facts.downloads)
 
 
-def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
-    """Check the `given` archives or folders, or else the card's own source, and store them as a dataset."""
-    if given and (card.facts.scenes or card.data_path):
+def prepare(card: Card, given: Sequence[Path] = (), known: Known | None = None) -> Dataset:
+    """Check the `given` archives or folders, or else the card's own source, and store them as a dataset.
+
+    `known` holds the images that the caller has decoded already.
+    """
+    if given and (card.facts.scenes or card.data_path or card.facts.based_on):
         reason = "is generated" if card.facts.scenes else "says where its data is"
         raise InputError(f"{card.reference} {reason}, so --from has no effect")
+    if card.facts.based_on:
+        return _divide(card, prepare_or_repair(base_card(card)))
     if not given and not can_prepare(card) and not source_is_here(card, given):
         raise InputError(not_prepared(card))
     paths = list(given) or ([card.data_path] if card.data_path else fetch_all(card))
@@ -114,9 +161,9 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
         previous = _previous(card)
         reader = open_reader(source if paths else Source([scratch]), card)
         require_same_dataset(reader)
-        splits = check_all(reader, _known_pixels(previous, card))
+        splits = check_all(reader, _known_pixels(previous, card) | (known or {}))
         checked = [item for items in splits.values() for item in items]
-        _store_images(checked, card.folder / "images", scratch)
+        store_images({item.image.file: Path(item.source) for item in checked}, card.folder, scratch)
         manifest = Manifest(
             dataset=card.name,
             classes=card.facts.classes,
@@ -137,6 +184,8 @@ def prepare(card: Card, given: Sequence[Path] = ()) -> Dataset:
             manifest.downloads = _download_keys(card)
         elif previous and card.facts.downloads and not card.splits and _are_whole(manifest, card):
             _keep_other_splits(manifest, previous.manifest)
+        if card.facts.downloads and not given:
+            manifest.archives = [f"{download.key}/{download.file}" for download in card.facts.downloads]
         manifest.partial = difference_from_card(manifest.splits, card)
         manifest.write(card.folder / MANIFEST)
     return Dataset(card, card.folder, manifest)
@@ -147,18 +196,23 @@ def _renew(dataset: Dataset) -> Dataset:
     card = dataset.card
     with _workspace(dataset.folder):
         dataset = open_dataset(card) or dataset  # another command may have replaced it meanwhile
-        manifest, known = dataset.manifest, _known_pixels(dataset, card)
+        manifest = dataset.manifest
         images = {split: dataset.labels(split).images for split in manifest.splits}
-        files = list({image.file for part in images.values() for image in part} - known.keys())
-        folder = dataset.folder / "images"
-        found = in_parallel("Checking images", lambda file: inspect(folder / file, card), files)
-        known |= dict(zip(files, found, strict=True))
-        _store_labels(manifest, images, known, card)
+        files = [image.file for part in images.values() for image in part]
+        _store_labels(manifest, images, _all_pixels(dataset, files), card)
         if origin := manifest.origin:  # its labels are read by today's rules too, should it come back
             origin.stamps |= {path: "" for path in origin.sources if not path.exists()}
         manifest.partial = difference_from_card(manifest.splits, card)
         manifest.write(dataset.folder / MANIFEST)
     return dataset
+
+
+def _all_pixels(dataset: Dataset, files: Sequence[str]) -> Known:
+    """Say how these stored images decode. Those that are known to be plain are not read."""
+    known, folder = _known_pixels(dataset, dataset.card), dataset.folder / "images"
+    unknown = list(set(files) - known.keys())
+    found = in_parallel("Checking images", lambda file: inspect(folder / file, dataset.card), unknown)
+    return known | dict(zip(unknown, found, strict=True))
 
 
 @contextmanager
@@ -202,26 +256,6 @@ def _known_pixels(previous: Dataset | None, card: Card) -> Known:
     return known
 
 
-def _store_images(items: Sequence[Checked], folder: Path, scratch: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    sources = {item.image.file: item.source for item in items}
-    ours = f"{scratch}{os.sep}"
-    new = [
-        path for file, path in sources.items() if not path.startswith(ours) and not (folder / file).exists()
-    ]
-    require_room(folder, sum(Path(source).stat().st_size for source in new), "copying the images")
-
-    def store(file: str) -> None:
-        copy, source = folder / file, Path(sources[file])
-        if not copy.is_file() or file_digest(copy) != copy.stem:
-            # Not flushed one by one: an image is checked against its name before every use.
-            whole = source if source.is_relative_to(scratch) else shutil.copyfile(source, scratch / file)
-            whole.replace(copy)
-
-    for _ in in_parallel("Storing images", store, list(sources)):
-        pass
-
-
 def _store_labels(
     manifest: Manifest, splits: dict[Split, list[LabelledImage]], known: Known, card: Card
 ) -> None:
@@ -241,22 +275,7 @@ def _store_labels(
 
 
 def _summary(items: Sequence[Checked], classes: Sequence[str]) -> SplitSummary:
-    scored: Counter[int] = Counter()
-    area = 0.0
-    for image in (item.image for item in items):
-        for (x1, y1, x2, y2), label, is_ignored in zip(image.xyxy, image.labels, image.ignored, strict=True):
-            if not is_ignored:
-                scored[label] += 1
-                area += (x2 - x1) * (y2 - y1)
-    return SplitSummary(
-        images=len(items),
-        boxes=scored.total(),
-        per_class={name: scored[label] for label, name in enumerate(classes)},
-        ignored_boxes=sum(item.image.ignored.count(True) for item in items),
-        clipped_boxes=sum(item.clipped for item in items),
-        empty_boxes=sum(len(item.empty) for item in items),
-        area=round(area),
-    )
+    return summary_of([item.image for item in items], classes, sum(item.clipped for item in items))
 
 
 def _remarks(splits: dict[Split, list[Checked]]) -> Iterator[str]:
