@@ -35,6 +35,7 @@ UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a fal
 MAX_DETECTIONS = 30_000  # in one pass of a network
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+SliceSize = Annotated[int, Field(ge=32, le=16_384)]  # the side of a tile, in the image's own pixels
 
 
 def is_protocol(name: str) -> bool:
@@ -132,6 +133,7 @@ class Recipe(Settings):
 
     image_size: TrainingSize = DEFAULT_SIZE
     crop_size: CropSize | None = None  # train on crops of the resized images
+    slice_size: SliceSize | None = None  # train on tiles, as sliced inference cuts them
     resize: Resize = "letterbox"
     epochs: int = Field(default=300, ge=1, le=100_000)
     batch_size: int = Field(default=16, ge=1, le=65_536)
@@ -220,7 +222,7 @@ class Inference(Settings):
     max_det: int = Field(default=300, ge=1, le=MAX_DETECTIONS)
     max_det_grows: bool = False  # with the crowding of the data, and with the tiles of a sliced image
     precision: Precision = "fp32"
-    slice_size: int | None = Field(default=None, ge=32, le=16_384)  # side of a tile, in the image's pixels
+    slice_size: SliceSize | None = None
     slice_overlap: float = Field(default=0.2, ge=0, le=0.75)
 
     @model_validator(mode="after")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from uavbench.config.schema import Augmentation
 from uavbench.config.sizes import Size
 from uavbench.data.images import GREY, Floats, Image
+from uavbench.data.raster import Window
 
 MIN_SIDE = 2  # in input pixels: a box that is no larger is not learnt
 _BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # for each quadrant: left of it, and above it
@@ -21,8 +22,6 @@ _VECTOR = (
 _QUARTER_TURN = np.array([[0, 1], [-1, 0]])
 MIN_VISIBLE, MIN_VISIBLE_IN_CROP = 0.1, 0.3  # of a box's area
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
-
-Window = tuple[int, int, int, int]  # left, top, right and bottom, in the output's pixels
 
 
 @dataclass(frozen=True)

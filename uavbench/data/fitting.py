@@ -9,6 +9,7 @@ from uavbench.config.schema import Recipe
 from uavbench.config.sizes import DEFAULT_SIZE, SHORTEST_SIDE, STRIDE, Size, suited_size
 from uavbench.data.dataset import Sample
 from uavbench.data.images import Floats, resized_shape
+from uavbench.data.tiles import sliced
 from uavbench.errors import InputError
 
 WANTED_OBJECT_SIZE = 24  # pixels, for the object that a quarter of all are smaller than
@@ -20,6 +21,7 @@ MOST_UPRIGHTNESS = 0.15
 
 def fitted(recipe: Recipe, samples: Sequence[Sample]) -> Recipe:
     """Return the recipe with a value in place of each `auto` and `by-objects`."""
+    samples = sliced(samples, recipe.slice_size)
     if all(sample.ignored.all() for sample in samples):
         raise InputError(f"{recipe.left_to_data()[0]} cannot follow the data: the train split has no objects")
     if isinstance(recipe.image_size, str):

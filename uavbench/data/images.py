@@ -13,7 +13,7 @@ from PIL import ExifTags, JpegImagePlugin
 
 from uavbench.config.schema import Resize, Settings
 from uavbench.config.sizes import Size
-from uavbench.data.raster import Range, Raster, range_of, stretch, suits, summarise
+from uavbench.data.raster import Range, Raster, Summary, range_of, stretch, suits, summarise
 from uavbench.errors import InputError
 from uavbench.util.files import atomic_write
 
@@ -32,6 +32,13 @@ class Decoding(Settings):
     pixel_range: Range | None = None  # for every 16-bit or float image
     usual_ranges: dict[str, Range] = {}  # or else, by the type of its values, for each image that it suits
 
+    def range_for(self, kind: str, summary: Summary) -> Range:
+        """Choose the usual range for this type of values if it suits an image, or else the image's own."""
+        usual = self.usual_ranges.get(kind)
+        if usual and suits(usual, summary):
+            return usual
+        return range_of([summary]) or (0, 1)
+
 
 def read_image(path: Path, decoding: Decoding | None = None) -> Image:
     """Decode a file, turned as its tags say. Without `decoding`, 16 bits are stretched by their own range."""
@@ -44,7 +51,8 @@ def as_image(raster: Raster, decoding: Decoding, path: Path) -> Image:
     with _memory_for(path):
         image = raster.values
         if raster.is_deep:
-            image = stretch(raster, decoding.pixel_range or _range_for(raster, decoding))
+            ends = decoding.pixel_range or decoding.range_for(image.dtype.name, summarise(raster))
+            image = stretch(raster, ends)
         elif raster.is_inverted:
             image = 255 - image
         if raster.hidden is not None:
@@ -55,10 +63,10 @@ def as_image(raster: Raster, decoding: Decoding, path: Path) -> Image:
 def read_raster(path: Path, bands: Sequence[int] | None = None) -> Raster:
     """A file's grey or colour values, or those of the given bands, at their full depth."""
     with _memory_for(path):
-        if _content(path, 4) in _TIFF_STARTS:
-            from uavbench.data.tiff import read_tiff  # rasterio is slow to import
+        if is_tiff(path):
+            from uavbench.data.tiff import Tiff  # rasterio is slow to import
 
-            return read_tiff(path, bands)
+            return Tiff(path, bands).read()
         image = _decode(path, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
         values = image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
         if bands and max(bands) > values.shape[2]:
@@ -72,6 +80,11 @@ def read_grey(path: Path) -> Image:
         if _content(path, 3) == _JPEG_START:
             return _decode(path, cv2.IMREAD_GRAYSCALE)
         return cv2.cvtColor(read_image(path), cv2.COLOR_RGB2GRAY)
+
+
+def is_tiff(path: Path) -> bool:
+    """Whether the file is a TIFF by its content, whatever its name."""
+    return _content(path, 4) in _TIFF_STARTS
 
 
 def is_plain_jpeg(path: Path) -> bool:
@@ -124,13 +137,6 @@ def _memory_for(path: Path) -> Iterator[None]:
         if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
             raise
         raise InputError(f"{path}: is too large for this machine's memory; cut it into tiles") from error
-
-
-def _range_for(raster: Raster, decoding: Decoding) -> Range:
-    summary, usual = summarise(raster), decoding.usual_ranges.get(raster.values.dtype.name)
-    if usual and suits(usual, summary):
-        return usual
-    return range_of([summary]) or (0, 1)
 
 
 def resized_shape(width: int, height: int, size: Size, mode: Resize) -> Size:

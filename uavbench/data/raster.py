@@ -15,6 +15,13 @@ _REACH = 20  # interquartile ranges from the middle half of the values, within w
 _FEWEST_LEVELS = 8  # that an image must keep under a range which it shares
 _BORDER_BELOW, _SATURATED = -9999, 65535
 
+Window = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
+
+
+def strip_height(width: int) -> int:
+    """How many rows of an image are worked on at once."""
+    return max(1, _STRIP_PIXELS // width)
+
 
 @dataclass(frozen=True)
 class Raster:
@@ -35,7 +42,7 @@ class Raster:
     def strips(self) -> Iterator[tuple[slice, NDArray[np.bool_]]]:
         """Some rows at a time, so that no large scene is copied whole, and which of their values are data."""
         height, width, _ = self.values.shape
-        step = max(1, _STRIP_PIXELS // width)
+        step = strip_height(width)
         for top in range(0, height, step):
             rows = slice(top, top + step)
             is_data = np.isfinite(self.values[rows])
@@ -63,7 +70,8 @@ def summarise(raster: Raster) -> Summary:
     for rows, is_data in raster.strips():
         values = raster.values[rows]
         # Borders are often filled with 0 or -9999, though the file does not declare it.
-        values = np.sort(values[is_data & (values != 0) & (values > _BORDER_BELOW)])
+        values = values[is_data & (values != 0) & (values > _BORDER_BELOW)]
+        values.sort(kind="stable" if values.itemsize == 2 else None)  # a radix sort, for 16-bit integers
         if values.size:
             even = values[np.linspace(0, len(values) - 1, _EVEN_POINTS).astype(int)].astype(float)
             near = _near(values, even)
@@ -113,8 +121,15 @@ def _near(values: NDArray[Any], even: NDArray[Any]) -> NDArray[Any]:
 def stretch(raster: Raster, ends: Range) -> NDArray[Any]:
     """The raster's values as uint8. Where there is no data, it is black."""
     low, high = ends
+
+    def levels_of(values: NDArray[Any]) -> NDArray[Any]:
+        levels = (values.astype(float).clip(low, high) - low) * (255 / (high - low))
+        return (255 - levels if raster.is_inverted else levels).round()
+
+    # Looking up 16-bit values is several times as fast as computing each.
+    table = levels_of(np.arange(2**16)).astype(np.uint8) if raster.values.dtype == np.uint16 else None
     image = np.empty(raster.values.shape, np.uint8)
     for rows, is_data in raster.strips():
-        levels = (raster.values[rows].astype(float).clip(low, high) - low) * (255 / (high - low))
-        image[rows] = np.where(is_data, 255 - levels if raster.is_inverted else levels, 0).round()
+        values = raster.values[rows]
+        image[rows] = np.where(is_data, levels_of(values) if table is None else table.take(values), 0)
     return image

@@ -13,6 +13,9 @@ from uavbench.data.augment import Example
 from uavbench.data.balance import Balance
 from uavbench.data.dataset import Sample
 from uavbench.data.images import resize, resized_shape
+from uavbench.data.raster import Window
+from uavbench.data.tile_reader import TileReader
+from uavbench.data.tiles import Tile, sliced
 
 DEFAULT_CACHE_BYTES = 6 * 2**30
 FOCUSED_SHARE = 0.7  # of the crops show a chosen object; the rest lie anywhere, and teach the background
@@ -26,7 +29,7 @@ def default_cache_bytes(runs_at_once: int = 1, memory: int | None = None) -> int
 def too_small_share(samples: Sequence[Sample], recipe: Recipe) -> float:
     """The share of the scored boxes that are too small to be learnt, once their image is resized."""
     small, total = 0, 0
-    for sample in samples:
+    for sample in sliced(samples, recipe.slice_size):
         shape = sample.width, sample.height
         scale = np.divide(resized_shape(*shape, recipe.size, recipe.resize), shape)
         xyxy = sample.xyxy[~sample.ignored]
@@ -36,19 +39,25 @@ def too_small_share(samples: Sequence[Sample], recipe: Recipe) -> float:
 
 
 class TrainingSet:
-    """A split's images, cached at the input's size as far as memory allows, and augmented on request."""
+    """A split's images, cached at the input's size as far as memory allows, and augmented on request.
+
+    With `slice_size`, each tile of a larger image counts as an image. Tiles stay on disk.
+    """
 
     def __init__(
         self, samples: Sequence[Sample], recipe: Recipe, seed: int, cache_bytes: int | None = None
     ) -> None:
+        samples = sliced(samples, recipe.slice_size)
         self.samples, self.recipe, self.seed = samples, recipe, seed
         self._balance = Balance(samples, recipe.balance_classes, seed)
-        areas = [resized_shape(s.width, s.height, recipe.size, recipe.resize).area for s in samples]
+        self._tiles = TileReader([sample for sample in samples if isinstance(sample, Tile)])
+        whole = {index: sample for index, sample in enumerate(samples) if not isinstance(sample, Tile)}
+        areas = [resized_shape(s.width, s.height, recipe.size, recipe.resize).area for s in whole.values()]
         limit = default_cache_bytes() if cache_bytes is None else cache_bytes
-        cached = samples[: int((3 * np.cumsum(areas) <= limit).sum())]
+        cached = list(whole)[: int((3 * np.cumsum(areas) <= limit).sum())]
         # Filled now, so that forked loader workers share one copy.
         with ThreadPoolExecutor() as pool:
-            self._cache = list(pool.map(self._read, cached))
+            self._cache = dict(zip(cached, pool.map(self._read, [whole[i] for i in cached]), strict=True))
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -94,15 +103,16 @@ class TrainingSet:
         layout = augment.mosaic(tiles, size, rng) if is_mosaic else augment.centred(tiles[0], size)
         return augment.affine(layout, size, settings, rng)
 
-    def _cut(self, tile: Example, window: augment.Window, rng: Generator) -> augment.Cut:
+    def _cut(self, tile: Example, window: Window, rng: Generator) -> augment.Cut:
         is_focused = len(tile.labels) and rng.random() < FOCUSED_SHARE
         return augment.Cut(tile, self._balance.pick(tile.labels, rng) if is_focused else None, window)
 
     def _load(self, index: int) -> Example:
-        return self._cache[index] if index < len(self._cache) else self._read(self.samples[index])
+        return self._cache[index] if index in self._cache else self._read(self.samples[index])
 
     def _read(self, sample: Sample) -> Example:
-        image = resize(sample.read(), self.recipe.size, self.recipe.resize)
+        pixels = self._tiles.read(sample) if isinstance(sample, Tile) else sample.read()
+        image = resize(pixels, self.recipe.size, self.recipe.resize)
         scale = np.tile((image.shape[1] / sample.width, image.shape[0] / sample.height), 2)
         if self.recipe.ignored_regions == "mask":
             regions = sample.ignored & (sample.labels != UNSCORED_OBJECT)

@@ -17,14 +17,16 @@ from uavbench.config.schema import ExportPrecision, Inference, Resize
 from uavbench.config.sizes import Size
 from uavbench.data.dataset import Sample
 from uavbench.data.images import Image, Placement, to_input_size
+from uavbench.data.raster import Window
 from uavbench.data.synthetic import scene
+from uavbench.data.windowed import AnyImage, open_image
 from uavbench.detector import Boxes, Detector
 from uavbench.engine import backends, slices
 from uavbench.engine.backends.base import Flat
 from uavbench.engine.devices import DTYPES, place, to_input
 from uavbench.engine.exported import Exported
 from uavbench.engine.slices import ImageBoxes
-from uavbench.metrics.detections import Detections, from_corners, image_indices
+from uavbench.metrics.detections import Array, Detections, from_corners, image_indices
 from uavbench.util.progress import read_ahead, say
 
 Stage = Literal["preprocess", "network", "postprocess"]
@@ -94,12 +96,12 @@ class Predictor:
         precision = self.model.header.precision if isinstance(self.model, Exported) else "fp32"
         return None if precision == "fp32" else precision
 
-    def __call__(self, images: Sequence[Image], lap: Lap | None = None) -> list[ImageBoxes]:
+    def __call__(self, images: Sequence[AnyImage], lap: Lap | None = None) -> list[ImageBoxes]:
         """Find each image's boxes. `lap` is told when a stage ends; without it, NaN is looked for too."""
         return list(self.stream(images, lap))
 
     def stream(
-        self, images: Iterable[Image], lap: Lap | None = None, turn: Turn = nullcontext
+        self, images: Iterable[AnyImage], lap: Lap | None = None, turn: Turn = nullcontext
     ) -> Iterator[ImageBoxes]:
         """Yield each image's boxes in order. Only the few images that are being worked on are in memory.
 
@@ -108,17 +110,19 @@ class Predictor:
         settings, done = self.settings, lap or (lambda _: None)
         if isinstance(self.model, Exported):
             self.model.require_thresholds(settings)
-        begun: deque[list[slices.Window]] = deque()  # the windows of each image that is under way
+        # Each image that is under way has its windows here, and the scale of its first view.
+        begun: deque[tuple[list[Window], Array]] = deque()
 
         def views() -> Iterator[Image]:
             for image in images:
-                begun.append(windows := slices.windows(image.shape[1], image.shape[0], settings))
-                yield from (image[top:bottom, left:right] for left, top, right, bottom in windows)
+                windows = slices.windows(image.shape[1], image.shape[0], settings)
+                begun.append((windows, slices.whole_view_scale(image)))
+                yield from slices.views(image, windows)
 
         found = self._boxes_of(views(), settings, lap, turn)
-        for first in found:
-            seen = begun.popleft()
-            by_view = [first, *itertools.islice(found, len(seen) - 1)]
+        for xyxy, labels, scores in found:
+            seen, scale = begun.popleft()
+            by_view = [(xyxy * scale, labels, scores), *itertools.islice(found, len(seen) - 1)]
             merged = slices.merge(seen, by_view, settings)
             done("postprocess")
             self.full_frames += self._is_full(by_view, merged)
@@ -171,8 +175,12 @@ class Predictor:
         self, samples: Sequence[Sample], on_images: Callable[[int], None] = lambda _: None
     ) -> Detections:
         """Find the boxes of all samples. `on_images` is told how many are done."""
+
+        def read(sample: Sample) -> AnyImage:
+            return open_image(sample.path, sample.decoding) if self.settings.slice_size else sample.read()
+
         found = []
-        for boxes in self.stream(read_ahead(Sample.read, samples, self.images_in_flight + 1)):
+        for boxes in self.stream(read_ahead(read, samples, self.images_in_flight + 1)):
             found.append(boxes)
             on_images(len(found))
         return as_detections(found)

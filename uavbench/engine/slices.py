@@ -1,19 +1,21 @@
 """Sliced inference: a large frame as overlapping tiles, beside the whole of it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 
 from uavbench.config.schema import Inference
+from uavbench.data.images import Image
+from uavbench.data.raster import Window
+from uavbench.data.tiles import tile_windows
+from uavbench.data.windowed import AnyImage, WindowedImage, overview_of
 from uavbench.metrics.detections import Array
 from uavbench.util.decoding import suppress
 
 EDGE_SHARE = 0.01  # of a tile's side: a box that comes this near a cut is taken to be cut
 
 ImageBoxes = tuple[Array, Array, Array]  # corners, labels and scores
-Window = tuple[int, int, int, int]  # the corners of a part of a frame that the network sees
 
 
 def windows(width: int, height: int, settings: Inference) -> list[Window]:
@@ -21,14 +23,21 @@ def windows(width: int, height: int, settings: Inference) -> list[Window]:
     whole, side = (0, 0, width, height), settings.slice_size
     if not side or max(width, height) <= side:
         return [whole]
+    return [whole, *tile_windows(width, height, side, settings.slice_overlap)]
 
-    def starts(length: int) -> list[int]:
-        spare = max(0, length - side)
-        steps = math.ceil(spare / (side * (1 - settings.slice_overlap)))
-        return np.linspace(0, spare, steps + 1).round().astype(int).tolist()
 
-    places = [(left, top) for top in starts(height) for left in starts(width)]
-    return [whole, *((x, y, min(x + side, width), min(y + side, height)) for x, y in places)]
+def views(image: AnyImage, seen: Sequence[Window]) -> Iterator[Image]:
+    """Yield the pixels of a frame's windows. For a frame that is read by window, the first is an overview."""
+    if isinstance(image, WindowedImage):
+        yield image.overview
+        yield from image.tiles(seen[1:])
+    else:
+        yield from (image[top:bottom, left:right] for left, top, right, bottom in seen)
+
+
+def whole_view_scale(image: AnyImage) -> Array:
+    """The factors that bring the corners of a box from the first view's pixels to the frame's."""
+    return np.tile(np.divide(image.shape[1::-1], overview_of(image).shape[1::-1]), 2).astype(np.float32)
 
 
 def frame_cap(view_count: int, settings: Inference) -> int:

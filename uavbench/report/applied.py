@@ -83,7 +83,7 @@ def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:
         settings["augment.close_mosaic"] = None
 
     # Tables compare these with those of other rows, so one that is off needs a value.
-    settings |= {"crop_size": settings["crop_size"] or "none", "ema_window": recipe.ema_window or "none"}
+    settings |= {key: settings[key] or "none" for key in ("crop_size", "slice_size", "ema_window")}
     settings["freeze"] = ", ".join(recipe.freeze) or "none"
     if recipe.crop_size:
         settings["augment.translate"] = None

@@ -57,11 +57,14 @@ def _settings(measured: Measurements, keys: list[RowKey]) -> dict[str, Any]:
     evaluation = applied.evaluation_settings(measured, keys)
     if not suite.evaluation.slice_size:
         del evaluation["slice_size"], evaluation["slice_overlap"]
+    training = applied.recipe_settings(measured, keys)
+    if not any(own.recipe and own.recipe.slice_size for own in map(measured.variant, measured.runs)):
+        training.pop("slice_size", None)
     return {
         "weights": variant.origin,
         "seeds": ", ".join(map(str, suite.seeds)) if variant.recipe else None,
         "image_size": applied.image_size(measured, keys),
-        **applied.recipe_settings(measured, keys),
+        **training,
         **flatten(evaluation, "evaluation."),
     }
 

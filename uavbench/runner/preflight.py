@@ -15,6 +15,7 @@ from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset
 from uavbench.data.images import GREY
 from uavbench.data.importing.prepare import current_dataset, ensure_prepared
+from uavbench.data.tiles import sliced
 from uavbench.data.training_set import too_small_share
 from uavbench.detector import Detector
 from uavbench.engine import backends
@@ -68,6 +69,7 @@ def check_inputs(grid: Grid, pending: Sequence[Work], devices: Sequence[str], *,
         if dataset and models:
             _warn_of_small_objects([work.run for work in models], dataset)
             _warn_of_recall_limits(grid, models, dataset)
+            _warn_of_unsliced_scoring(grid, models)
             _try_steps(grid, models, dataset, devices)
         elif not dataset:
             for work in models:
@@ -86,13 +88,26 @@ def _warn_of_small_objects(runs: list[Run], dataset: Dataset) -> None:
     if "train" not in dataset.manifest.splits:
         return
     recipes = [run.recipe_for(dataset) for run in runs if run.settings.recipe]
-    for recipe in {(recipe.image_size, recipe.resize): recipe for recipe in recipes}.values():
+    for recipe in {
+        (recipe.image_size, recipe.resize, recipe.slice_size): recipe for recipe in recipes
+    }.values():
         share = too_small_share(dataset.samples("train"), recipe)
         if share >= 0.001:
             say(
                 f"At {recipe.image_size} px, {share:.1%} of the training boxes of {dataset.card.name} "
                 f"have a side of {MIN_SIDE} pixels or less, which is too small to be learnt. "
                 "A larger image_size keeps more of them.",
+                "yellow",
+            )
+
+
+def _warn_of_unsliced_scoring(grid: Grid, works: list[Work]) -> None:
+    for run in {work.run.variant.name: work.run for work in works}.values():
+        recipe = run.settings.recipe
+        if recipe and recipe.slice_size and not grid.suite.evaluation.slice_size:
+            say(
+                f"{run.variant.name} is trained on tiles, but is scored on whole images, in which objects "
+                f"are smaller. To score it on tiles, set evaluation.slice_size to {recipe.slice_size}.",
                 "yellow",
             )
 
@@ -129,6 +144,8 @@ def _check_run(grid: Grid, work: Work, dataset: Dataset | None) -> None:
                 remedy = "Training needs train and val; docs/your-own-data.md shows how to name them"
             raise InputError(f"{run.card.title} has no {split} split with labelled objects. {remedy}")
     is_begun = record is not None and (is_trained or run.store.checkpoint(record).is_file())
+    if recipe and recipe.slice_size and not is_begun:  # only the prepared data tells how many tiles there are
+        images = {"train": len(sliced(dataset.samples("train"), recipe.slice_size))} if dataset else {}
     if recipe and images and not is_begun:
         faults = unusable_settings(recipe, run.variant.stated, images["train"])
         place = ("variants", run.variant.name)
@@ -182,7 +199,7 @@ def _try_step(grid: Grid, run: Run, dataset: Dataset, device: torch.device) -> N
     """On a GPU the batch is a whole one, to see that it fits."""
     recipe = run.recipe_for(dataset)
     images = min(recipe.batch_size, TRIAL_IMAGES_ON_CPU) if device.type == "cpu" else recipe.batch_size
-    samples = dataset.samples("train")[:images]
+    samples = sliced(dataset.samples("train")[:images], recipe.slice_size)[:images]
     batch = f"{len(samples)} images of {recipe.crop or recipe.size} px in {recipe.precision}"
     step = f"a training step on {device}, with {batch},"
     with using(device_name(device)), Factory(run.settings.model, grid.suite.folder) as factory:

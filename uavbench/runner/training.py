@@ -7,6 +7,7 @@ import torch
 
 from uavbench.config.schema import Inference, Split, flatten
 from uavbench.data.dataset import Dataset
+from uavbench.data.tiles import sliced
 from uavbench.data.training_set import TrainingSet, default_cache_bytes, too_small_share
 from uavbench.detector import Detector
 from uavbench.engine.loader import default_workers
@@ -64,7 +65,7 @@ class Training:
         self.truth = truth_of(self.validation, dataset.manifest.classes)
         gib = options.cache_gib
         cache_bytes = default_cache_bytes(options.at_once) if gib is None else round(gib * 2**30)
-        samples = dataset.samples("train")
+        samples = sliced(dataset.samples("train"), self.recipe.slice_size)
         batches_per_epoch = math.ceil(len(samples) / self.recipe.batch_size)
         applied = flatten(self.recipe.model_dump(mode="json"))
         assert run.settings.recipe is not None
@@ -77,7 +78,8 @@ class Training:
             self.inference = Inference()
         else:
             record.warmup_batches = self.recipe.applied_warmup(batches_per_epoch)
-            self.inference = VALIDATION.fitted_to(self.truth.objects_per_image().max().item())
+            validation = VALIDATION.model_copy(update={"slice_size": self.recipe.slice_size})
+            self.inference = validation.fitted_to(self.truth.objects_per_image().max().item())
         examples = TrainingSet(samples, self.recipe, run.settings.seed, cache_bytes)
         workers = default_workers(device, options.at_once) if options.workers is None else options.workers
         self.trainer = Trainer(start.model, examples, device, workers, compiled=options.compiled)

@@ -54,6 +54,11 @@ def download_folder(identity: str) -> Path:
     return home() / "downloads" / identity
 
 
+def decoded_folder() -> Path:
+    """The folder of decoded copies of large images, from which training reads its tiles."""
+    return home() / "decoded"
+
+
 def library_folder(name: str) -> Path:
     """Where an adapted library may keep its settings."""
     return home() / "libraries" / name

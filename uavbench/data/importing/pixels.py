@@ -10,6 +10,7 @@ from uavbench.data.cards import Card
 from uavbench.data.images import Decoding, read_grey, read_raster
 from uavbench.data.names import listed
 from uavbench.data.raster import Range, Summary, range_of, suits, summarise
+from uavbench.data.windowed import WindowedImage, windowed_if_large
 from uavbench.errors import InputError
 
 JPEG_SUFFIXES = (".jpg", ".jpeg")
@@ -31,11 +32,21 @@ def inspect(path: Path, card: Card) -> Pixels:
     if path.suffix.lower() in JPEG_SUFFIXES and not card.facts.bands:
         height, width = read_grey(path).shape
         return Pixels((width, height))
+    if large := windowed_if_large(path, Decoding(bands=card.facts.bands)):
+        return _inspect_by_window(large, card)
     raster = read_raster(path, card.facts.bands)
     height, width, _ = raster.values.shape
     if raster.is_deep:
         return Pixels((width, height), False, raster.remarks, raster.values.dtype.name, summarise(raster))
     return Pixels((width, height), raster.is_plain and not card.facts.bands, raster.remarks)
+
+
+def _inspect_by_window(image: WindowedImage, card: Card) -> Pixels:
+    tiff = image.tiff
+    if tiff.kind != "uint8":
+        return Pixels((tiff.width, tiff.height), False, tiff.remarks, tiff.kind, image.summary)
+    are_plain = [tiff.read(window).is_plain for window in image.row_windows()]
+    return Pixels((tiff.width, tiff.height), all(are_plain) and not card.facts.bands, tiff.remarks)
 
 
 def choose_decoding(splits: Mapping[Split, Sequence[Pixels]], card: Card) -> Decoding | None:
