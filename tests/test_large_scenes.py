@@ -1,10 +1,16 @@
-"""Large images: read by window, and trained on in tiles."""
+"""Large images: read by window, trained on in tiles, and placed on the map."""
+
+import json
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import rasterio
+import torch
 from conftest import edit, samples_of, write
+from rasterio.control import GroundControlPoint
+from safetensors.torch import save_file
 from test_augment import bright_extent
 
 from uavbench.config.schema import Inference, Recipe
@@ -16,7 +22,9 @@ from uavbench.data.tiles import sliced
 from uavbench.data.training_set import TrainingSet, too_small_share
 from uavbench.engine import slices
 from uavbench.errors import InputError
+from uavbench.metrics.detections import Detections
 from uavbench.store.records import RunRecord
+from uavbench.tools.geojson import NoPlace, georeference_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -161,3 +169,112 @@ def test_a_run_on_tiles_counts_its_batches_in_tiles_and_warns_of_whole_scoring(c
     (path,) = project.glob("results/runs/*/*/record.json")
     record = RunRecord.read(path)
     assert (record.state, record.warmup_batches) == ("done", 12)  # 12 images of 4 tiles, in batches of 4
+
+
+# Finds the one bright rectangle in its input.
+OUTLINE_MODEL = """
+import torch
+from uavbench.detector import Detector
+
+class Outline(Detector):
+    def __init__(self):
+        super().__init__()
+        self.threshold = torch.nn.Parameter(torch.ones(1))
+
+    def forward(self, images):
+        is_bright = images[:, 0] > self.threshold
+        rows, columns = is_bright.any(2).float(), is_bright.any(1).float()
+        left, top = columns.argmax(1), rows.argmax(1)
+        return torch.stack([left, top, left + columns.sum(1), top + rows.sum(1)], dim=1)[:, None]
+
+    def candidates(self, raw):
+        return raw, 0.9 * (raw[..., 2:3] - raw[..., :1] > 10)
+
+    def loss(self, images, targets):
+        return dict()
+
+def build(*, num_classes):
+    return Outline()
+"""
+EARTH_RADIUS = 6_378_137
+MERCATOR = {"crs": "EPSG:3857", "transform": rasterio.Affine(0.5, 0, 1_500_000, 0, -0.5, 6_900_000)}
+
+
+def on_map(x, y):
+    return 1_500_000 + x / 2, 6_900_000 - y / 2
+
+
+def mercator_degrees(x, y):
+    """Longitude and latitude of a pixel, by the projection's own formula and not by PROJ."""
+    east, north = np.divide(on_map(x, y), EARTH_RADIUS)
+    return np.degrees([east, np.arctan(np.sinh(north))])
+
+
+@pytest.fixture
+def outline_model(project):
+    write("outline.py", OUTLINE_MODEL)
+    save_file({"threshold": torch.full((1,), 0.8)}, "outline.safetensors")
+    return ["outline.py:build", "--weights", "outline.safetensors", "--classes", 1, "--image-size", 128]
+
+
+def test_a_box_in_a_scene_comes_out_at_its_place_on_the_map(cli, outline_model, small_limits):
+    scene_with_a_box(Path("in/scene.tif"), **MERCATOR, **TILED)
+    scene_with_a_box(Path("in/nowhere.tif"), transform=MERCATOR["transform"])
+    scene_with_a_box(Path("in/photo.png"))
+    outcome = cli("predict", *outline_model, "in", "--slice-size", 128, "--out", "out", "--backend", "eager")
+    assert [row["bbox"] for row in json.loads(Path("out/predictions.json").read_text())] == [
+        [500, 140, 20, 12]
+    ] * 3
+    collection = json.loads(Path("out/predictions.geojson").read_text())
+    (feature,) = collection["features"]
+    assert (collection.keys(), feature["properties"]["image_id"]) == ({"type", "features"}, "scene")
+    counterclockwise = [(500, 140), (500, 152), (520, 152), (520, 140), (500, 140)]
+    expected = np.array([[mercator_degrees(*corner) for corner in counterclockwise]])
+    assert np.array(feature["geometry"]["coordinates"]) == pytest.approx(expected, abs=2e-8)
+    assert "does not name the coordinate system of its map coordinates (nowhere)" in outcome.out
+    assert read_image(Path("out/drawn/scene.jpg")).shape == (38, 113, 3)
+
+
+def test_a_box_found_in_the_overview_is_in_the_scenes_pixels(cli, outline_model, small_limits):
+    values = np.zeros((256, 512, 3), np.uint8)
+    values[64:128, 320:480] = 255
+    save_tiff(Path("a.tif"), values)
+    assert (
+        "use --slice-size"
+        in cli("predict", *outline_model, "a.tif", "--out", "out", "--backend", "eager").out
+    )
+    assert json.loads(Path("out/predictions.json").read_text())[0]["bbox"] == [320, 64, 160, 64]
+    assert not Path("out/predictions.geojson").exists()
+
+
+def geometry_on(path):
+    found = Detections(np.zeros(1, int), np.array([[10.0, 20, 30, 10]]), np.zeros(1, int), np.ones(1))
+    return georeference_of(path).features("a", found, ["car"], [0])[0]["geometry"]
+
+
+def test_control_points_and_world_files_give_the_same_place_as_tags(tmp_path):
+    values = np.zeros((64, 64, 3), np.uint8)
+    expected = np.array(geometry_on(save_tiff(tmp_path / "tags.tif", values, **MERCATOR))["coordinates"])
+    points = [GroundControlPoint(y, x, *on_map(x, y)) for x, y in [(0, 0), (64, 0), (0, 64), (64, 64)]]
+    save_tiff(tmp_path / "points.tif", values, gcps=points, crs="EPSG:3857")
+    cv2.imwrite(str(tmp_path / "world.png"), values)
+    write(tmp_path / "world.pgw", "0.5\r\n0\r\n0\r\n-0.5\r\n1500000.25\r\n6899999.75\r\n")
+    write(tmp_path / "world.prj", rasterio.CRS.from_epsg(3857).to_wkt(version="WKT1_ESRI"))
+    for name in ("points.tif", "world.png"):
+        assert np.array(geometry_on(tmp_path / name)["coordinates"]) == pytest.approx(expected, abs=2e-8)
+
+
+def test_rings_run_counterclockwise_and_are_cut_at_the_180th_meridian(tmp_path):
+    south_up = rasterio.Affine(1, 0, np.pi * EARTH_RADIUS - 25, 0, 1, 0)
+    path = save_tiff(tmp_path / "a.tif", np.zeros((64, 64, 1), np.uint8), crs="EPSG:3857", transform=south_up)
+    geometry = geometry_on(path)
+    assert (geometry["type"], len(geometry["coordinates"])) == ("MultiPolygon", 2)
+    for (ring,) in geometry["coordinates"]:
+        in_metres = (np.array(ring) - ring[0]) * np.radians(EARTH_RADIUS)
+        assert cv2.contourArea(in_metres.astype(np.float32), oriented=True) == pytest.approx(150, rel=0.01)
+
+
+def test_a_map_of_another_planet_has_no_place(tmp_path):
+    mars = {"crs": "+proj=eqc +R=3396190", "transform": MERCATOR["transform"]}
+    with pytest.raises(NoPlace, match="cannot be converted"):
+        geometry_on(save_tiff(tmp_path / "a.tif", np.zeros((64, 64, 1), np.uint8), **mars))

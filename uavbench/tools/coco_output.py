@@ -34,10 +34,10 @@ def results(image_id: int | str, found: Detections, ids: Sequence[int]) -> Itera
 
 
 @contextmanager
-def json_list(path: Path, beside: Mapping[str, object] | None = None) -> Iterator[Rows]:
-    """Write a list row by row. With `beside`, write that object, with the list as its "images"."""
+def json_list(path: Path, beside: Mapping[str, object] | None = None, key: str = "images") -> Iterator[Rows]:
+    """Write a list row by row. With `beside`, write that object, with the list under `key`."""
     with atomic_write(path) as file:
-        file.write((json.dumps(beside)[:-1] + ', "images": [' if beside else "[").encode())
+        file.write((json.dumps(beside)[:-1] + f', "{key}": [' if beside else "[").encode())
         separator = "\n"
 
         def add(rows: Iterable[Mapping[str, object]]) -> None:

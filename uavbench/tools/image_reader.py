@@ -10,7 +10,8 @@ import PIL.ImageOps
 
 from uavbench.data.images import Decoding, Image, as_image, read_raster
 from uavbench.data.names import listed
-from uavbench.data.raster import Raster, suits, summarise
+from uavbench.data.raster import Range, summarise
+from uavbench.data.windowed import AnyImage, open_image, windowed_if_large
 from uavbench.errors import InputError
 from uavbench.tools.footage import MediaFile
 from uavbench.tools.video import VIDEO_SUFFIXES
@@ -30,15 +31,27 @@ class ImageReader:
         """A dataset's own images are read as that dataset says."""
         return item.sample.read() if item.sample else self.read_file(item.path)
 
+    def open(self, item: MediaFile) -> AnyImage:
+        """As `read`, but a very large TIFF stays on disk."""
+        return open_image(item.path, item.sample.decoding) if item.sample else self.open_file(item.path)
+
+    def open_file(self, path: Path) -> AnyImage:
+        """As `read_file`, but a very large TIFF stays on disk."""
+        large = windowed_if_large(path, self.decoding)
+        if not large:
+            return self.read_file(path)
+        self._remember(path, large.tiff.remarks, large.tiff.kind, large.pixel_range)
+        return large
+
     def read_file(self, path: Path) -> Image:
         """Decode a loose file, and remember what that did to it."""
         raster = read_raster(path, self.decoding.bands)
-        remarks = list(raster.remarks)
+        kind, ends = raster.values.dtype.name, None
         if raster.is_deep:
-            remarks.append(self._how_stretched(raster))
-        for remark in remarks:
-            self._names_by_remark.setdefault(remark, []).append(path.name)
-        return as_image(raster, self.decoding, path)
+            ends = self.decoding.pixel_range or self.decoding.range_for(kind, summarise(raster))
+        image = as_image(raster, Decoding(pixel_range=ends), path)
+        self._remember(path, raster.remarks, kind, ends)
+        return image
 
     def notes(self) -> list[str]:
         """Say what was stretched or left out of the files read so far."""
@@ -47,16 +60,18 @@ class ImageReader:
             for remark, names in sorted(self._names_by_remark.items())
         ]
 
-    def _how_stretched(self, raster: Raster) -> str:
-        applied, usual = self.decoding.pixel_range, self.decoding.usual_ranges.get(raster.values.dtype.name)
-        if not applied and usual and suits(usual, summarise(raster)):
-            applied = usual
-        if not applied:
-            return "each is stretched over 0 to 255 by its own range, so brightness differs between them"
-        return f"values from {applied[0]:g} to {applied[1]:g} are stretched over 0 to 255, as in training"
+    def _remember(self, path: Path, remarks: Sequence[str], kind: str, ends: Range | None) -> None:
+        if ends and ends in (self.decoding.pixel_range, self.decoding.usual_ranges.get(kind)):
+            how = f"values from {ends[0]:g} to {ends[1]:g} are stretched over 0 to 255, as in training"
+            remarks = [*remarks, how]
+        elif ends:
+            how = "each is stretched over 0 to 255 by its own range, so brightness differs between them"
+            remarks = [*remarks, how]
+        for remark in remarks:
+            self._names_by_remark.setdefault(remark, []).append(path.name)
 
 
-def read_frame(source: FrameSource, reader: ImageReader) -> Image:
+def read_frame(source: FrameSource, reader: ImageReader) -> AnyImage:
     """Return the frame's pixels. Whatever could be read in two ways is refused, with the remedy."""
     if isinstance(source, str | Path):
         path = Path(source).expanduser()
@@ -64,7 +79,11 @@ def read_frame(source: FrameSource, reader: ImageReader) -> Image:
             raise InputError(f"{path}: is a folder; give a list of its images, or use `uavbench predict`")
         if path.suffix.lower() in VIDEO_SUFFIXES:
             raise InputError(f"{path}: is a video; give its frames one by one, or use `uavbench predict`")
-        return reader.read_file(path)
+        return reader.open_file(path)
+    return _pixels_of(source)
+
+
+def _pixels_of(source: Image | PIL.Image.Image) -> Image:
     if isinstance(source, PIL.Image.Image):
         if source.mode.startswith(("I", "F")):  # Pillow would clip the values at 255
             raise InputError(
@@ -83,14 +102,14 @@ def read_frame(source: FrameSource, reader: ImageReader) -> Image:
 
 def read_frames(
     sources: Sequence[FrameSource] | Iterator[FrameSource], reader: ImageReader, ahead: int
-) -> Iterator[Image]:
+) -> Iterator[AnyImage]:
     """Yield each frame's pixels. Files are decoded in threads, so many frames ahead of the caller."""
 
-    def decoded(source: FrameSource) -> Image:
+    def decoded(source: FrameSource) -> AnyImage:
         return source if isinstance(source, np.ndarray) else read_frame(source, reader)
 
     # What is in memory is copied at once, since a camera's iterator may fill the same array again.
-    taken = (one if isinstance(one, str | Path) else read_frame(one, reader).copy() for one in sources)
+    taken = (one if isinstance(one, str | Path) else _pixels_of(one).copy() for one in sources)
     return read_ahead(decoded, taken, ahead)
 
 

@@ -1,6 +1,7 @@
 """`predict`: one model or two on a user's footage, with pictures and COCO JSON to show for it."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,9 @@ from typing import Any
 
 from uavbench.config.schema import Inference
 from uavbench.data.dataset import open_dataset
-from uavbench.data.images import Image, write_image
+from uavbench.data.images import Image, is_tiff, write_image
+from uavbench.data.names import listed
+from uavbench.data.windowed import AnyImage, WindowedImage, overview_of
 from uavbench.engine.classes import are_same, require_same_classes
 from uavbench.engine.devices import choose_device, device_name
 from uavbench.engine.predict import as_detections
@@ -24,7 +27,7 @@ from uavbench.scoring.verdicts import Verdicts
 from uavbench.store.locks import using
 from uavbench.tools import coco_output
 from uavbench.tools.canvas import INK, drawable_names, fitted, headed, sheet, text_size_for
-from uavbench.tools.coco_output import json_list
+from uavbench.tools.coco_output import Rows, json_list
 from uavbench.tools.footage import Footage, MediaFile, usual_split
 from uavbench.tools.model_request import ModelRequest
 from uavbench.tools.named import NamedModel, open_model, order_assumed
@@ -56,7 +59,7 @@ class Tally:
 @dataclass
 class _Frame:
     item: MediaFile
-    images: list[Image]  # as each model reads it
+    images: list[AnyImage]  # as each model reads it
     place: dict[str, float] = field(default_factory=dict)  # in a video
     found: list[Detections] = field(default_factory=list)  # by each model
     verdicts: list[Verdicts] = field(default_factory=list)
@@ -82,6 +85,7 @@ class Prediction:
         self.faults = list(footage.faults)  # files that could not be read or written
         self.notes: list[str] = []
         self._worst: list[tuple[int, int, MediaFile, list[Verdicts]]] = []
+        self._names_by_remark: dict[str, list[str]] = {}
         self._stills = [item for item in footage.items if not item.is_video]
         self._videos: dict[str, Video] = {}
         for item in footage.items:
@@ -113,6 +117,8 @@ class Prediction:
             self._note_recall_ceiling(tally)
         for reader in dict.fromkeys(tally.model.reader for tally in self.tallies):
             self.notes += reader.notes()
+        for remark, names in self._names_by_remark.items():
+            self.notes.append(f"{len(names):,} of the images: {remark} ({listed(names)}).")
         self.notes += [video.doubt for video in self._videos.values() if video.doubt]
 
     def _add(self, model: TrainedModel, named: NamedModel) -> None:
@@ -143,6 +149,7 @@ class Prediction:
         draft, first = self.folder.draft, self.tallies[0]
         with ExitStack() as files, bar("frames") as advance:
             result_lists, image_lists = [], []
+            feature_lists: dict[str, Rows] = {}  # opened at the first georeferenced image
             for tally in self.tallies:
                 result_lists.append(files.enter_context(json_list(draft / f"predictions{tally.ending}")))
                 if tally is first or (tally.classes, tally.class_ids) != (first.classes, first.class_ids):
@@ -156,8 +163,32 @@ class Prediction:
                 for add, tally, found in zip(result_lists, self.tallies, frame.found, strict=True):
                     add(coco_output.results(entry["id"], found, tally.class_ids))
                     tally.per_class.update(tally.classes[label] for label in found.labels.tolist())
+                for name, features in self._map_features(frame).items():
+                    if name not in feature_lists:
+                        collection = json_list(draft / name, {"type": "FeatureCollection"}, "features")
+                        feature_lists[name] = files.enter_context(collection)
+                    feature_lists[name](features)
                 self._count(frame)
                 advance(self.frames, max(self._total, self.frames))
+
+    def _map_features(self, frame: _Frame) -> dict[str, list[dict[str, object]]]:
+        """Give each model's GeoJSON features by the name of its file, if the frame is georeferenced."""
+        if frame.place or not _may_be_georeferenced(frame.item.path):
+            return {}
+        from uavbench.tools.geojson import NoPlace, georeference_of  # rasterio is slow to import
+
+        features, image_id = {}, frame.described()["id"]
+        try:
+            if place := georeference_of(frame.item.path):
+                for tally, found in zip(self.tallies, frame.found, strict=True):
+                    name = f"predictions{tally.ending.removesuffix('.json')}.geojson"
+                    features[name] = place.features(image_id, found, tally.classes, tally.class_ids)
+        except NoPlace as error:
+            self._remark(frame, f"left out of the GeoJSON, because {error}")
+        return features
+
+    def _remark(self, frame: _Frame, remark: str) -> None:
+        self._names_by_remark.setdefault(remark, []).append(frame.item.name)
 
     def _filmed(self, drawn: Iterable[tuple[_Frame, Image | None]]) -> Iterator[_Frame]:
         """Pass the frames on, and write the pictures of each video to a file."""
@@ -188,7 +219,7 @@ class Prediction:
 
         def still(item: MediaFile) -> _Frame | InputError:
             try:
-                images = {reader: reader.read(item) for reader in set(readers)}
+                images = {reader: reader.open(item) for reader in set(readers)}
                 return _Frame(item, [images[reader] for reader in readers])
             except InputError as error:  # returned, so that the faults are listed in the files' order
                 return error
@@ -228,11 +259,13 @@ class Prediction:
         if not self.draws:
             return frame, None
         panels = []
-        for index, (tally, image) in enumerate(zip(self.tallies, frame.images, strict=True)):
+        for index, (tally, opened) in enumerate(zip(self.tallies, frame.images, strict=True)):
+            image = overview_of(opened)
+            scale = image.shape[1] / opened.shape[1]
             if frame.verdicts:
-                panel = with_verdicts(image, frame.verdicts[index], tally.captions, tally.model.name)
+                panel = with_verdicts(image, frame.verdicts[index], tally.captions, tally.model.name, scale)
             else:
-                panel = with_detections(image, frame.found[index], tally.captions)
+                panel = with_detections(image, frame.found[index], tally.captions, scale)
                 if len(self.tallies) > 1:
                     panel = headed(panel, [(tally.model.name, INK)], text_size_for(panel) + 2)
             panels.append(panel)
@@ -244,6 +277,8 @@ class Prediction:
 
     def _count(self, frame: _Frame) -> None:
         self.frames += 1
+        if isinstance(frame.images[0], WindowedImage) and not self.settings.slice_size:
+            self._remark(frame, "so large that small objects vanish in the network's input; use --slice-size")
         for tally, verdicts in zip(self.tallies, frame.verdicts, strict=False):
             tally.verdicts.update(verdicts.counts)
         if frame.verdicts and frame.verdicts[0].errors:
@@ -253,15 +288,21 @@ class Prediction:
     def _write_gallery(self) -> None:
         tiles, is_pair = [], len(self.tallies) > 1
         for _, _, item, by_model in self._worst:
-            image = self.tallies[0].model.reader.read(item)
+            image = self.tallies[0].model.reader.open(item)
             side = min(GALLERY_TILE, 3 * max(image.shape[:2]))
-            small, scale = fitted(image, side), side / max(image.shape[:2])
+            small, scale = fitted(overview_of(image), side), side / max(image.shape[:2])
             for tally, verdicts in zip(self.tallies, by_model, strict=True):
                 title = f"{item.name[-40:]}, {tally.model.name}" if is_pair else item.name[-40:]
                 tiles.append(with_verdicts(small, verdicts, tally.captions, title, scale))
         if tiles:
             with self._noting_faults():
                 write_image(sheet(tiles, 2 if is_pair else 3), self.folder.draft / "worst.jpg")
+
+
+def _may_be_georeferenced(path: Path) -> bool:
+    """An ordinary photo can name its coordinate system only in a file beside it."""
+    beside = path.with_suffix(".prj"), Path(f"{path}.aux.xml")
+    return is_tiff(path) or path.suffix.lower() == ".jp2" or any(map(os.path.isfile, beside))
 
 
 def _own_class_ids(named: NamedModel) -> list[int]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from uavbench.config.backends import AUTO, BACKENDS
 from uavbench.config.schema import Inference, Precision
-from uavbench.data.images import Image
+from uavbench.data.windowed import AnyImage
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, unknown
 from uavbench.tools.image_reader import FrameSource, ImageReader, read_frame
@@ -112,7 +112,7 @@ class TrainedModel:
             return [self.detect([read_frame(one, self.reader)], settings)[0] for one in source]
         return self.detect([read_frame(source, self.reader)], settings)[0]
 
-    def detect(self, images: Sequence[Image], settings: Inference) -> list[FrameDetections]:
+    def detect(self, images: Sequence[AnyImage], settings: Inference) -> list[FrameDetections]:
         """Find the objects in a batch of decoded images. Raises `FloatingPointError` if the output is NaN."""
         predictor, full_before = self.predictor, self.predictor.full_frames
         predictor.settings = settings  # thresholds and tiles lie outside the folded or compiled network
