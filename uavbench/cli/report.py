@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report` and `bundle`."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -24,7 +24,9 @@ class Format(StrEnum):
 
 
 def report(
-    suite: options.SuiteName,
+    suite: Annotated[
+        str, typer.Argument(metavar="SUITE", help="A built-in suite's name, a YAML file, or a bundle's zip.")
+    ],
     tables: options.Tables = None,
     seeds: options.Seeds = None,
     overrides: options.Overrides = None,
@@ -47,16 +49,39 @@ def report(
     ] = None,
 ) -> None:
     """Write a suite's tables and figures from stored records alone, and print the tables."""
+    from uavbench.experiment.bundle import is_bundle, opened_bundle
     from uavbench.experiment.opening import open_grid
     from uavbench.report.look import Look
+    from uavbench.store.layout import tables_folder
 
     formats = formats or [Format.markdown]
-    only_csv = set(formats) == {Format.csv}
-    if no_figures or only_csv:
+    figures = not no_figures and set(formats) != {Format.csv}
+    if not figures:
         options.refuse("where no figure is drawn", figure_width=figure_width)
     look = Look.of(is_compact=compact, figure_width=figure_width)
-    grid = open_grid(suite, results, tables, seeds, overrides)
-    write_and_show(grid, formats, out, figures=not (no_figures or only_csv), look=look)
+    if is_bundle(suite):
+        options.refuse("on a bundle", seed=seeds or None, set=overrides or None)
+        with opened_bundle(Path(suite), tables or ()) as grid:
+            out = out or tables_folder(results, grid.suite.name + look.folder_suffix)
+            write_and_show(grid, formats, out, figures=figures, look=look)
+    else:
+        grid = open_grid(suite, results, tables, seeds, overrides, only_to_read=True)
+        write_and_show(grid, formats, out, figures=figures, look=look)
+
+
+def bundle(
+    suite: options.SuiteName,
+    out: Annotated[Path, typer.Option(metavar="FILE.zip", help="The zip to write.")],
+    tables: options.Tables = None,
+    seeds: options.Seeds = None,
+    overrides: options.Overrides = None,
+    results: options.Results = options.DEFAULT_RESULTS,
+) -> None:
+    """Write one zip from which `report` rebuilds a suite's tables, with no data, weights or GPU."""
+    from uavbench.tools.bundle import write_bundle
+
+    names = write_bundle(suite, out, results, tables or (), seeds or (), overrides or ())
+    say(f"Wrote {out}, with the tables {', '.join(names)}. To rebuild them: uavbench report {out}")
 
 
 @without_collection()

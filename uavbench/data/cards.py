@@ -22,6 +22,10 @@ from uavbench.util.yamlfile import YamlFile, explain
 Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
 
+_SPLIT = r"(train|val|valid|test)[0-9]*"
+_USUAL_FILE = re.compile(rf"(?i)data|dataset|labels|_?annotations(\.coco)?|instances.*|coco|{_SPLIT}")
+_USUAL_FOLDER = re.compile(rf"(?i)annotations|labels|{_SPLIT}")
+
 
 class ExpectedCounts(Settings):
     """What one split of the complete dataset holds."""
@@ -202,22 +206,31 @@ def load_card(name: str, relative_to: Path = Path()) -> Card:
         return _implied_card(name, path, format="coco", classes=list(read_coco(path).categories.values()))
     file = YamlFile(path)
     if is_data_yaml(file):
-        return _implied_card(name, path, format="yolo", classes=file.parse(DataYaml).classes)
+        data = file.parse(DataYaml)
+        return _implied_card(name, path, data.title, format="yolo", classes=data.classes)
     refuse_other_yaml(file)
     facts = file.parse(CardFile)
     splits = {split: read_split_list(path.parent / file) for split, file in facts.split_lists.items()}
     return Card(path.stem, path, reference, facts, splits, _digest(facts, splits))
 
 
-def _implied_card(written: str, path: Path, **given: Any) -> Card:
+def _implied_card(written: str, path: Path, title: str | None = None, **given: Any) -> Card:
     # Most such files are called data.yaml, so the folder is part of the name, as far as it was written.
     parts = [part for part in Path(written).parts[-2:] if part not in ("..", "~", Path(written).anchor)]
     try:
-        facts = CardFile(title="/".join(parts), path=path.name, **given)
+        facts = CardFile(title=title or _implied_title(Path(written)), path=path.name, **given)
     except ValidationError as error:
         raise InputError(*(f"{path}: {place[0]}: {text}" for place, text in explain(error))) from error
     name = re.sub(r"[^\w.+-]", "-", "-".join([*parts[:-1], path.stem]))
     return Card(name, path, str(path), facts, {}, _digest(facts, {}))
+
+
+def _implied_title(written: Path) -> str:
+    """A name for captions: that of the file or, if most datasets have such a file, that of its folder."""
+    if not _USUAL_FILE.fullmatch(written.stem):
+        return written.stem
+    folders = (folder.name for folder in written.parents if not _USUAL_FOLDER.fullmatch(folder.name))
+    return next(folders, "").strip(".~") or written.stem
 
 
 def _digest(facts: CardFile, splits: dict[Split, list[str]]) -> str:

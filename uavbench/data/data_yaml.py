@@ -28,6 +28,7 @@ def _in_order(names: object) -> object:
 class DataYaml(BaseModel):
     """The keys that we read. Others are left alone, so a `download` script is never run."""
 
+    title: str | None = None  # our own key, for captions
     path: str | None = None
     train: Places = []
     val: Places = []

@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -72,16 +73,29 @@ class Run:
 class Grid:
     """A suite's runs and their places in a results folder. A `Snapshot` says what is stored for them."""
 
-    def __init__(self, suite: Suite, results: Path, *, redo_old: bool = False) -> None:
-        """With `redo_old`, what an earlier revision of the trainer or the scorer made counts as stale."""
+    def __init__(
+        self,
+        suite: Suite,
+        results: Path,
+        *,
+        redo_old: bool = False,
+        known_cards: dict[str, Card] | None = None,
+    ) -> None:
+        """With `redo_old`, what an earlier revision of the trainer or the scorer made counts as stale.
+
+        `known_cards` stand in for the files that the suite names so.
+        """
         if results.exists() and not results.is_dir():
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results, self.redo_old = suite, results, redo_old
         self.cards: dict[str, Card] = {}
+        known = known_cards or {}
         for table_name, table in suite.tables.items():
             for name in table.datasets:
                 try:
-                    self.cards[name] = self.cards.get(name) or load_card(name, suite.folder)
+                    self.cards[name] = (
+                        self.cards.get(name) or known.get(name) or load_card(name, suite.folder)
+                    )
                 except InputError as error:
                     raise InputError(
                         suite.file.fault(("tables", table_name, "datasets"), str(error))
@@ -92,7 +106,7 @@ class Grid:
         every_card = dict(self.cards)
         for name in set(suite.datasets) - self.cards.keys():
             with suppress(InputError):
-                every_card[name] = load_card(name, suite.folder)
+                every_card[name] = known.get(name) or load_card(name, suite.folder)
         self.cards = {name: card for name, card in _told_apart(every_card).items() if name in self.cards}
         places = dict.fromkeys(place for table in suite.tables.values() for place in _places(table))
         # By variant and dataset: one run for each seed, or a single one where nothing is trained.
@@ -209,10 +223,21 @@ def _told_apart(cards: dict[str, Card]) -> dict[str, Card]:
         endings = image_ids([os.path.abspath(card.path) for card in group.values()])  # noqa: PTH100 (folds ..)
         for (folder, card), ending in zip(group.items(), endings, strict=True):
             name = re.sub(r"[^\w.+-]", "-", ending.removesuffix(card.path.suffix))
-            renamed[folder] = replace(card, name=name, facts=card.facts.model_copy(update={"title": ending}))
+            renamed[folder] = replace(card, name=name)
     told_apart = {written: renamed.get(card.folder, card) for written, card in cards.items()}
     folders: dict[tuple[str, str], Path] = {}
     for card in told_apart.values():
         if folders.setdefault(card.identity, card.folder) != card.folder:
             raise InputError(f"{card.path} would share its runs with another dataset of the suite; rename it")
-    return told_apart
+    return _with_distinct_titles(told_apart)
+
+
+def _with_distinct_titles(cards: dict[str, Card]) -> dict[str, Card]:
+    """Datasets that would share a title are shown by their names."""
+    titles = Counter({card.identity: card.title for card in cards.values()}.values())
+    return {
+        written: replace(card, facts=card.facts.model_copy(update={"title": None}))
+        if titles[card.title] > 1
+        else card
+        for written, card in cards.items()
+    }

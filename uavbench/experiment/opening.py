@@ -10,6 +10,7 @@ from uavbench.config.suite import Suite, Variant, load_suite
 from uavbench.experiment.dataset_counts import other_names
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import Snapshot
+from uavbench.experiment.stored_cards import cards_of_absent_files
 from uavbench.store.layout import RunStore
 from uavbench.store.records import RunFacts
 from uavbench.store.weights_folder import move_out_of_cache
@@ -23,11 +24,16 @@ def open_grid(
     overrides: Sequence[str] | None = None,
     *,
     redo_old: bool = False,
+    only_to_read: bool = False,
 ) -> Grid:
-    """Read a suite and find its runs. The lists are those of `--table`, `--seed` and `--set`."""
+    """Read a suite and find its runs. The lists are those of `--table`, `--seed` and `--set`.
+
+    With `only_to_read`, a dataset's file need not be on this machine, if the results hold its card.
+    """
     loaded = load_suite(str(suite), tables=tables or (), seeds=seeds or (), overrides=overrides or ())
     move_out_of_cache()
-    return _with_stored_runs(Grid(loaded, Path(results), redo_old=redo_old))
+    cards = cards_of_absent_files(loaded, Path(results)) if only_to_read else {}
+    return _with_stored_runs(Grid(loaded, Path(results), redo_old=redo_old, known_cards=cards))
 
 
 def reopened(grid: Grid) -> Grid:

@@ -15,6 +15,7 @@ from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work, obstacles, restore_superseded, unprepared, work_left
 from uavbench.experiment.profile_plan import sittings, speed_tables
 from uavbench.experiment.snapshot import Snapshot
+from uavbench.experiment.stored_cards import store_cards
 from uavbench.runner import job
 from uavbench.runner.failures import Failure
 from uavbench.runner.isolation import Isolated, await_news, in_new_interpreter, outcome_of
@@ -80,6 +81,7 @@ class Runner:
         self.check(pending, downloads=True)
         for card in grid.cards.values():
             store_counts(card, grid.results)
+        store_cards(grid)
         say(f"{len(works) - len(pending)} of {len(works)} runs are done already")
         return [work for work in works if work.steps]
 

@@ -2,7 +2,7 @@
 
 RESULTS/runs/DATASET/KEY/   record.json, evaluation-*.json, predictions-*.npz, resamples-*.npz,
                             profile-*.json, error.log
-RESULTS/datasets/           counts of the datasets that a table of statistics shows
+RESULTS/datasets/           counts of the datasets that a table of statistics shows, and their cards
 RESULTS/tables/SUITE/       the report
 RESULTS/slurm/NAME/         a job array's runs, scripts and logs
 HOME/datasets/NAME-DIGEST/  a prepared dataset; an image that several hold is one file with hard links
@@ -69,6 +69,11 @@ def dataset_counts_path(results: Path, name: str, card_digest: str) -> Path:
     return results / "datasets" / f"{name}-{card_digest}.json"
 
 
+def stored_card_path(results: Path, suite: str, written: str) -> Path:
+    """The file in which a results folder keeps the card of the dataset that a suite names so."""
+    return results / "datasets" / "cards" / f"{suite}-{value_digest(written)}.json"
+
+
 def tables_folder(results: Path, suite: str) -> Path:
     """The default folder of a suite's report."""
     return results / "tables" / suite
@@ -110,8 +115,12 @@ class RunStore:
     @classmethod
     def of(cls, results: Path, settings: RunSettings) -> "RunStore":
         """Find the place of the run with these settings."""
-        key = value_digest(settings.changed())
-        return cls(key, results / "runs" / settings.dataset / key)
+        return cls.at(results, settings.dataset, value_digest(settings.changed()))
+
+    @classmethod
+    def at(cls, results: Path, dataset: str, key: str) -> "RunStore":
+        """Find the place of the run with this key."""
+        return cls(key, results / "runs" / dataset / key)
 
     def lock(self) -> BaseFileLock:
         self.folder.mkdir(parents=True, exist_ok=True)

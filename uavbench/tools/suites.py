@@ -117,7 +117,7 @@ def table(
     from uavbench.report.measurements import Measurements
     from uavbench.report.write import build_table
 
-    grid = open_grid(suite, results, [name] if name else (), seeds, overrides)
+    grid = open_grid(suite, results, [name] if name else (), seeds, overrides, only_to_read=True)
     if len(grid.suite.tables) > 1:
         raise InputError(f"{suite} has several tables; name one of {', '.join(grid.suite.tables)}")
     ((name, spec),) = grid.suite.tables.items()
@@ -144,7 +144,7 @@ def history(
     """
     from pandas import DataFrame
 
-    grid = open_grid(suite, results, (), seeds, overrides)
+    grid = open_grid(suite, results, (), seeds, overrides, only_to_read=True)
     snapshot, rows = Snapshot(grid), []
     for run in itertools.chain(*grid.cells.values()):
         record = run.store.record() if snapshot.state(run).record else None
