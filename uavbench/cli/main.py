@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from uavbench.cli import data, doctor, export, predict, profile, report, run, score
+from uavbench.cli import clean, data, doctor, export, predict, profile, report, run, score, train
 from uavbench.errors import InputError
 from uavbench.util.progress import printing, say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(train.train)
 app.command()(run.run)
 app.command()(run.status)
 app.command()(profile.profile)
@@ -23,6 +24,7 @@ app.command()(predict.predict)
 app.command()(predict.explain)
 app.command()(export.export)
 app.command()(doctor.doctor)
+app.command()(clean.clean)
 app.add_typer(data.app, name="data")
 
 

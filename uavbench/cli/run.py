@@ -2,6 +2,8 @@
 
 import json
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -16,7 +18,7 @@ from uavbench.util.processes import without_collection
 from uavbench.util.progress import say
 
 if TYPE_CHECKING:
-    from uavbench.runner.local import Runner
+    from uavbench.runner.local import Runner, SuiteOutcome
 
 FAILED, BAD_INPUT, WORK_LEFT = 1, 2, 3
 _SLURM = "Slurm"
@@ -53,6 +55,10 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would run and what is done, and make the checks.")
     ] = False,
+    estimate: Annotated[
+        bool,
+        typer.Option("--estimate", help="With --dry-run: estimate time, memory and disk by a short trial."),
+    ] = False,
     redo_old: Annotated[
         bool, typer.Option("--redo-old", help="Do again what an earlier revision trained or scored.")
     ] = False,
@@ -88,7 +94,10 @@ def run(
     from uavbench.tools.suites import new_runner, with_backbones
 
     for_jobs, cluster = given(partition=partition, gpus=gpus, time=time), None
+    if not dry_run:
+        refuse("without --dry-run", estimate=estimate or None)
     if executor == "slurm":
+        refuse("with --executor slurm, since the trial would time this machine", estimate=estimate or None)
         refuse("with --executor slurm, where --gpus decides", device=device)
         refuse("with --executor slurm", in_process=in_process or None)
         if no_wait:
@@ -104,20 +113,32 @@ def run(
     how = Options(workers, cache_gib, compiled, backend, in_process)
     runner = new_runner(grid, variants or (), device or "auto", how, max_minutes, cluster, waits=not no_wait)
     if dry_run:
-        _dry_run(runner)
+        _dry_run(runner, estimate=estimate)
         return
-    try:
-        with stopping.on(signal.SIGINT, signal.SIGTERM):
-            summary = runner.run()
-    except stopping.Stopped:
-        say("Stopped. Give the same command again to go on.", "yellow")
-        raise typer.Exit(128 + stopping.received[0]) from None
+    with stoppable():
+        summary = runner.run()
     if no_wait:
         return
     grid = grid_for_report(grid)
     write_and_show(grid)
     if submission:
         write_submissions(grid, submission)
+    exit_unless_done(summary)
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """In this block, Ctrl-C or SIGTERM ends the command once the work so far is saved."""
+    try:
+        with stopping.on(signal.SIGINT, signal.SIGTERM):
+            yield
+    except stopping.Stopped:
+        say("Stopped. Give the same command again to go on.", "yellow")
+        raise typer.Exit(128 + stopping.received[0]) from None
+
+
+def exit_unless_done(summary: "SuiteOutcome") -> None:
+    """Say what is left or has failed, and exit with the status for that."""
     if summary.left:
         say("\n".join(summary.left), "yellow")
     if summary.problems:
@@ -149,10 +170,17 @@ def status(
 
 
 @without_collection()
-def _dry_run(runner: "Runner") -> None:
+def _dry_run(runner: "Runner", *, estimate: bool) -> None:
     from uavbench.report.formats.terminal import show
     from uavbench.report.status import plan_table
 
     works = runner.survey()
     show(plan_table(runner.grid, works))
-    runner.check([work for work in works if work.is_pending], downloads=False)
+    pending = [work for work in works if work.is_pending]
+    runner.check(pending, downloads=False)
+    if estimate and pending:
+        from uavbench.report.estimate import estimate_table
+        from uavbench.tools.estimate import estimates
+
+        found = estimates(runner.grid, pending, runner.devices[0], runner.options)
+        show(estimate_table(runner.grid.suite.name, found, len(pending)))

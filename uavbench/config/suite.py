@@ -23,8 +23,8 @@ from uavbench.config.short_runs import overruled_by_epochs, with_scaled_defaults
 from uavbench.config.sizes import InputSize, Size
 from uavbench.config.tables import Faults, Items, TableSpec, table_faults
 from uavbench.errors import InputError, raise_faults, unknown
-from uavbench.util.files import bundled, locate, value_digest
-from uavbench.util.yamlfile import Place, YamlFile, checking_option, explain, parse_assignments
+from uavbench.util.files import bundled, dataset_as_suite, locate, value_digest
+from uavbench.util.yamlfile import MAX_BYTES, Place, YamlFile, checking_option, explain, parse_assignments
 
 MAX_RUNS = 100_000
 
@@ -140,7 +140,7 @@ def load_suite(
     name: str, *, overrides: Sequence[str] = (), seeds: Sequence[int] = (), tables: Sequence[str] = ()
 ) -> Suite:
     """Read and check a suite. The other arguments are those of `--set`, `--seed` and `--table`."""
-    file = YamlFile(locate("suite", name))
+    file = _suite_file(name)
     written, rows = _with_matrices_expanded(file.parse(SuiteFile), file)
     models, faults = _resolved_models(written)
     faults += _variant_faults(written, models, rows)
@@ -188,6 +188,18 @@ def load_suite(
         tables={key: table for key, table in specs.items() if key in tables or not tables},
         datasets=list(dict.fromkeys(name for table in specs.values() for name in table.datasets)),
     )
+
+
+def _suite_file(name: str) -> YamlFile:
+    """Refuse a COCO file, a card or a data.yaml, which a suite's checks would answer with unknown keys."""
+    path = locate("suite", name)
+    if path.suffix.lower() == ".json" and path.stat().st_size > MAX_BYTES:
+        raise InputError(dataset_as_suite(name))
+    file = YamlFile(path)
+    keys = set(file.content) if isinstance(file.content, dict) else set()
+    if keys & {"format", "names", "nc", "folds", "categories"} and not keys & {"variants", "tables"}:
+        raise InputError(dataset_as_suite(name))
+    return file
 
 
 def _with_matrices_expanded(written: SuiteFile, file: YamlFile) -> tuple[SuiteFile, dict[str, MatrixRow]]:

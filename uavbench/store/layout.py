@@ -100,6 +100,11 @@ def is_held(lock: Path) -> bool:
         return False
 
 
+def is_at_work() -> bool:
+    """Say whether any command trains, predicts or times, on any machine that shares this home folder."""
+    return any(map(is_held, home().glob("locks/*/*/*")))
+
+
 def dataset_records(results: Path, dataset: str) -> list[RunSummary]:
     """Read the record of every run on a dataset."""
     return [RunSummary.read(path) for path in sorted((results / "runs" / dataset).glob("*/record.json"))]
@@ -203,6 +208,38 @@ class RunStore:
 
     def _evaluation_path(self, settings: Evaluation) -> Path:
         return self.folder / f"evaluation-{_evaluation_name(settings)}.json"
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    """The folder that `train` fills."""
+
+    path: Path
+
+    @property
+    def suite(self) -> Path:
+        return self.path / "suite.yaml"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report"
+
+    def has_trained(self) -> bool:
+        """Say whether a run here is under way, or has something to go on from."""
+        for folder in self.results.glob("runs/*/*"):
+            store = RunStore(folder.name, folder)
+            record = store.record()
+            if store.is_in_use() or (record and (record.history or store.checkpoint(record).is_file())):
+                return True
+        return False
 
 
 def _move_attempt(source: Path, target: Path) -> None:

@@ -15,7 +15,7 @@ from uavbench.util.progress import say
 
 def weights_folder(key: str, attempt: str) -> Path:
     """The folder of one attempt at a run. Each has its own, since results folders may share the weights."""
-    lasting, cached = _lasting_root() / key / attempt, _cached_root()
+    lasting, cached = weights_root() / key / attempt, _cached_root()
     if cached and not lasting.is_dir() and (cached / key / attempt).is_dir():
         return cached / key / attempt  # it could not be moved
     return lasting
@@ -24,7 +24,7 @@ def weights_folder(key: str, attempt: str) -> Path:
 def move_out_of_cache() -> None:
     """Move what 0.1.0 and 0.2.0 kept in the cache. A link stays for each file, since suites may name it."""
     if cached := _cached_root():
-        _move_all(cached, _lasting_root())
+        _move_all(cached, weights_root())
 
 
 @functools.cache  # once in each process, since an older release may have written there since the last one
@@ -42,7 +42,8 @@ def _move_all(cached: Path, lasting: Path) -> None:
         say(f"{failure}. The weights that are left are used where they are.", "yellow")
 
 
-def _lasting_root() -> Path:
+def weights_root() -> Path:
+    """The folder of all runs' weights."""
     root = os.environ.get("UAVBENCH_HOME") or platformdirs.user_data_dir("uavbench")
     return Path(root).expanduser() / "weights"
 
@@ -50,7 +51,7 @@ def _lasting_root() -> Path:
 def _cached_root() -> Path | None:
     """None where the weights never were in a cache."""
     cached = Path(platformdirs.user_cache_dir("uavbench")) / "weights"
-    if os.environ.get("UAVBENCH_HOME") or cached.resolve() == _lasting_root().resolve():
+    if os.environ.get("UAVBENCH_HOME") or cached.resolve() == weights_root().resolve():
         return None
     return cached
 

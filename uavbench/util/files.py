@@ -5,6 +5,7 @@ import importlib
 import itertools
 import json
 import os
+import shlex
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -131,11 +132,31 @@ def locate(kind: Literal["suite", "dataset"], name: str, relative_to: Path = Pat
     path = relative_to / Path(name).expanduser()
     if path.is_file() or (kind == "dataset" and path.is_dir()):
         return path
+    if path.is_dir() and name not in bundled("dataset"):
+        hint = "To train on a folder of labelled images, start with `uavbench data split`"
+        raise InputError(f"{path}: is a folder, not a suite's YAML file. {hint}")
+    if kind == "suite" and name in bundled("dataset"):
+        raise InputError(dataset_as_suite(name))
     if path.suffix or len(Path(name).parts) > 1:
         raise InputError(f"{path}: no such {kind} file")
     raise InputError(unknown(kind, name, known))
 
 
+def dataset_as_suite(name: str) -> str:
+    """Say what to do to a user who has named a dataset where a suite belongs."""
+    return (
+        f"{name}: is a dataset, not a suite. Name it under `datasets` in a suite's table, or train one "
+        f"model on it with: uavbench train {shlex.quote(name)} --out DIR"
+    )
+
+
 def relative_name(path: Path, folder: Path) -> str:
     """`path` as seen from `folder`, so that records hold no machine's own paths. Links stay links."""
     return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def relative_to_folder(path: Path, folder: Path) -> str:
+    """`path` as a file in `folder` must name it. Folders are resolved, since `..` follows links."""
+    return relative_name(
+        path.resolve() if path.is_dir() else path.parent.resolve() / path.name, folder.resolve()
+    )

@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import platform
+import resource
 import signal
 import sys
 import threading
@@ -13,6 +14,12 @@ from contextlib import contextmanager
 from multiprocessing.process import BaseProcess
 
 _PR_SET_PDEATHSIG = 1
+
+
+def peak_memory_bytes() -> int:
+    """The most memory that this process has held so far."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def usable_cores() -> int:

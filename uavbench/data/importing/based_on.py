@@ -4,10 +4,10 @@ from pathlib import Path
 
 from uavbench.config.schema import Split
 from uavbench.data.cards import Card, load_card
-from uavbench.data.dataset import Dataset, LabelledImage
+from uavbench.data.dataset import Dataset, LabelledImage, Manifest
 from uavbench.data.names import listed
 from uavbench.errors import InputError, raise_faults
-from uavbench.util.files import bundled
+from uavbench.util.files import bundled, value_digest
 
 
 def base_is_here(card: Card) -> bool:
@@ -22,6 +22,11 @@ def base_card(card: Card) -> Card:
     if base.facts.based_on:
         raise InputError(f"{card.path}: {base.path} is itself based on {base.facts.based_on}; name that one")
     return base
+
+
+def state_of_base(manifest: Manifest) -> str:
+    """Give a digest that changes whenever the base's images, labels or decoding do."""
+    return value_digest([manifest.made_with, manifest.label_files, manifest.class_ids])
 
 
 def class_ids_of(base: Dataset) -> list[int]:

@@ -27,7 +27,7 @@ from uavbench.data.dataset import (
     open_dataset,
     summary_of,
 )
-from uavbench.data.importing.based_on import base_card, base_is_here, class_ids_of, divided
+from uavbench.data.importing.based_on import base_card, base_is_here, class_ids_of, divided, state_of_base
 from uavbench.data.importing.checking import Checked, Known, check_all
 from uavbench.data.importing.completeness import difference_from_card, require_same_dataset
 from uavbench.data.importing.download import can_download, fetch_all
@@ -101,13 +101,9 @@ def current_dataset(card: Card) -> Dataset | None:
 def _following_base(card: Card) -> Dataset | None:
     dataset = open_dataset(card)
     base = current_dataset(base_card(card)) if base_is_here(card) else None
-    if not base or (dataset and dataset.manifest.made_with == _made_from(base)):
+    if not base or (dataset and dataset.manifest.made_with == state_of_base(base.manifest)):
         return dataset
     return _divide(card, base)
-
-
-def _made_from(base: Dataset) -> str:
-    return value_digest([base.manifest.made_with, base.manifest.label_files, class_ids_of(base)])
 
 
 def _divide(card: Card, base: Dataset) -> Dataset:
@@ -129,7 +125,7 @@ def _divide(card: Card, base: Dataset) -> Dataset:
             base=base.folder.name,
         )
         _store_labels(manifest, images, _all_pixels(base, list(sources)), decoding_card)
-        manifest.made_with = _made_from(base)
+        manifest.made_with = state_of_base(base.manifest)
         manifest.write(card.folder / MANIFEST)
     return Dataset(card, card.folder, manifest)
 

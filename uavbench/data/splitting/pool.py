@@ -21,7 +21,7 @@ from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.importing.sources import YAML_SUFFIXES, Source
 from uavbench.data.names import IMAGE_SUFFIXES, plain, stem_and_suffix
 from uavbench.errors import InputError, raise_faults
-from uavbench.util.files import bundled, locate, relative_name
+from uavbench.util.files import bundled, locate, relative_name, relative_to_folder
 from uavbench.util.yamlfile import YamlFile, explain
 
 MAX_IMAGES = 1_000_000
@@ -69,7 +69,7 @@ def _of_dataset(card: Card, card_folder: Path) -> Pool:
     is_built_in = base.path in bundled("dataset").values()
     keys = {
         "format": base.facts.format,
-        "based_on": base.name if is_built_in else _from(card_folder, base.path),
+        "based_on": base.name if is_built_in else relative_to_folder(base.path, card_folder),
         "classes": base.facts.classes,
     }
     keys |= base.facts.model_dump(include={"source", "credit"}, exclude_none=True)
@@ -105,18 +105,12 @@ def _of_folder(folder: Path, card_folder: Path) -> Pool:
         places=[relative_name(Path(item.source).with_suffix(""), folder) for item in checked],
         card_keys={
             "format": kind,
-            "path": _from(card_folder, source.named_file or folder),
+            "path": relative_to_folder(source.named_file or folder, card_folder),
             "classes": classes,
         },
         known=known,
         notes=notes,
     )
-
-
-def _from(card_folder: Path, path: Path) -> str:
-    """The folders are resolved, since `..` leads out of a link's target."""
-    real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    return relative_name(real, card_folder.resolve())
 
 
 def _format_of(source: Source) -> tuple[Format, list[str]]:

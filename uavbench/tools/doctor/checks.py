@@ -1,8 +1,6 @@
 """The checks that compute. Each is called in a process of its own, so the peak memory is its own too."""
 
-import resource
 import statistics
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +29,7 @@ from uavbench.models.factory import build_model
 from uavbench.runner.frames import Frames
 from uavbench.tools.doctor.findings import Check, Figures, Finding
 from uavbench.tools.doctor.machine import Offer
+from uavbench.util.processes import peak_memory_bytes
 
 # The comparison with the CPU trains on one small batch, again and again.
 STEPS, SMALL_SIZE, SMALL_BATCH = 4, 128, 2
@@ -212,5 +211,4 @@ def _peak_memory_mib(device: torch.device) -> int:
     """On CUDA that of PyTorch's tensors, and elsewhere that of the whole process."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) // 2**20
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 2**20
+    return peak_memory_bytes() // 2**20
