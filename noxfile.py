@@ -56,6 +56,12 @@ def overfit(session: nox.Session) -> None:
 
 
 @nox.session
+def datasets(session: nox.Session) -> None:
+    """Slow: all of UAVDT's real labels give the published counts, and are scored. Needs ../shared."""
+    session.run("pytest", "-m", "slow", "tests/test_aerial_datasets.py", *session.posargs)
+
+
+@nox.session
 def backends(session: nox.Session) -> None:
     """Slow: every built-in model exports in each precision; torch.compile trains and predicts."""
     session.run("pytest", "-m", "slow", "tests/test_backends.py", "tests/test_export.py", *session.posargs)

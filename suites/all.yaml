@@ -1,4 +1,5 @@
-# Every model on all four datasets. Runs that the waveuav or cgwt suite has made are reused.
+# Every model on seven datasets. Runs that the waveuav or cgwt suite has made are reused.
+# DOTA needs tiles and has no test labels, so it has a suite of its own.
 seeds: [0, 1, 2]
 
 recipes:
@@ -64,7 +65,21 @@ tables:
     title: Every model on HIT-UAV
     datasets: [hit-uav]
     columns: *columns
+  uavdt:
+    title: Every model on UAVDT
+    datasets: [uavdt]
+    columns: [ap50, ap, ap_small, ap@uavdt, params_fused_m, gflops, fps, fps@auto]
+  ai-tod:
+    title: Every model on AI-TOD
+    datasets: [ai-tod]
+    protocol: ai-tod
+    columns: &tiny [ap50, ap, ap_under_8, ap_8_16, ap_16_32, ap_over_32, params_fused_m, gflops, fps, fps@auto]
+  ai-tod-v2:
+    title: Every model on AI-TOD-v2
+    datasets: [ai-tod-v2]
+    protocol: ai-tod
+    columns: *tiny
   summary:
     title: Every model on every dataset
     kind: cross-dataset
-    datasets: [visdrone, dior, nwpu-vhr10, hit-uav]
+    datasets: [visdrone, dior, nwpu-vhr10, hit-uav, uavdt, ai-tod, ai-tod-v2]

@@ -189,8 +189,9 @@ def test_the_order_of_detections_decides_nothing(protocol):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_no_detections_score_0_and_an_absent_class_is_undefined(protocol):
     scores = scored(detections_from([]), truth_from(row(0, 1)), protocol)
-    assert (scores.ap, scores.per_class["a"]["ap"], scores.recall) == (0, 0, 0)
-    assert (scores.per_class["b"]["ap"], scores.ap_large) == (None, None)
+    assert (scores.ap, scores.recall, scores.ap_large) == (0, 0, None)
+    by_class = {name: own["ap"] for name, own in scores.per_class.items()}
+    assert by_class == ({"all classes": 0} if protocol == "uavdt" else {"a": 0, "b": None, "c": None})
     assert scored(detections_from(row(0)), truth_from([]), protocol).ap is None
 
 
@@ -209,8 +210,10 @@ def test_weighting_images_equals_really_resampling_them(protocol, seed, drawn):
         MatchedSplit(detections, truth, rules_of(protocol)),
         np.bincount(drawn, minlength=4)[None],
     )
-    found = resampled(evaluation, expected, [("ap",), ("ap_medium",), ("per_class", "b", "ap50")], weights)
-    wanted = np.array([expected.ap, expected.ap_medium, expected.per_class["b"]["ap50"]], float)
+    size = "ap_over_32" if protocol == "ai-tod" else "ap_medium"
+    name, key = ("all classes", "ap") if protocol == "uavdt" else ("b", "ap50")
+    found = resampled(evaluation, expected, [("ap",), (size,), ("per_class", name, key)], weights)
+    wanted = np.array([expected.ap, getattr(expected, size), expected.per_class[name][key]], float)
     assert np.concatenate(list(found.values())) == pytest.approx(wanted, abs=1e-9, nan_ok=True)
 
 

@@ -11,7 +11,9 @@ from uavbench.util.processes import without_collection
 from uavbench.util.progress import say
 
 _FORMS = "COCO results, a folder of VisDrone or YOLO text files, or a run's predictions-*.npz."
-_PROTOCOLS = "coco, coco-N (a cap of N), visdrone, voc07, voc12, ultralytics or ultralytics-8.3."
+_PROTOCOLS = (
+    "coco, coco-N (a cap of N), visdrone, voc07, voc12, uavdt, dota, ai-tod, ultralytics or ultralytics-8.3."
+)
 SplitName = Annotated[
     Literal["train", "val", "test"] | None,
     typer.Option(help="Default: test, or the COCO file that is named."),

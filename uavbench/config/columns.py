@@ -48,6 +48,7 @@ COLUMNS = {
     "ap_under_8": Column("AP under 8 px", "scores", ("ap_under_8",), 100),
     "ap_8_16": Column("AP 8 to 16 px", "scores", ("ap_8_16",), 100),
     "ap_16_32": Column("AP 16 to 32 px", "scores", ("ap_16_32",), 100),
+    "ap_over_32": Column("AP over 32 px", "scores", ("ap_over_32",), 100),
     "precision": Column("Precision", "scores", ("precision",), 100),
     "recall": Column("Recall", "scores", ("recall",), 100),
     "val_ap": Column("Val AP", "validation", ("val_ap",), 100),

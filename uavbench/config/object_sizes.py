@@ -13,6 +13,9 @@ AP_SIZES = {
     "ap_medium": (32, 96),
     "ap_large": (96, LARGEST),
 }
+# AI-TOD's very tiny, tiny, small and medium. Its scorer gives the last no upper end.
+AI_TOD_SIZES = {name: AP_SIZES[name] for name in ("ap_under_8", "ap_8_16", "ap_16_32")}
+AI_TOD_SIZES["ap_over_32"] = (32, LARGEST)
 
 
 def size_label(low: int, high: int) -> str:

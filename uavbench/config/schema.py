@@ -26,7 +26,17 @@ Resize = Literal["letterbox", "stretch"]
 ExportPrecision = Literal["fp32", "fp16", "int8"]
 RUNTIMES = tuple(name for name, row in BACKENDS.items() if row.runs_files)
 
-PROTOCOLS = ("coco", "visdrone", "voc07", "voc12", "ultralytics", "ultralytics-8.3")
+PROTOCOLS = (
+    "coco",
+    "visdrone",
+    "voc07",
+    "voc12",
+    "ultralytics",
+    "ultralytics-8.3",
+    "uavdt",
+    "dota",
+    "ai-tod",
+)
 COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few for aerial images
 # Labels that are no class of the dataset.
 IGNORED_REGION = -1  # a detection of any class inside it costs nothing

@@ -6,7 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from uavbench.config.schema import Seed, Settings, Split
 from uavbench.data.coco_file import read_coco
@@ -19,8 +26,9 @@ from uavbench.store.layout import dataset_folder
 from uavbench.util.files import bundled, locate, read_lines, value_digest
 from uavbench.util.yamlfile import YamlFile, explain
 
-Format = Literal["coco", "nwpu", "synthetic", "visdrone", "voc", "yolo"]
+Format = Literal["ai-tod", "coco", "dota", "nwpu", "synthetic", "uavdt", "visdrone", "voc", "yolo"]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")]
+_NEEDED_KEYS = {"nwpu": {"split_lists"}, "uavdt": {"split_lists"}, "synthetic": {"scenes", "counts"}}
 
 _SPLIT = r"(train|val|valid|test)[0-9]*"
 _USUAL_FILE = re.compile(rf"(?i)data|dataset|labels|_?annotations(\.coco)?|instances.*|coco|{_SPLIT}")
@@ -32,8 +40,14 @@ class ExpectedCounts(Settings):
 
     images: int = Field(ge=1, le=1_000_000)
     per_class: list[int] | None = None  # scored boxes, in the order of the classes
+    boxes: int | None = None  # scored boxes in all, where those of each class are not known
     ignored: int | None = None
     area: int | None = None  # of the scored boxes together, which shows a resized copy
+
+    @model_serializer(mode="wrap")
+    def _without_unstated_boxes(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Prepared copies hold a digest of the counts, from before this key existed."""
+        return {key: value for key, value in serialize(self).items() if key != "boxes" or value is not None}
 
 
 class SyntheticScenes(Settings):
@@ -98,7 +112,7 @@ class CardFile(Settings):
     folder: str | None = None  # the folder to read, where a download holds several
     annotations: dict[Split, str] = {}  # coco: each split's file
     images: dict[Split, str] = {}  # coco: each split's folder
-    split_lists: dict[Split, str] = {}  # files of image names, in place of the source's own splits
+    split_lists: dict[Split, str] = {}  # files that name images or capture groups, and replace the splits
     name_fields: list[str] = []  # what the leading parts of a name like 1_60_30_0_00587 are
     field_values: dict[str, dict[str, str]] = {}  # what a field's codes stand for
     bands: list[Annotated[int, Field(ge=1)]] | None = None  # to read as grey, or as red, green and blue
@@ -123,8 +137,7 @@ class CardFile(Settings):
         given = set(self.changed())
         if self.based_on:
             return self._require_only_lists(given)
-        needed = {"nwpu": {"split_lists"}, "synthetic": {"scenes", "counts"}}.get(self.format, set())
-        if missing := needed - given:
+        if missing := _NEEDED_KEYS.get(self.format, set()) - given:
             raise ValueError(f"format '{self.format}' needs {' and '.join(sorted(missing))}")
         unused = {"scenes"} if self.format == "coco" else {"scenes", "annotations", "images"}
         if self.format == "synthetic":
@@ -192,7 +205,7 @@ class Card:
 
     @property
     def class_ids(self) -> list[int]:
-        first = 1 if self.facts.format in ("nwpu", "visdrone") else 0
+        first = 1 if self.facts.format in ("nwpu", "uavdt", "visdrone") else 0
         return self.facts.class_ids or list(range(first, len(self.facts.classes) + first))
 
 

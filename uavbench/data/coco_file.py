@@ -18,6 +18,7 @@ from uavbench.errors import InputError
 from uavbench.util.jsonfile import decode, read_json
 
 _TEST_DEV = re.compile(r"test[-_]?dev", re.IGNORECASE)
+_LARGEST_AREA = 1e18
 _EXPECTED = "COCO labels have lists of images, categories and annotations"
 # What `data export` writes as an annotation's role, for the boxes that belong to no class.
 ROLES = {"ignored region": IGNORED_REGION, "unscored object": UNSCORED_OBJECT}
@@ -32,6 +33,7 @@ class _Annotation(msgspec.Struct, gc=False):
     image_id: Any = None
     category_id: Any = None
     bbox: Any = None
+    area: Any = None
     iscrowd: Any = None
     ignore: Any = None
     difficult: Any = None
@@ -51,6 +53,7 @@ class CocoObject(msgspec.Struct, gc=False):
     ignored: bool
     attributes: dict[str, Any]
     is_turned: bool
+    area: float  # as the file states it, or else the box's
 
     @property
     def place(self) -> str:
@@ -138,7 +141,9 @@ class CocoFile:
             if isinstance(degrees := attributes.get("rotation"), int | float) and (turn := degrees % 180):
                 x, y, width, height = around_turned(x, y, width, height, turn)
         ignored = (any(given) and _is_flagged(given)) or label < 0
-        return CocoObject(source, (x, y, width, height), label, ignored, attributes, bool(turn))
+        is_stated = isinstance(item.area, (int, float)) and 0 <= item.area < _LARGEST_AREA
+        area = item.area if is_stated else width * height
+        return CocoObject(source, (x, y, width, height), label, ignored, attributes, bool(turn), area)
 
     def class_ids(self, label_of: Callable[[str], int], count: int) -> list[int]:
         """Give the file's id for each of `count` classes. A class that the file lacks gets an unused id."""

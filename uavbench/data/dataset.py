@@ -33,6 +33,7 @@ class LabelledImage(StoredPart):
     tags: dict[str, str] | None = None  # such as altitude, for the whole image
     group: str | None = None  # images of one group show the same place
     source_id: int | str | None = None  # in the COCO file that it came from
+    stated_areas: list[float] | None = None  # of each box, where the dataset's protocol goes by them
 
 
 class SplitLabels(Stored):
@@ -128,6 +129,7 @@ class Sample:
     group: str | None = None
     coco_id: int | str = 0  # the source's own; or the name, if all are numbers; or one made up
     decoding: Decoding | None = None
+    stated_areas: list[float] | None = None
 
     @property
     def box_sizes(self) -> Floats:
@@ -180,6 +182,7 @@ class Dataset:
                 image.group,
                 number if image.source_id is None else image.source_id,
                 labels.decoding,
+                image.stated_areas,
             )
             for number, image in zip(numbers, images, strict=True)
         ]

@@ -20,7 +20,7 @@ NEAR = 0.1  # the IoU under which a detection is on nothing
 
 
 def analyse(evaluation: MatchedSplit, confidence: float) -> Analysis:
-    """Errors and confusions are those of the detections at or above `confidence`, at IoU 0.5."""
+    """Errors and confusions are those of the detections at or above `confidence`, at the lowest IoU."""
     found, truth = evaluation.detections, evaluation.truth
     hits, false = (kind & (found.scores >= confidence) for kind in evaluation.whole.outcomes())
     rows = np.flatnonzero(hits | false)
@@ -50,7 +50,7 @@ def _slices(evaluation: MatchedSplit) -> Iterator[Slice]:
             counts = {"objects": objects[row].sum(), "images": np.count_nonzero(objects[row])}
             yield Slice.model_validate({"by": by, "name": name} | counts | defined(figures, row))
 
-    for name, ends in AP_SIZES.items():
+    for name, ends in (evaluation.rules.own_sizes or AP_SIZES).items():
         label = f"{size_label(*ends)} px"
         if name in SIZES:
             label = f"{name.removeprefix('ap_')} ({label})"
@@ -79,7 +79,8 @@ def _errors(evaluation: MatchedSplit, nearby: Pairs, hits: Array, false: Array) 
     nearby = nearby[false[nearby.detections]]
     same_class = found.labels[nearby.detections] == truth.labels[nearby.objects]
     # Each false alarm is of the first kind that fits, and explains the object that makes it so.
-    kinds = np.select([same_class & (nearby.overlaps >= 0.5), nearby.overlaps >= 0.5], [0, 1], 2)
+    is_close = nearby.overlaps >= evaluation.rules.least_iou
+    kinds = np.select([same_class & is_close, is_close], [0, 1], 2)
     order = np.lexsort((~same_class, kinds, nearby.detections))
     firsts = order[np.unique(nearby.detections[order], return_index=True)[1]]
     duplicate, wrong_class, localisation = np.bincount(kinds[firsts], minlength=3).tolist()
@@ -98,7 +99,7 @@ def _errors(evaluation: MatchedSplit, nearby: Pairs, hits: Array, false: Array) 
 def _confusion(evaluation: MatchedSplit, labels: Array, nearby: Pairs) -> Array:
     """Matched whatever their class. Rows are true classes, and the last row and column the background."""
     truth, background = evaluation.truth, len(evaluation.truth.classes)
-    pairs = match(nearby[nearby.overlaps >= 0.5], truth.ignored)
+    pairs = match(nearby[nearby.overlaps >= evaluation.rules.least_iou], truth.ignored)
     true_labels, missed = np.full(len(labels), background), ~truth.ignored
     true_labels[pairs.detections], missed[pairs.objects] = truth.labels[pairs.objects], False
     matrix = np.zeros((background + 1, background + 1), np.int64)

@@ -85,11 +85,13 @@ class Truth:
     ignored: Array
     attributes: dict[str, Array] = field(default_factory=dict)
     class_ids: Sequence[int] = ()  # what predictions call the classes
+    stated_areas: Array | None = None  # where a COCO file gives them
 
     def __getitem__(self, rows: Array) -> "Truth":
         columns = {name: getattr(self, name)[rows] for name in ("images", "xywh", "labels", "ignored")}
         attributes = {key: array[rows] for key, array in self.attributes.items()}
-        return replace(self, **columns, attributes=attributes)
+        areas = None if self.stated_areas is None else self.stated_areas[rows]
+        return replace(self, **columns, attributes=attributes, stated_areas=areas)
 
     def objects_per_image(self) -> Array:
         return np.bincount(self.images[~self.ignored], minlength=len(self.scenes.ids))

@@ -52,7 +52,7 @@ class MatchedSplit:
     @cached_property
     def areas(self) -> list[Array]:
         """The areas of the objects, and those of the detections."""
-        return [side.xywh[:, 2] * side.xywh[:, 3] for side in (self.truth, self.detections)]
+        return [self.rules.areas_of(self.truth), self.detections.xywh[:, 2] * self.detections.xywh[:, 3]]
 
     def _pairs(self) -> Pairs:
         rules, truth, detections = self.rules, self.truth, self.detections
@@ -142,7 +142,7 @@ class Curves:
         return np.where(totals, hits / totals.clip(1), np.nan).T[None]
 
     def outcomes(self) -> tuple[Array, Array]:
-        """Which detections are hits and which are false alarms, at IoU 0.5."""
+        """Which detections are hits and which are false alarms, at the lowest threshold."""
         pairs, hits, false = self.matches[0], np.zeros_like(self.alarms), self.alarms.copy()
         hits[pairs.detections], false[pairs.detections] = self.wanted[pairs.objects], False
         return hits, false

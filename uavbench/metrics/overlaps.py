@@ -89,6 +89,18 @@ def on_objects(xywh: Array, images: Array, truth: Truth, least: float = 0.5) -> 
     return overlapping(xywh, images, truth.xywh, truth.images, ~truth.ignored, least=least)
 
 
+def enclosed(xywh: Array, images: Array, regions: Truth) -> Array:
+    """Say of each box whether it lies inside one of its image's regions, and touches no side of it."""
+    regions = regions[np.argsort(regions.images)]
+    starts, stops = regions.images.searchsorted(images), regions.images.searchsorted(images, "right")
+    found = np.zeros(len(images), np.bool_)
+    for own, other in _spans(starts, stops):
+        (near, size), (their_near, their_size) = np.hsplit(xywh[own], 2), np.hsplit(regions.xywh[other], 2)
+        is_inside = ((their_near < near) & (near + size < their_near + their_size)).all(axis=1)
+        found[own[is_inside]] = True
+    return found
+
+
 class _Strips:
     """Objects in the order of their groups, and then of the upright strips that their centres lie in."""
 

@@ -6,8 +6,11 @@ import numpy as np
 
 from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Array, Detections, Truth, from_corners
+from uavbench.metrics.overlaps import enclosed
 from uavbench.metrics.protocols import Rules
 from uavbench.metrics.threads import in_threads
+
+POOLED_CLASS = "all classes"
 
 
 def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detections, Array | None, Truth]:
@@ -19,8 +22,16 @@ def select(detections: Detections, truth: Truth, rules: Rules) -> tuple[Detectio
         regions = truth[truth.labels == IGNORED_REGION]
         detections = detections[~_in_regions(detections.images, detections.xywh, regions)]
         truth = truth[~_in_regions(truth.images, truth.xywh, regions)]
-    if rules.ignored != "crowd":
-        truth = truth[~truth.ignored if rules.ignored == "dropped" else truth.labels != IGNORED_REGION]
+    if rules.ignored == "enclosing":
+        regions = truth[truth.labels == IGNORED_REGION]
+        detections = detections[~enclosed(detections.xywh, detections.images, regions)]
+    if rules.ignored in ("dropped", "enclosing"):
+        truth = truth[~truth.ignored]
+    elif rules.ignored != "crowd":
+        truth = truth[truth.labels != IGNORED_REGION]
+    if rules.classes_pooled:  # the labels below 0 are of no class, and stay as they are
+        detections = replace(detections, labels=detections.labels.clip(max=0))
+        truth = replace(truth, classes=[POOLED_CLASS], labels=truth.labels.clip(max=0))
     if rules.yolo_labels:
         truth = truth[_first_of_each_row(truth)]
     if rules.clips_detections:

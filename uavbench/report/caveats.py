@@ -15,9 +15,10 @@ MAX_NAMED_MODULES = 6
 def caveats(measured: Measurements) -> Iterator[str]:
     """Yield the caveats of a table that shows scores. The same one may come several times."""
     split = measured.suite.evaluation.split
+    recipes = [measured.variant(key).recipe for key in measured.runs]
     if split == "train":
         yield "Scored on the train split, so the scores say little about new images."
-    elif split == "val" and any(measured.variant(key).recipe for key in measured.runs):
+    elif split == "val" and any(recipe and recipe.validate_every < recipe.epochs for recipe in recipes):
         yield "Scored on the val split, on which the best epoch was chosen, so the scores are optimistic."
     elif split == "val":
         yield "Scored on the val split. The scores are optimistic if the weights were chosen on it."

@@ -14,7 +14,7 @@ from uavbench.report.phrases import on_topic, plural, row_label, shared_notes, s
 from uavbench.report.table import CLEAR, Note
 from uavbench.report.timing_notes import timing_notes
 from uavbench.report.timings import timing_of
-from uavbench.scoring.notes import resampling_note
+from uavbench.scoring.notes import protocol_notes, resampling_note
 
 FLOP_RULE = "GFLOPs are twice the multiply-adds of the folded network for one image, including attention."
 _ALWAYS_SHOWN = {"image_size", "epochs", "batch_size", "optimizer.kind", "optimizer.lr", "precision"}
@@ -96,6 +96,7 @@ def _scoring(measured: Measurements) -> Iterator[str]:
         yield "A column with the name of a class shows the AP50 of that class."
     if any(name.startswith(("precision", "recall")) for name in spec.columns):
         yield "Precision and recall are class averages, at IoU 0.5 and the confidence of the best mean F1."
+    yield from protocol_notes(measured.protocols())
 
 
 def _baseline(measured: Measurements) -> Iterator[str]:

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from uavbench.config.columns import COLUMNS
+from uavbench.metrics.protocols import rules_of
 from uavbench.report.table import UNDEFINED, Row, Table
 from uavbench.scoring.compare import Difference
 from uavbench.store.records import Analysis, Scores
 
+_SIZES = ("ap_small", "ap_medium", "ap_large")
 _ERRORS = {
     "hits": "Hits",
     "wrong_class": "Wrong class",
-    "localisation": "Badly placed (IoU 0.1 to 0.5)",
+    "localisation": "Badly placed (IoU 0.1 to {iou:g})",
     "duplicate": "Duplicate",
     "background": "On background",
     "missed": "Objects missed for none of these reasons",
@@ -24,7 +26,8 @@ def _percent(value: float | None) -> str:
 def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) -> Iterator[Table]:
     """Make the tables of `score`: the headline figures, the classes, and any analysis."""
     rows = []
-    for name in ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "precision", "recall"):
+    sizes = dict.fromkeys(name for protocol in scores for name in rules_of(protocol).own_sizes or _SIZES)
+    for name in ("ap", "ap50", "ap75", *sizes, "precision", "recall"):
         cells = [_percent(getattr(s, name)) + _bounds((s.intervals or {}).get(name)) for s in scores.values()]
         rows.append(Row([COLUMNS[name].header, *cells]))
     more = {f"AR{cap}": [getattr(own, f"ar{cap}") for own in scores.values()] for cap in (1, 10, 100, 500)}
@@ -41,10 +44,10 @@ def score_tables(title: str, scores: dict[str, Scores], notes: Sequence[str]) ->
     yield Table(title, ["", *scores], rows, notes=[*own_notes, *notes])
 
     headers = [f"{COLUMNS[name].header} ({protocol})" for protocol in scores for name in ("ap50", "ap")]
-    rows = [
-        Row([name, *(_percent(s.per_class[name][key]) for s in scores.values() for key in ("ap50", "ap"))])
-        for name in next(iter(scores.values())).per_class
-    ]
+    rows = []
+    for name in dict.fromkeys(name for own in scores.values() for name in own.per_class):
+        figures = [own.per_class.get(name, {}) for own in scores.values()]  # a protocol may pool the classes
+        rows.append(Row([name, *(_percent(own.get(key)) for own in figures for key in ("ap50", "ap"))]))
     yield Table("By class", ["Class", *headers], rows)
     for protocol, own in scores.items():
         if own.analysis:
@@ -63,8 +66,11 @@ def _analysis_tables(protocol: str, scores: Scores, analysis: Analysis) -> Itera
     )
     headers = ["By", "Part", "Objects", "Images", "AP50", "AP"]
     yield Table(f"By condition ({protocol})", headers, rows, 2, [note])
-    where = [f"At IoU 0.5 and confidence {scores.confidence or 0:.3f}."]
-    rows = [Row([text, f"{getattr(analysis.errors, key):,}"]) for key, text in _ERRORS.items()]
+    iou = rules_of(protocol).least_iou
+    where = [f"At IoU {iou:g} and confidence {scores.confidence or 0:.3f}."]
+    rows = [
+        Row([text.format(iou=iou), f"{getattr(analysis.errors, key):,}"]) for key, text in _ERRORS.items()
+    ]
     yield Table(f"Errors ({protocol})", ["Kind", "Count"], rows, notes=where)
     names = [*scores.per_class, "background"]
     rows = [Row([names[label], *(f"{n:,}" for n in row)]) for label, row in enumerate(analysis.confusion)]

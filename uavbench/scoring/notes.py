@@ -1,6 +1,6 @@
 """What the reader of a score should know: what it leaves out, and what its intervals cover."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,11 @@ from uavbench.store.records import Scores
 _FEW_GROUPS = 20
 _HARDLY_ANY = 0.005  # AP50
 _OFF_THE_OBJECTS = "If the model is trained, check the images, the units and the order of the columns."
+_PROTOCOL_NOTES = {
+    "uavdt": "uavdt treats all classes as one, and its AP, precision and recall are at IoU 0.7.",
+    "dota": "dota has one AP, at an IoU above 0.5, from 11 points of the curve.",
+    "ai-tod": "ai-tod's four ranges, from under 8 px to over 32 px, are very tiny, tiny, small and medium.",
+}
 
 
 def prediction_notes(path: Path, found: Detections, truth: Truth) -> Iterator[str]:
@@ -42,9 +47,15 @@ def prediction_notes(path: Path, found: Detections, truth: Truth) -> Iterator[st
             )
 
 
+def protocol_notes(protocols: Iterable[str]) -> list[str]:
+    """Say what AP means under those protocols that have other thresholds or sizes than COCO's."""
+    return [_PROTOCOL_NOTES[name] for name in protocols if name in _PROTOCOL_NOTES]
+
+
 def score_notes(protocol: str, scores: Scores, detections: Detections, truth: Truth) -> Iterator[str]:
     """Say what limits the scores under one protocol. `truth` holds the objects that the protocol keeps."""
-    if len(detections) and scores.ap50 is not None and scores.ap50 < _HARDLY_ANY:
+    loosest = scores.ap if scores.ap50 is None else scores.ap50
+    if len(detections) and loosest is not None and loosest < _HARDLY_ANY:
         yield f"Almost no detection is on an object. {_OFF_THE_OBJECTS}"
     if scores.recall_ceiling:
         yield _cap_note(protocol, scores.cap, scores.recall_ceiling)

@@ -16,10 +16,10 @@ from uavbench.metrics.statistics import interval
 from uavbench.scoring.coco_results import ResultsReader, read_coco_results
 from uavbench.scoring.compare import Difference, compare, observe
 from uavbench.scoring.image_keys import Reading
-from uavbench.scoring.notes import comparison_notes, coverage_note, score_notes
+from uavbench.scoring.notes import comparison_notes, coverage_note, protocol_notes, score_notes
 from uavbench.scoring.predictions import read_predictions
 from uavbench.scoring.truth import load_truth
-from uavbench.scoring.verify import TOLERANCE, largest_difference, with_pycocotools
+from uavbench.scoring.verify import TOLERANCE, can_verify, largest_difference, with_pycocotools
 from uavbench.store.records import Scores
 
 
@@ -77,7 +77,7 @@ def score_predictions(
     rules = {name: _rules(name) for name in ([protocols] if isinstance(protocols, str) else protocols)}
     if not rules:
         raise InputError("--protocol: name at least one protocol")
-    if verify and not any(name.startswith("coco") for name in rules):
+    if verify and not any(map(can_verify, rules)):
         raise InputError("--verify checks the coco protocol; add --protocol coco")
     if file_order:
         if "visdrone" not in rules:
@@ -97,10 +97,11 @@ def score_predictions(
         if intervals:
             figures, groups = observe(evaluation, scores), truth.scenes.group_count
             scores.intervals = {name: interval([figure], groups) for name, figure in figures.items()}
-        if verify and protocol.startswith("coco") and scores.cap:
-            theirs = with_pycocotools(detections, truth, scores.cap)
+        if verify and can_verify(protocol) and scores.cap:
+            theirs = with_pycocotools(detections, truth, scores.cap, protocol)
             scores.pycocotools_difference = largest_difference(scores, theirs)
         notes += score_notes(protocol, scores, detections, evaluation.truth)
+    notes += protocol_notes(rules)
     if intervals:
         notes.append(coverage_note(truth.scenes, covers_seeds=False))
     return ScoreResult(title, found, list(dict.fromkeys(notes)))
@@ -131,8 +132,9 @@ def compare_predictions(
                 )
         sides.append(seeds)
     found = compare(sides[0], sides[1], truth, rules)
-    if "ap50" in found:
-        notes += comparison_notes(protocol, found["ap50"], *sides)
+    if found:
+        notes += comparison_notes(protocol, found.get("ap50", found["ap"]), *sides)
+    notes += protocol_notes([protocol])
     covers_seeds = min(len(a), len(b)) > 1
     coverage = [coverage_note(truth.scenes, covers_seeds=covers_seeds)]
     if not covers_seeds:

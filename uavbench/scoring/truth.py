@@ -32,6 +32,9 @@ def truth_of(samples: Sequence["Sample"], classes: Sequence[str]) -> Truth:
     }
     images = image_indices([len(s.labels) for s in samples])
     truth = Truth(classes, scenes, images, from_corners(xyxy), labels, ignored, attributes)
+    areas = [area for sample in samples for area in sample.stated_areas or ()]
+    if len(areas) == len(labels):
+        truth = replace(truth, stated_areas=np.array(areas, float))
     return truth[labels != UNSCORED_OBJECT]
 
 
@@ -59,7 +62,8 @@ def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
             notes.append(f"Made from a partial or altered copy: {dataset.manifest.partial}.")
         if card.facts.caveat:
             notes.append(card.facts.caveat)
-        if not split and "test" not in dataset.manifest.splits and card.is_users_data:
+        should_have_test = not card.is_users_data and "test" in card.facts.counts
+        if not split and "test" not in dataset.manifest.splits and not should_have_test:
             split = "val"
             notes.append("The dataset has no test split, so this is scored on val.")
         notes += dataset.manifest.remarks
@@ -112,7 +116,8 @@ def _of_coco_file(path: Path, card: Card) -> Truth:
     labels = np.array([item.label for item in objects], np.int64)
     ignored = np.array([item.ignored for item in objects], np.bool_)
     class_ids = coco.class_ids(label_of, len(classes))
-    truth = Truth(classes, scenes, numbers, xywh, labels, ignored, attributes, class_ids)
+    areas = np.array([item.area for item in objects], float)
+    truth = Truth(classes, scenes, numbers, xywh, labels, ignored, attributes, class_ids, areas)
     return truth[labels != UNSCORED_OBJECT]
 
 

@@ -1,4 +1,4 @@
-"""The `coco` figures once more, by pycocotools itself."""
+"""The `coco` and `ai-tod` figures once more, by pycocotools itself."""
 
 import io
 from contextlib import redirect_stdout
@@ -8,29 +8,37 @@ import numpy as np
 
 from uavbench.config.schema import IGNORED_REGION
 from uavbench.metrics.detections import Detections, Truth
+from uavbench.metrics.protocols import rules_of
 from uavbench.store.records import Scores
 
 TOLERANCE = 1e-9
 
 
-def with_pycocotools(detections: Detections, truth: Truth, cap: int) -> dict[str, float | None]:
+def can_verify(protocol: str) -> bool:
+    """Say whether pycocotools has the settings for this protocol."""
+    return protocol.startswith("coco") or protocol == "ai-tod"
+
+
+def with_pycocotools(
+    detections: Detections, truth: Truth, cap: int, protocol: str = "coco"
+) -> dict[str, float | None]:
     """Score with pycocotools. It gets the boxes in our order and numbered from 1, since both matter to it."""
     from pycocotools.coco import COCO  # slow to import, and seldom needed
     from pycocotools.cocoeval import COCOeval
 
-    classes = range(len(truth.classes))
+    rules, classes = rules_of(protocol), range(len(truth.classes))
+    columns = (truth.images, truth.labels, truth.xywh, truth.ignored, rules.areas_of(truth))
     objects = [
-        {"image_id": image, "category_id": own, "bbox": box, "iscrowd": int(ignored)}
-        for image, label, box, ignored in zip(
-            truth.images.tolist(), truth.labels.tolist(), truth.xywh.tolist(), truth.ignored, strict=True
-        )
+        {"image_id": image, "category_id": own, "bbox": box, "iscrowd": int(ignored), "area": area}
+        for image, label, box, ignored, area in zip(*(array.tolist() for array in columns), strict=True)
         for own in (classes if label == IGNORED_REGION else [label])
     ]
     ordered = detections[np.lexsort(detections.xywh.T[::-1])]
-    columns = (array.tolist() for array in vars(ordered).values())
     found = [
         {"image_id": image, "category_id": label, "bbox": box, "score": score, "iscrowd": 0}
-        for image, box, label, score in zip(*columns, strict=True)
+        for image, box, label, score in zip(
+            *(array.tolist() for array in vars(ordered).values()), strict=True
+        )
     ]
     sides = COCO(), COCO()
     with redirect_stdout(io.StringIO()):
@@ -39,12 +47,16 @@ def with_pycocotools(detections: Detections, truth: Truth, cap: int) -> dict[str
             side.createIndex()
         evaluator = COCOeval(*sides, "bbox")
         evaluator.params.maxDets = [cap]
+        if rules.own_sizes:
+            ranges = [[low**2, high**2] for low, high in rules.own_sizes.values()]
+            evaluator.params.areaRng = [evaluator.params.areaRng[0], *ranges]
         evaluator.evaluate()
         evaluator.accumulate()
     # Its summary is fixed at a cap of 100, so the means are taken here.
     precision = np.asarray(evaluator.eval["precision"])[..., 0]
     parts = {"ap": precision[..., 0], "ap50": precision[0, ..., 0], "ap75": precision[5, ..., 0]}
-    parts |= {f"ap_{size}": precision[..., n] for n, size in enumerate(("small", "medium", "large"), 1)}
+    sizes = list(rules.own_sizes) or ["ap_small", "ap_medium", "ap_large"]
+    parts |= {name: precision[..., n] for n, name in enumerate(sizes, 1)}
     return {
         name: float(part[part > -1].mean()) if (part > -1).any() else None for name, part in parts.items()
     }
@@ -61,6 +73,6 @@ def _as_coco(rows: list[dict[str, Any]], truth: Truth) -> Any:
         "images": [{"id": number} for number in range(len(truth.scenes.ids))],
         "categories": [{"id": label} for label in range(len(truth.classes))],
         "annotations": [
-            row | {"id": n, "area": row["bbox"][2] * row["bbox"][3]} for n, row in enumerate(rows, 1)
+            {"id": n, "area": row["bbox"][2] * row["bbox"][3]} | row for n, row in enumerate(rows, 1)
         ],
     }

@@ -217,7 +217,8 @@ class Scores(StoredPart):
     ap_under_8: float | None = None
     ap_8_16: float | None = None
     ap_16_32: float | None = None
-    precision: float | None = None  # at IoU 0.5 and the confidence of the best mean F1
+    ap_over_32: float | None = None  # under the ai-tod protocol
+    precision: float | None = None  # at the protocol's lowest IoU and the confidence of the best mean F1
     recall: float | None = None
     confidence: float | None = None
     ar1: float | None = None  # recall with so many detections an image, under the visdrone protocol

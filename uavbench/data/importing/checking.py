@@ -2,13 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from uavbench.config.schema import Split
-from uavbench.data.cards import Card
 from uavbench.data.dataset import LabelledImage
-from uavbench.data.importing.formats.base import UNLABELLED, Box, Labels, Reader
+from uavbench.data.importing.formats.base import UNLABELLED, Box, Labels, Reader, name_fields
 from uavbench.data.importing.pixels import Pixels, inspect
 from uavbench.data.names import listed, roboflow_original
 from uavbench.errors import InputError, raise_faults
@@ -86,7 +85,8 @@ def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
         raise InputError(
             f"{reader.source}: several images are called '{name}', so {card.name}'s lists fit none"
         )
-    wanted = {name for names in card.splits.values() for name in names}
+    lists = _lists_of_images(reader, origins.keys())
+    wanted = {name for names in lists.values() for name in names}
     if wanted.isdisjoint(origins):
         raise InputError(
             f"{reader.source}: has none of the images that {card.name}'s split lists name. "
@@ -97,8 +97,20 @@ def _plan(reader: Reader) -> dict[Split, list[tuple[Split, str]]]:
         reader.notes.append(note)
     if not card.facts.counts:  # with counts, the copy is named as partial
         reader.faults += [f"{reader.source}: has no image '{n}'" for n in sorted(wanted - origins.keys())]
-    plan = {split: [(origins[n], n) for n in names if n in origins] for split, names in card.splits.items()}
+    plan = {split: [(origins[n], n) for n in names if n in origins] for split, names in lists.items()}
     return {split: names for split, names in plan.items() if names or not card.splits[split]}
+
+
+def _lists_of_images(reader: Reader, images: Collection[str]) -> dict[Split, list[str]]:
+    """The card's split lists, with a capture group's images in place of its name."""
+    members: dict[str, list[str]] = {}
+    for name in images:
+        if (group := reader.group(name)) and group not in images:
+            members.setdefault(group, []).append(name)
+    return {
+        split: sorted({name for entry in entries for name in members.get(entry, [entry])})
+        for split, entries in reader.card.splits.items()
+    }
 
 
 def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | list[str]:
@@ -130,7 +142,7 @@ def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | l
     boxes, clipped, cut = _boxes(labels, width, height)
     if labels.faults:
         return labels.faults
-    fields, meanings = _name_fields(reader.card, name), reader.card.facts.field_values
+    fields, meanings = name_fields(reader.card, name), reader.card.facts.field_values
     if reader.card.facts.name_fields and not fields:
         labels.remarks.add("a name with too few parts for name_fields, so in no capture group")
     tags = labels.tags | {key: meanings.get(key, {}).get(value, value) for key, value in fields.items()}
@@ -145,8 +157,9 @@ def _check(reader: Reader, split: Split, name: str, known: Known) -> Checked | l
         ignored=[item.ignored for item in labels.objects],
         attributes={key: [item.attributes.get(key, 0) for item in labels.objects] for key in keys} or None,
         tags=tags or None,
-        group="_".join(fields.values()) or labels.group or roboflow_original(name),
+        group=reader.group(name) or labels.group or roboflow_original(name),
         source_id=labels.source_id,
+        stated_areas=[item.area for item in labels.objects if item.area is not None] or None,
     )
     empty = tuple(
         item.place.rpartition(os.sep)[2]
@@ -174,12 +187,6 @@ def _boxes(labels: Labels, width: int, height: int) -> tuple[list[Box], int, int
             cut += (box[2] - box[0]) * (box[3] - box[1]) < 0.9 * (x2 - x1) * (y2 - y1)
         boxes.append(box)
     return boxes, clipped, cut
-
-
-def _name_fields(card: Card, name: str) -> dict[str, str]:
-    fields = card.facts.name_fields
-    parts = name.rpartition("/")[2].split("_")
-    return dict(zip(fields, parts, strict=False)) if len(parts) > len(fields) else {}
 
 
 def _misfit(reader: Reader, images: Sequence[Checked]) -> Iterator[str]:

@@ -40,9 +40,10 @@ def _differences(found: SplitSummary | None, expected: ExpectedCounts) -> Iterat
     if not found or found.images != expected.images:
         yield f"has {found.images if found else 0:,} of {expected.images:,} images"
         return
+    boxes = sum(expected.per_class) if expected.per_class else expected.boxes
+    if boxes is not None and found.boxes != boxes:
+        yield f"has {found.boxes:,} boxes in place of {boxes:,}"
     if expected.per_class:
-        if found.boxes != sum(expected.per_class):
-            yield f"has {found.boxes:,} boxes in place of {sum(expected.per_class):,}"
         for (name, count), wanted in zip(found.per_class.items(), expected.per_class, strict=True):
             if count != wanted:
                 yield f"has {count:,} boxes of {name} in place of {wanted:,}"

@@ -28,6 +28,7 @@ class SourceObject:
     label: int
     ignored: bool = False
     attributes: dict[str, int] = field(default_factory=dict)
+    area: float | None = None  # as the source states it, where the dataset's protocol goes by that
 
 
 @dataclass
@@ -76,6 +77,10 @@ class Reader(ABC):
     @abstractmethod
     def labels(self, split: Split, name: str) -> Labels: ...
 
+    def group(self, name: str) -> str | None:
+        """Give an image's capture group, if the layout shows it. A split list may name a whole group."""
+        return "_".join(name_fields(self.card, name).values()) or None
+
     def label(self, class_name: str) -> int:
         """Give a class's label by its name, since re-packaged copies number their classes in other orders."""
         label = self._labels.get(class_name, self._labels.get(plain(class_name)))
@@ -99,6 +104,13 @@ class PairedReader(Reader):
 
     def image(self, split: Split, name: str) -> Path:
         return self.images[split][name]
+
+
+def name_fields(card: Card, name: str) -> dict[str, str]:
+    """Read the card's fields off the start of an image's name."""
+    fields = card.facts.name_fields
+    parts = name.rpartition("/")[2].split("_")
+    return dict(zip(fields, parts, strict=False)) if len(parts) > len(fields) else {}
 
 
 def numbers(texts: Sequence[str]) -> list[float]:

@@ -1,6 +1,9 @@
 """Which reader a source needs. A well-known dataset is often passed on in another format than its own."""
 
+from collections.abc import Callable, Sized
+
 from uavbench.data.cards import Card, Format
+from uavbench.data.importing.formats import ai_tod, dota, uavdt
 from uavbench.data.importing.formats.base import Reader
 from uavbench.data.importing.formats.coco import CocoReader
 from uavbench.data.importing.formats.nwpu import NwpuReader
@@ -12,12 +15,21 @@ from uavbench.data.names import plain
 from uavbench.data.synthetic import SyntheticReader
 
 READERS: dict[Format, type[Reader]] = {
+    "ai-tod": ai_tod.AiTodReader,
     "coco": CocoReader,
+    "dota": dota.DotaReader,
     "nwpu": NwpuReader,
     "synthetic": SyntheticReader,
+    "uavdt": uavdt.UavdtReader,
     "visdrone": VisDroneReader,
     "voc": VocReader,
     "yolo": YoloReader,
+}
+# These formats are looked for only under their own cards.
+_OWN_LABELS: dict[Format, Callable[[Source], Sized]] = {
+    "ai-tod": ai_tod.label_files,
+    "dota": dota.label_folders,
+    "uavdt": uavdt.label_files,
 }
 
 
@@ -28,6 +40,8 @@ def open_reader(source: Source, card: Card) -> Reader:
     # A re-packaged copy of a built-in dataset need not have the folder.
     if card.facts.folder and (card.is_users_data or source.called(card.facts.folder)):
         source = source.within(source.folder(card.facts.folder))
+    if (find := _OWN_LABELS.get(card.facts.format)) and find(source):
+        return READERS[card.facts.format](source, card)
     texts = {plain(part) for folder in source.holding({".txt"}) for part in folder.parts[-2:]}
     present: dict[Format, bool] = {
         "nwpu": "groundtruth" in texts,
