@@ -200,6 +200,7 @@ def test_dotas_rotated_labels_become_upright_boxes(prepare, cli):
     shown = cli("score", "dota", "found.json", "--protocol", "dota", "--json")
     assert shown.json["dota"]["ap"] == pytest.approx(1)
     assert "scored on val" in shown.err
+    assert cli("data", "list").row("dota")[3] == "1,411 / 458 / 0"
 
 
 def test_dota_without_headers_or_flags_beside_yolo_labels(prepare):

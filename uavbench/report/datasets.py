@@ -48,7 +48,7 @@ def catalogue_table() -> Table:
     for item in datasets:
         size = item["download_bytes"]
         download = "not known" if size is None else f"{size / 1e9:.2f} GB" if size else "none"
-        images = " / ".join(f"{count:,}" for count in item["images"].values())
+        images = " / ".join(f"{item['images'].get(split, 0):,}" for split in SPLITS)
         rows.append(Row([item["name"], item["state"], str(len(item["classes"])), images, download]))
     credits = [f"{item['name']}: {item['credit']}." for item in datasets if item["credit"]]
     headers = ["Name", "State", "Classes", "Train / val / test images", "Download"]
