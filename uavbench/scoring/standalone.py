@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from uavbench.config.schema import Split, known_protocol
@@ -13,6 +13,7 @@ from uavbench.metrics.evaluation import MatchedSplit
 from uavbench.metrics.protocols import Rules, rules_of
 from uavbench.metrics.scores import SIZES, TINY_SIZES, score
 from uavbench.metrics.statistics import interval
+from uavbench.metrics.thresholds import Goal, Thresholds, thresholds_for
 from uavbench.scoring.coco_results import ResultsReader, read_coco_results
 from uavbench.scoring.compare import Difference, compare, observe
 from uavbench.scoring.image_keys import Reading
@@ -30,6 +31,7 @@ class ScoreResult:
     title: str
     scores: dict[str, Scores]
     notes: list[str]
+    thresholds: dict[str, dict[Goal, Thresholds]] = field(default_factory=dict)  # by protocol, if asked for
 
     @property
     def ap(self) -> float | None:
@@ -64,6 +66,8 @@ def score_predictions(
     protocols: Sequence[str] = ("coco",),
     intervals: bool = False,
     analysis: bool = False,
+    wanted_precision: float | None = None,
+    wanted_recall: float | None = None,
     verify: bool = False,
     file_order: bool = False,
     first_class_id: int | None = None,
@@ -83,17 +87,22 @@ def score_predictions(
         if "visdrone" not in rules:
             raise InputError("--file-order has no effect without --protocol visdrone")
         rules["visdrone"] = replace(rules["visdrone"], cap_by_file_order=True)
+    goals = _goals(wanted_precision, wanted_recall)
     card = load_card(str(dataset))
     truth, title, notes = load_truth(card, split)
     detections = read_predictions(
         Path(predictions), truth, card, first_class_id, image_ids, notes.append, reader
     )
-    found = {}
+    found, thresholds = {}, {}
     for protocol in rules:
         evaluation = MatchedSplit(detections, truth, rules[protocol])
         scores = found[protocol] = score(evaluation, SIZES | TINY_SIZES if analysis else SIZES)
         if analysis:
             scores.analysis = analyse(evaluation, scores.confidence or 0)
+        if goals:
+            thresholds[protocol] = {
+                goal: thresholds_for(evaluation.whole, goal, goals[goal]) for goal in goals
+            }
         if intervals:
             figures, groups = observe(evaluation, scores), truth.scenes.group_count
             scores.intervals = {name: interval([figure], groups) for name, figure in figures.items()}
@@ -104,7 +113,7 @@ def score_predictions(
     notes += protocol_notes(rules)
     if intervals:
         notes.append(coverage_note(truth.scenes, covers_seeds=False))
-    return ScoreResult(title, found, list(dict.fromkeys(notes)))
+    return ScoreResult(title, found, list(dict.fromkeys(notes)), thresholds)
 
 
 def compare_predictions(
@@ -142,6 +151,15 @@ def compare_predictions(
             "To learn which detector is better, give two or more seeds on each side (--also-a, --also-b)."
         )
     return ComparisonResult(title, found, [*coverage, *dict.fromkeys(notes)])
+
+
+def _goals(precision: float | None, recall: float | None) -> dict[Goal, float]:
+    given: dict[Goal, float | None] = {"precision": precision, "recall": recall}
+    goals = {goal: wanted for goal, wanted in given.items() if wanted is not None}
+    for goal, wanted in goals.items():
+        if not 0 < wanted <= 1:
+            raise InputError(f"--wanted-{goal} {wanted:g}: should be above 0 and at most 1, such as 0.9")
+    return goals
 
 
 def _rules(protocol: str) -> Rules:
