@@ -79,7 +79,8 @@ def table_of(rows, **inference):
     def record(timing):
         return ProfileRecord.model_construct(measured=datetime.now(UTC), weights="digest", timing=timing)
 
-    return Timings({key: list(map(record, row)) for key, row in enumerate(rows)}, Inference(**inference))
+    profiles = {key: list(map(record, row)) for key, row in enumerate(rows)}
+    return Timings(profiles, dict.fromkeys(profiles, Inference(**inference)))
 
 
 def are_distinct(one, other, column="fps"):

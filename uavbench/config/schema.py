@@ -79,11 +79,12 @@ class Settings(BaseModel):
     @classmethod
     def _keys_are_known(cls, given: Any) -> Any:
         """As `extra="forbid"` does, but naming the key that may have been meant."""
-        strays = [key for key in given if key not in cls.model_fields] if isinstance(given, dict) else []
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        strays = [key for key in given if key not in known] if isinstance(given, dict) else []
         if strays:
             findings = []
             for key in strays:
-                text = {"text": unknown("key", key, cls.model_fields)}
+                text = {"text": unknown("key", key, known)}
                 error = PydanticCustomError("unknown_key", "{text}", text)
                 findings.append(InitErrorDetails(type=error, loc=(key,), input=key))
             raise ValidationError.from_exception_data(cls.__name__, findings)

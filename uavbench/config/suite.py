@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -39,11 +39,21 @@ class VariantSpec(Settings):
     weights: str | None = None
     image_size: InputSize | None = None
     matrix: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    evaluation: dict[str, Any] = {}  # changes to the suite's
     predictions: str | None = None  # in place of all the above but the label
     first_class_id: int | None = Field(default=None, ge=0, le=1)
+    source: str | None = Field(default=None, alias="from")  # the variant whose runs this one scores again
 
     @model_validator(mode="after")
     def _is_a_model_or_predictions(self) -> Self:
+        if self.source is not None:
+            if idle := self.changed().keys() - {"source", "label", "evaluation"}:
+                raise ValueError(
+                    f"{min(idle)} has no effect beside from, which uses the other variant's runs"
+                )
+            if not self.evaluation:
+                raise ValueError("from needs an evaluation of its own, such as {slice_size: 640}")
+            return self
         if not self.model and not self.predictions:
             raise ValueError("needs a model, or a file of predictions")
         own = {"predictions", "first_class_id"}
@@ -80,6 +90,8 @@ class Variant:
     predictions: Path | None = None
     first_class_id: int | None = None
     matrix: MatrixRow | None = None
+    evaluation: Evaluation = field(default_factory=Evaluation)  # the suite's, with its own changes
+    source: str | None = None  # the variant with the same runs, which `from` names
 
     @property
     def is_exported(self) -> bool:
@@ -141,7 +153,7 @@ def load_suite(
 ) -> Suite:
     """Read and check a suite. The other arguments are those of `--set`, `--seed` and `--table`."""
     file = _suite_file(name)
-    written, rows = _with_matrices_expanded(file.parse(SuiteFile), file)
+    written, rows = _with_matrices_expanded(_with_sources_filled_in(file.parse(SuiteFile), file), file)
     models, faults = _resolved_models(written)
     faults += _variant_faults(written, models, rows)
     if rows:  # the columns of a matrix would only repeat these faults
@@ -166,11 +178,15 @@ def load_suite(
     changes = parse_assignments("--set", overrides)
     with checking_option("--set evaluation:"):
         stated = written.evaluation.model_dump(exclude_unset=True)
-        evaluation = Evaluation.from_user(_merged(stated, changes.pop("evaluation", {})))
+        stated = _merged(stated, changes.pop("evaluation", {}))
+        evaluation = Evaluation.from_user(stated)
     variants = {
         key: _variant(key, written, models.get(key), rows.get(key), changes, file) for key in written.variants
     }
-    _raise_once(list(_repeated_rows(variants)), rows, file)
+    for key, variant in variants.items():
+        own = _own_evaluation(key, written, stated, file) if written.variants[key].evaluation else evaluation
+        variants[key] = replace(variant, evaluation=own, source=written.variants[key].source)
+    _raise_once([*_repeated_rows(variants), *_idle_evaluations(written, variants, evaluation)], rows, file)
     if changes and not any(entry.recipe for entry in variants.values()):
         raise InputError(f"--set {next(iter(changes))} has no effect: no variant of this suite is trained")
     idle = evaluation.inference.changed().keys() - {"max_det_grows"}
@@ -186,7 +202,7 @@ def load_suite(
         evaluation=evaluation,
         variants=variants,
         tables={key: table for key, table in specs.items() if key in tables or not tables},
-        datasets=list(dict.fromkeys(name for table in specs.values() for name in table.datasets)),
+        datasets=list(dict.fromkeys(name for table in specs.values() for name in table.all_datasets)),
     )
 
 
@@ -200,6 +216,52 @@ def _suite_file(name: str) -> YamlFile:
     if keys & {"format", "names", "nc", "folds", "categories"} and not keys & {"variants", "tables"}:
         raise InputError(dataset_as_suite(name))
     return file
+
+
+def _with_sources_filled_in(written: SuiteFile, file: YamlFile) -> SuiteFile:
+    """Give each variant with `from` the settings of the other variant, so that both have the same runs."""
+    variants, faults = dict(written.variants), []
+    for name, variant in written.variants.items():
+        if variant.source is None:
+            continue
+        place, source = ("variants", name, "from"), written.variants.get(variant.source)
+        if source is None:
+            faults.append(file.fault(place, unknown("variant", variant.source, written.variants)))
+        elif not source.model:
+            faults.append(
+                file.fault(place, f"should name a variant with a model; '{variant.source}' has none")
+            )
+        else:
+            evaluation = _changed_evaluation(source.evaluation, variant.evaluation)
+            own = {"label": variant.label, "source": variant.source, "evaluation": evaluation}
+            variants[name] = source.model_copy(update=own)
+    raise_faults(faults)
+    return written.model_copy(update={"variants": variants})
+
+
+def _changed_evaluation(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    if "slice_size" in changes and changes["slice_size"] is None:
+        base = {key: value for key, value in base.items() if key != "slice_overlap"}
+    return base | changes
+
+
+def _own_evaluation(name: str, written: SuiteFile, stated: dict[str, Any], file: YamlFile) -> Evaluation:
+    place, changes = ("variants", name, "evaluation"), written.variants[name].evaluation
+    if "split" in changes:
+        raise InputError(
+            file.fault((*place, "split"), "a table has one split, so set it for the whole suite")
+        )
+    try:
+        return Evaluation.from_user(_changed_evaluation(stated, changes))
+    except ValidationError as error:
+        raise InputError(*(file.fault((*place, *keys), text) for keys, text in explain(error))) from error
+
+
+def _idle_evaluations(written: SuiteFile, variants: dict[str, Variant], usual: Evaluation) -> Faults:
+    for name, variant in variants.items():
+        other = variants[variant.source].evaluation if variant.source else usual
+        if written.variants[name].evaluation and variant.evaluation == other:
+            yield ("variants", name, "evaluation"), "has no effect, since it changes no setting"
 
 
 def _with_matrices_expanded(written: SuiteFile, file: YamlFile) -> tuple[SuiteFile, dict[str, MatrixRow]]:
@@ -224,7 +286,10 @@ def _with_matrices_expanded(written: SuiteFile, file: YamlFile) -> tuple[SuiteFi
         for row in matrix_rows(name, variant.label or name, variant.matrix):
             if row.name in rows or row.name in written.variants:
                 raise InputError(file.fault(("variants", name), f"two rows would have the name {row.name}"))
-            variants[row.name] = variant.model_copy(update={"args": variant.args | row.args})
+            source = variant.source and replace(row, variant=variant.source).name
+            variants[row.name] = variant.model_copy(
+                update={"args": variant.args | row.args, "source": source}
+            )
             rows[row.name] = row
             names.setdefault(name, []).append(row.name)
             file.share_line(("variants", row.name), ("variants", name))
@@ -349,7 +414,9 @@ def _resolved_models(written: SuiteFile) -> tuple[dict[str, ModelSpec], list[tup
 def _unshown_variants(written: SuiteFile, tables: dict[str, TableSpec], rows: dict[str, MatrixRow]) -> Faults:
     """A table may pick some rows of a matrix, and then the other rows do not run."""
     written_as = {name: rows[name].variant if name in rows else name for name in written.variants}
-    shown = {written_as.get(name) for table in tables.values() for name in table.variants}
+    names = {name for table in tables.values() for name in table.variants if name in written.variants}
+    sources = {source for name in names if (source := written.variants[name].source)}
+    shown = {written_as[name] for name in names | sources}
     for name in dict.fromkeys(written_as.values()):
         if name not in shown:
             yield ("variants", name), "is in no table, so it would never run; add it to one or remove it"

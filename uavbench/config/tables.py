@@ -9,13 +9,23 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from uavbench.config.catalog import all_args
 from uavbench.config.columns import COLUMNS, DEFAULT_COLUMNS, PER_CLASS, Column, class_column, measured_column
+from uavbench.config.conditions import CLEAN, known_condition, strengths_of
 from uavbench.config.matrix import MatrixRow
 from uavbench.config.schema import ModelSpec, Protocol, Recipe, Settings, flatten
 from uavbench.errors import unknown
 from uavbench.util.yamlfile import Place
 
 _OWN_COLUMNS = {"per-class": ["ap50"], "cross-dataset": ["ap50", "ap"], "settings": []}
-_OF_SCORES = {"protocol", "columns", "ticks", "baseline", "intervals"}
+_OF_SCORES = {
+    "protocol",
+    "columns",
+    "ticks",
+    "baseline",
+    "intervals",
+    "conditions",
+    "trained_on",
+    "class_map",
+}
 _IDLE_KEYS = {"dataset": {"variants", *_OF_SCORES}, "settings": {"reported", *_OF_SCORES}}
 
 Item = TypeVar("Item")
@@ -66,8 +76,23 @@ class TableSpec(Settings):
     ticks: dict[str, Items[str]] = {}  # further tick-mark columns: each header, and the variants that have it
     baseline: str | None = None
     intervals: bool = False  # for every score, and not only for differences
+    conditions: Items[Annotated[str, AfterValidator(known_condition)]] = []
+    trained_on: str | None = None  # the dataset of the runs, which are then only scored on `datasets`
+    class_map: dict[str, str | None] = {}  # what the classes of `trained_on` are called in `datasets`
     reported: list[Quote] = []
     notes: list[str] = []
+
+    @property
+    def all_datasets(self) -> list[str]:
+        """The datasets that the table's runs are trained on or scored on."""
+        return [self.trained_on, *self.datasets] if self.trained_on else self.datasets
+
+    @property
+    def single_conditions(self) -> list[str]:
+        """The conditions that the runs are scored under besides the clean images, each of one strength."""
+        return list(
+            dict.fromkeys(own for name in self.conditions if name != CLEAN for own in strengths_of(name))
+        )
 
     def measured(self, source: str) -> list[Column]:
         """Return the table's columns that come from one part of the records."""
@@ -78,6 +103,13 @@ class TableSpec(Settings):
         """Yield a fault for each key that was given but has no effect in this kind of table."""
         for key in sorted(self.model_fields_set & _IDLE_KEYS.get(self.kind, set())):
             yield (key,), f"has no effect in a table of kind '{self.kind}'"
+        if self.class_map and not self.trained_on:
+            yield ("class_map",), "has no effect without trained_on"
+        if self.conditions == [CLEAN]:
+            yield ("conditions",), "has no effect with only the clean images; add one such as fog"
+        if self.conditions:
+            for key in sorted(self.changed().keys() & {"kind", "ticks", "reported"}):
+                yield (key,), "has no effect beside conditions, which have a table of their own form"
 
     def with_matrix_rows(self, matrices: Mapping[str, list[str]]) -> Self:
         """Return the table with the names of a matrix's rows in place of its variant's name."""
@@ -100,9 +132,9 @@ class TableSpec(Settings):
             return self
         rows, columns = self.variants or variants, self.columns
         swept = _swept_keys([matrix_rows[row] for row in rows if row in matrix_rows])
-        has_settings = self.kind in ("comparison", "ablation")
+        has_settings = self.kind in ("comparison", "ablation") and not self.conditions
         if "columns" not in self.model_fields_set:
-            columns = _OWN_COLUMNS.get(self.kind, columns)
+            columns = ["ap50"] if self.conditions else _OWN_COLUMNS.get(self.kind, columns)
             if swept and has_settings:
                 columns = ["val_ap", *columns]
         marks = [f"ticks.{header}" for header in self.ticks]
@@ -165,6 +197,9 @@ def table_faults(
     for index, variant in enumerate(table.variants):
         if variant not in variants:
             yield ("variants", index), unknown("variant", variant, variants)
+        elif variants[variant] and (table.conditions or table.trained_on):
+            key = "conditions" if table.conditions else "trained_on"
+            yield (key,), f"needs a model to run, but '{variant}' is a file of predictions"
         elif variants[variant] and len(table.datasets) > 1:
             message = f"'{variant}' is predictions for one dataset, so its table can have only that"
             yield ("datasets",), message
@@ -176,8 +211,11 @@ def table_faults(
     settings += (key for quote in table.reported for key in quote.values if key.startswith("quoted."))
     all_resolved = all(key in models or variants.get(key) for key in table.variants)
     for index, column in enumerate(table.columns):
-        if not measured_column(column) and column not in settings and (all_resolved or "args." not in column):
+        measured = measured_column(column)
+        if not measured and column not in settings and (all_resolved or "args." not in column):
             yield ("columns", index), unknown("column", column, dict.fromkeys([*COLUMNS, *settings]))
+        elif table.conditions and not (measured and measured.source == "scores"):
+            yield ("columns", index), f"'{column}' is not a score, so the conditions do not change it"
 
     for index, quote in enumerate(table.reported):
         place = ("reported", index)

@@ -50,14 +50,18 @@ class Estimate:
     @property
     def seconds(self) -> float:
         run, record = self.work.run, self.work.state.record
+        # Each further way of scoring the run, such as a condition, counts as much as the first.
+        further = max(0, len(self.work.unscored) - 1) * self.pace.scoring_seconds
         if "train" not in self.work.steps or not run.settings.recipe:
-            return self.pace.seconds(0, 1)
+            return self.pace.seconds(0, 1) + further
         can_resume = record and record.recent and not run.lost_checkpoint(record)
         done = record.recent[-1].epoch if record and can_resume else 0
-        return self.pace.seconds(run.settings.recipe.epochs, run.settings.recipe.validate_every, done)
+        return (
+            self.pace.seconds(run.settings.recipe.epochs, run.settings.recipe.validate_every, done) + further
+        )
 
     @property
     def disk_bytes(self) -> int:
         """What stays on the disk. A checkpoint is there only while its run trains."""
         weights = self.pace.weights_bytes if "train" in self.work.steps else 0
-        return weights + self.pace.predictions_bytes
+        return weights + max(1, len(self.work.unscored)) * self.pace.predictions_bytes

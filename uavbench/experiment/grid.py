@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from uavbench.config.columns import measured_column
-from uavbench.config.schema import ModelSpec, Recipe, RunSettings
+from uavbench.config.conditions import CONDITIONS_REVISION
+from uavbench.config.schema import Evaluation, ModelSpec, Recipe, RunSettings
 from uavbench.config.suite import Suite, Variant
 from uavbench.config.tables import TableSpec
 from uavbench.data.cards import Card, load_card
@@ -21,6 +22,7 @@ from uavbench.data.dataset import Dataset
 from uavbench.data.fitting import fitted
 from uavbench.data.names import image_ids
 from uavbench.errors import InputError, raise_faults, unknown
+from uavbench.experiment.transfer import Transfer, transfer_faults
 from uavbench.store.layout import RunStore, backbone_file, dataset_records
 from uavbench.store.records import (
     RunFacts,
@@ -31,12 +33,37 @@ from uavbench.util.files import content_digest, relative_name
 
 @dataclass(frozen=True)
 class Run:
-    """One variant on one dataset with one seed."""
+    """One variant on one dataset with one seed, and one of the ways in which it is scored."""
 
     variant: Variant
     card: Card
     settings: RunSettings
     store: RunStore
+    condition: str | None = None
+    transfer: Transfer | None = None
+
+    @property
+    def evaluation(self) -> Evaluation:
+        return self.variant.evaluation
+
+    @property
+    def scored_card(self) -> Card:
+        return self.transfer.card if self.transfer else self.card
+
+    @property
+    def scoring_key(self) -> tuple[str, str, Evaluation]:
+        """What tells this way of scoring the run from every other."""
+        return self.store.key, self.store.scored_as, self.evaluation
+
+    def scored_with(self, transfer: Transfer | None, condition: str | None) -> "Run":
+        """Return the same run, to be scored on another dataset, under a condition, or both."""
+        if not transfer and not condition:
+            return self
+        ending = f"-{transfer.tag}" if transfer else ""
+        if condition:
+            ending += f"-{condition}-r{CONDITIONS_REVISION}"
+        store = replace(self.store, scored_as=ending)
+        return replace(self, store=store, condition=condition, transfer=transfer)
 
     @property
     def title(self) -> str:
@@ -70,6 +97,14 @@ class Run:
         return f"there is no checkpoint at {checkpoint}, so it starts again from the first epoch"
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """One way of scoring a run, and the tables that show those scores."""
+
+    run: Run
+    tables: list[TableSpec]
+
+
 class Grid:
     """A suite's runs and their places in a results folder. A `Snapshot` says what is stored for them."""
 
@@ -91,15 +126,14 @@ class Grid:
         self.cards: dict[str, Card] = {}
         known = known_cards or {}
         for table_name, table in suite.tables.items():
-            for name in table.datasets:
+            for name in table.all_datasets:
                 try:
                     self.cards[name] = (
                         self.cards.get(name) or known.get(name) or load_card(name, suite.folder)
                     )
                 except InputError as error:
-                    raise InputError(
-                        suite.file.fault(("tables", table_name, "datasets"), str(error))
-                    ) from error
+                    place = "tables", table_name, "datasets" if name in table.datasets else "trained_on"
+                    raise InputError(suite.file.fault(place, str(error))) from error
             suite.tables[table_name] = table.with_classes(self.cards[table.datasets[0]].facts.classes)
             self._check_classes(table_name)
         # A dataset's name must not depend on which tables were asked for.
@@ -108,8 +142,10 @@ class Grid:
             with suppress(InputError):
                 every_card[name] = known.get(name) or load_card(name, suite.folder)
         self.cards = {name: card for name, card in _told_apart(every_card).items() if name in self.cards}
+        for table_name in suite.tables:
+            self._check_transfer(table_name)
         places = dict.fromkeys(place for table in suite.tables.values() for place in _places(table))
-        # By variant and dataset: one run for each seed, or a single one where nothing is trained.
+        # By variant and training dataset: one run for each seed, or a single one where nothing is trained.
         self.cells = {
             (variant, name): self._cell(suite.variants[variant], self.cards[name]) for variant, name in places
         }
@@ -125,21 +161,37 @@ class Grid:
         )
 
     def runs_of(self, table: TableSpec) -> list[Run]:
-        """The runs that a table shows."""
+        """The runs that a table shows, as they are trained."""
         return [run for place in _places(table) for run in self.cells.get(place, [])]
 
+    def row(self, table: TableSpec, variant: str, dataset: str, condition: str | None = None) -> list[Run]:
+        """The runs of one of a table's rows, as they are scored there."""
+        transfer = self.transfer(table, dataset)
+        runs = self.cells.get((variant, table.trained_on or dataset), [])
+        return [run.scored_with(transfer, condition) for run in runs]
+
+    def transfer(self, table: TableSpec, dataset: str) -> Transfer | None:
+        """How the table scores its runs on a dataset, unless they are trained on that one."""
+        if not table.trained_on:
+            return None
+        return Transfer.between(self.cards[table.trained_on], self.cards[dataset], table.class_map)
+
+    def scorings_of(self, run: Run) -> list[Scoring]:
+        """The ways in which the tables score the run, under whatever name."""
+        return list(self._scorings[run.store.key].values())
+
     def tables_of(self, run: Run) -> list[TableSpec]:
-        """The tables that show the run, under whatever name."""
-        return self._tables[run.store.key]
+        """The tables that show the run, in whatever way it is scored."""
+        return [table for own in self.scorings_of(run) if not own.run.condition for table in own.tables]
 
     def only(self, runs: Iterable[Run]) -> "Grid":
         """A small copy with only these runs, as for the process that carries one out."""
         part = copy.copy(self)
-        part.cells, part._tables = {}, {}
+        part.cells, part._scorings = {}, {}
         for run in runs:
             dataset = next(name for name, card in self.cards.items() if card is run.card)
             part.cells.setdefault((run.variant.name, dataset), []).append(run)
-            part._tables[run.store.key] = self.tables_of(run)
+            part._scorings[run.store.key] = self._scorings[run.store.key]
         return part
 
     def relative(self, path: Path) -> str:
@@ -147,12 +199,21 @@ class Grid:
         return relative_name(path, self.suite.folder)
 
     @functools.cached_property
-    def _tables(self) -> dict[str, list[TableSpec]]:
-        tables: dict[str, list[TableSpec]] = {}
+    def _scorings(self) -> dict[str, dict[object, Scoring]]:
+        scorings: dict[str, dict[object, Scoring]] = {}
         for table in self.suite.tables.values():
-            for run in self.runs_of(table):
-                tables.setdefault(run.store.key, []).append(table)
-        return tables
+            for row in itertools.product(table.variants, table.datasets, [None, *table.single_conditions]):
+                for run in self.row(table, *row):
+                    ways = scorings.setdefault(run.store.key, {})
+                    ways.setdefault(run.scoring_key, Scoring(run, [])).tables.append(table)
+        return scorings
+
+    def _check_transfer(self, name: str) -> None:
+        table = self.suite.tables[name]
+        if table.trained_on:
+            targets = [self.cards[dataset] for dataset in table.datasets]
+            faults = transfer_faults(self.cards[table.trained_on], targets, table.class_map)
+            raise_faults([self.suite.file.fault(("tables", name, *place), text) for place, text in faults])
 
     def _check_classes(self, name: str) -> None:
         """The class names in a table's columns and quoted counts, which only the cards can confirm."""
@@ -210,7 +271,8 @@ class Grid:
 
 
 def _places(table: TableSpec) -> list[tuple[str, str]]:
-    return [(variant, dataset) for dataset in table.datasets for variant in table.variants]
+    datasets = [table.trained_on] if table.trained_on else table.datasets
+    return [(variant, dataset) for dataset in datasets for variant in table.variants]
 
 
 def _told_apart(cards: dict[str, Card]) -> dict[str, Card]:

@@ -13,7 +13,7 @@ from uavbench.config.catalog import missing_extra
 from uavbench.data.cards import Card
 from uavbench.data.dataset import not_prepared, open_dataset
 from uavbench.data.importing.prepare import can_prepare
-from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.grid import Grid, Run, Scoring
 from uavbench.experiment.profile_plan import Machine, is_profiled
 from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_scores import WantedScores, has_predictions
@@ -30,6 +30,7 @@ class Work:
     run: Run
     state: RunState
     steps: list[Step]
+    unscored: list[Run]  # the ways of scoring it for which the model has to run
 
     @property
     def is_pending(self) -> bool:
@@ -39,18 +40,26 @@ class Work:
 
 def work_left(snapshot: Snapshot, run: Run, machine: Machine | None = None) -> Work:
     """Say what the run still needs. Without a machine, a timing from any will do."""
-    grid, state = snapshot.grid, snapshot.state(run)
+    state = snapshot.overall_state(run)
     if state.status == "diverged":
-        return Work(run, state, [])  # a finding, which the same settings would only repeat
+        return Work(run, state, [], [])  # a finding, which the same settings would only repeat
     is_done = state.record is not None and state.record.state == "done"
     steps: list[Step] = ["train"] if run.settings.recipe and not is_done else []
-    if not state.evaluation:
-        steps.append("score")
-    elif WantedScores.of(grid.tables_of(run)).unmet(state.evaluation, run.store):
-        steps.append("rescore" if has_predictions(state.evaluation, run.store) else "score")
+    left = [(own.run, scoring_step(snapshot, own)) for own in snapshot.grid.scorings_of(run)]
+    steps += dict.fromkeys(step for _, step in left if step)
     if run.variant.model and not (is_done and is_profiled(snapshot, run, machine)):
         steps.append("profile")
-    return Work(run, state, steps)
+    return Work(run, state, steps, [own for own, step in left if step == "score"])
+
+
+def scoring_step(snapshot: Snapshot, scoring: Scoring) -> Step | None:
+    """Say what one way of scoring a run still needs."""
+    store, evaluation = scoring.run.store, snapshot.state(scoring.run).evaluation
+    if not evaluation:
+        return "score"
+    if not WantedScores.of(scoring.tables).unmet(evaluation, store):
+        return None
+    return "rescore" if has_predictions(evaluation, store) else "score"
 
 
 def restore_superseded(grid: Grid) -> None:
@@ -67,7 +76,8 @@ def restore_superseded(grid: Grid) -> None:
 def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
     """The datasets that are needed and have no prepared copy."""
     # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
-    needed = {work.run.card.identity for work in pending}
+    runs = [own.run for work in pending for own in grid.scorings_of(work.run)]
+    needed = {card.identity for run in runs for card in (run.card, run.scored_card)}
     cards = [card for card in grid.cards.values() if card.identity in needed or card.is_users_data]
     return [card for card in cards if not open_dataset(card)]
 
@@ -84,9 +94,10 @@ def obstacles(grid: Grid, pending: list[Work]) -> list[str]:
 def write_submissions(grid: Grid, out: Path) -> None:
     """Write each scored run's detections as a folder that VisDrone's toolkit reads."""
     snapshot = Snapshot(grid)
-    for run in grid.runs():
+    for run in (own.run for trained in grid.runs() for own in grid.scorings_of(trained)):
         evaluation = snapshot.state(run).evaluation
-        if evaluation and has_predictions(evaluation, run.store):
-            folder = out / f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
+        if evaluation and not run.condition and has_predictions(evaluation, run.store):
+            name = f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
+            folder = out / f"{name}{run.store.scored_as}"
             write_submission(run.store.predictions_path(evaluation.settings), folder)
             say(f"Wrote {folder}")

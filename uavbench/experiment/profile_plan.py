@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from uavbench.config.backends import AUTO, EAGER
+from uavbench.config.schema import Evaluation
 from uavbench.config.tables import TableSpec
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import RunState, Snapshot
@@ -38,6 +39,15 @@ def speed_tables(grid: Grid, run: Run) -> list[TableSpec]:
     return [table for table in grid.tables_of(run) if table.measured("timing")]
 
 
+def timed_rows(grid: Grid, run: Run) -> list[Run]:
+    """The run once for each of its evaluations that a table shows the speed of, such as whole and sliced."""
+    rows: dict[Evaluation, Run] = {}
+    for scoring in grid.scorings_of(run):
+        if any(table.measured("timing") for table in scoring.tables):
+            rows.setdefault(scoring.run.evaluation, scoring.run)
+    return list(rows.values())
+
+
 def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> list[list[Run]]:
     """Split the runs into those to time together: the rows of a table on one dataset.
 
@@ -45,7 +55,7 @@ def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> li
     """
     linked = {run.store.key: {run.store.key} for run in runs}
     for table in tables:
-        for dataset in table.datasets:
+        for dataset in table.all_datasets:
             rows = [run.store.key for run in grid.runs_of(table) if run.card is grid.cards[dataset]]
             joined = set[str]().union(*(linked.get(key, ()) for key in rows))
             linked |= dict.fromkeys(joined, joined)
@@ -57,16 +67,20 @@ def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> li
 
 def is_profiled(snapshot: Snapshot, run: Run, machine: Machine | None) -> bool:
     """Whether the run has all that its tables show. Without a machine, a timing from any will do."""
+    return all(_is_row_profiled(snapshot, own, machine) for own in timed_rows(snapshot.grid, run) or [run])
+
+
+def _is_row_profiled(snapshot: Snapshot, run: Run, machine: Machine | None) -> bool:
     grid, state = snapshot.grid, snapshot.state(run)
     if speed_tables(grid, run):
-        timed = _trained_timings(grid, state, machine)
+        timed = _trained_timings(run, state, machine)
         tried = {name for profile, timing in timed for name in (timing.backend, *profile.refused)}
         if machine is None:
             is_complete = bool(tried)
         else:
             has_backends = tried >= set(wanted_backends(grid, run, machine))
             is_complete = has_backends and _sat_with_its_tables(snapshot, run, machine)
-        has_any = any(p.timing and p.timing.is_under(grid.suite.evaluation.inference) for p in state.profiles)
+        has_any = any(p.timing and p.timing.is_under(run.evaluation.inference) for p in state.profiles)
     else:
         is_complete = has_any = bool(state.profiles)
     # Records copied without their weights keep the timing that came with them.
@@ -74,7 +88,7 @@ def is_profiled(snapshot: Snapshot, run: Run, machine: Machine | None) -> bool:
 
 
 def _trained_timings(
-    grid: Grid, state: RunState, machine: Machine | None
+    run: Run, state: RunState, machine: Machine | None
 ) -> list[tuple[ProfileRecord, Timing]]:
     """Newest first."""
     return [
@@ -82,25 +96,25 @@ def _trained_timings(
         for profile in state.profiles
         if profile.weights
         and (timing := profile.timing)
-        and timing.is_under(grid.suite.evaluation.inference)
+        and timing.is_under(run.evaluation.inference)
         and (not machine or timing.environment.machine() == machine.identity)
     ]
 
 
-def _sittings_by_backend(grid: Grid, state: RunState, machine: Machine) -> dict[str, str | None]:
-    return {timing.backend: timing.sitting for _, timing in reversed(_trained_timings(grid, state, machine))}
+def _sittings_by_backend(run: Run, state: RunState, machine: Machine) -> dict[str, str | None]:
+    return {timing.backend: timing.sitting for _, timing in reversed(_trained_timings(run, state, machine))}
 
 
 def _sat_with_its_tables(snapshot: Snapshot, run: Run, machine: Machine) -> bool:
     """Whether it was timed beside the first other row of each table that could be timed again here."""
     grid, state = snapshot.grid, snapshot.state(run)
-    own, wanted = _sittings_by_backend(grid, state, machine), wanted_backends(grid, run, machine)
+    own, wanted = _sittings_by_backend(run, state, machine), wanted_backends(grid, run, machine)
     for table in speed_tables(grid, run):
         for other in snapshot.rows_with_weights(table, run.card):
             if other.store.key == run.store.key:
                 continue
             other_state = snapshot.state(other)
-            theirs = _sittings_by_backend(grid, other_state, machine)
+            theirs = _sittings_by_backend(other, other_state, machine)
             shared = own.keys() & theirs.keys() & set(wanted) & set(wanted_backends(grid, other, machine))
             if shared and all(own[name] and own[name] == theirs[name] for name in shared):
                 break

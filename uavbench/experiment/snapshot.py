@@ -47,11 +47,16 @@ class Snapshot:
         Without `runs`, all of the grid's runs are checked.
         """
         self.grid = grid
-        self._states: dict[str, RunState] = {}
+        self._states: dict[object, RunState] = {}
         self._rows_with_weights: dict[tuple[str, ...], list[Run]] = {}
         self._file_digest = functools.cache(content_digest)
         runs = grid.runs() if runs is None else runs
-        started = {run.card.identity: run.card for run in runs if run.store.folder.is_dir()}
+        runs = [run for run in runs if run.store.folder.is_dir()]
+        started = {run.card.identity: run.card for run in runs}
+        if runs:
+            tables = [table for table in grid.suite.tables.values() if table.trained_on]
+            others = (grid.cards[name] for table in tables for name in table.datasets)
+            started |= {card.identity: card for card in others}
         self._data_digests = {
             identity: {split: dataset.digest(split) for split in dataset.manifest.splits}
             for identity, card in started.items()
@@ -60,9 +65,17 @@ class Snapshot:
 
     def state(self, run: Run) -> RunState:
         """Say where the run stands. Its files are read once, so the answer does not change."""
-        if run.store.key not in self._states:
-            self._states[run.store.key] = self._read_state(run)
-        return self._states[run.store.key]
+        key = run.scoring_key
+        if key not in self._states:
+            self._states[key] = self._read_state(run)
+        return self._states[key]
+
+    def overall_state(self, run: Run) -> RunState:
+        """Say where the run stands. It is done only when it is scored in every way that a table shows."""
+        for scoring in self.grid.scorings_of(run):
+            if (state := self.state(scoring.run)).status != "done":
+                return state
+        return self.state(self.grid.scorings_of(run)[0].run)
 
     def rows_with_weights(self, table: TableSpec, card: Card) -> list[Run]:
         """List a table's runs on one dataset that have a weights file here. Each of them may ask for it."""
@@ -110,12 +123,12 @@ class Snapshot:
         if not evaluation or evaluation.weights != record.weights:
             crash = _last_crash(run)
             return RunState("failed" if crash else "unscored", crash, record, None, profiles)
-        if stale := self._changed_data(run.card, {evaluation.settings.split: evaluation.data}):
+        if stale := self._changed_data(run.scored_card, {evaluation.settings.split: evaluation.data}):
             return RunState("stale", stale, record, None, profiles)
         return RunState("done", None, record, evaluation, profiles)
 
     def _evaluation(self, run: Run) -> EvaluationRecord | None:
-        settings = self.grid.suite.evaluation
+        settings = run.evaluation
         found = run.store.evaluation(settings)
         if not found and settings.max_det_grows:
             # The scorer's first revision had a fixed max_det by default.

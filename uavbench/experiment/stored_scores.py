@@ -29,7 +29,7 @@ class WantedScores:
         for table in tables:
             for column in table.measured("scores"):
                 figures = protocols.setdefault(column.protocol, {})
-                if table.baseline or table.intervals:
+                if table.baseline or table.intervals or table.conditions:
                     figures[column.key] = column.path
         return cls(protocols)
 

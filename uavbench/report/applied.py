@@ -39,10 +39,9 @@ def recipe_settings(
 
 def evaluation_settings(measured: Measurements, keys: Sequence[RowKey]) -> dict[str, Any]:
     """Return the settings that the rows were scored with, with None for those that have no effect."""
-    asked = measured.suite.evaluation
     scored = [(key, evaluation) for key in keys for evaluation in measured.evaluations(key)]
     pairs: Iterable[tuple[RowKey, EvaluationRecord | None]] = scored or [(key, None) for key in keys]
-    return _merged([_scored_with(asked, measured.variant(key), evaluation) for key, evaluation in pairs])
+    return _merged([_scored_with(measured.variant(key), evaluation) for key, evaluation in pairs])
 
 
 def environment_settings(places: Sequence[Environment]) -> dict[str, Any]:
@@ -103,8 +102,8 @@ def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:
     return settings
 
 
-def _scored_with(asked: Evaluation, variant: Variant, evaluation: EvaluationRecord | None) -> dict[str, Any]:
-    used = evaluation.settings if evaluation else asked
+def _scored_with(variant: Variant, evaluation: EvaluationRecord | None) -> dict[str, Any]:
+    used = evaluation.settings if evaluation else variant.evaluation
     settings = used.model_dump()
     if not variant.model:
         return dict.fromkeys(settings) | {"split": used.split}

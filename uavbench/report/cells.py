@@ -82,7 +82,7 @@ def column_cells(measured: Measurements, keys: list[RowKey], name: str) -> dict[
         return _settings(measured, keys, name)
     cells = {key: _result(measured, key, column) for key in keys}
     shown = {key: cell for key, cell in cells.items() if isinstance(cell, MeasuredCell)}
-    _mark_best(measured, column, shown)
+    mark_best(measured, column, shown)
     for key in shown:
         if (baseline := measured.baseline_of(key)) in shown:
             _subtract(measured, column, shown, key, baseline)
@@ -105,7 +105,8 @@ def _result(measured: Measurements, key: RowKey, column: Column) -> Cell:
     return "stale" if status == "stale" else "missing"
 
 
-def _mark_best(measured: Measurements, column: Column, cells: dict[RowKey, MeasuredCell]) -> None:
+def mark_best(measured: Measurements, column: Column, cells: dict[RowKey, MeasuredCell]) -> None:
+    """Mark the best of a column's cells, if they can be ranked."""
     printed = {key: round(cell.mean, column.decimals) for key, cell in cells.items()}
     if len(set(printed.values())) < 2 or (column.source == "scores" and measured.why_incomparable(*cells)):
         return

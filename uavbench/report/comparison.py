@@ -10,6 +10,7 @@ from uavbench.report.cells import Cell, MeasuredCell, column_cells, text_of
 from uavbench.report.fairness import differences, reference_variant
 from uavbench.report.measurements import Measurements
 from uavbench.report.notes import caption, notes
+from uavbench.report.other_scoring import other_scoring_notes
 from uavbench.report.phrases import grouped, quoted_label, source_notes
 from uavbench.report.sweeps import Sweeps
 from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
@@ -36,7 +37,7 @@ class Comparison:
     def table(self, name: str) -> Table:
         """Make the table, with `name` as its title unless it has another."""
         spec, titles = self.spec, [self.measured.grid.cards[dataset].title for dataset in self.spec.datasets]
-        headers = [*map(self._header, spec.columns), *self._seeds_cell("Seeds")]
+        headers = [*map(self.header, spec.columns), *self.seeds_cell("Seeds")]
         leading, groups = ["Model"], []
         if spec.kind == "cross-dataset":
             groups, headers = [("", 1), *((title, len(headers)) for title in titles)], headers * len(titles)
@@ -51,7 +52,13 @@ class Comparison:
             headers=[*leading, *headers],
             rows=rows,
             text_columns=len(leading),
-            notes=[*self._marks(), *notes(self.measured, self.reference), *spec.notes, *source_notes(spec)],
+            notes=[
+                *self._marks(),
+                *other_scoring_notes(self.measured),
+                *notes(self.measured, self.reference),
+                *spec.notes,
+                *source_notes(spec),
+            ],
             caption=caption(self.measured),
             groups=groups,
             data=[self._data(key) for key in self.measured.runs],
@@ -62,25 +69,25 @@ class Comparison:
             },
         )
 
-    def _seeds_cell(self, text: str) -> list[str]:
+    def seeds_cell(self, text: str) -> list[str]:
         """Return a cell for the column of seeds, if the table has that column."""
         return [text] if len(self.suite.seeds) > 1 else []
 
-    def _label(self, name: str) -> str:
-        """The label of a matrix's row does not repeat the values that have columns of their own."""
-        variant = self.suite.variants[name]
+    def label(self, name: str) -> str:
+        """Return a row's first cell. That of a matrix does not repeat the values that have columns."""
+        variant, mark = self.suite.variants[name], UNEQUAL if name in self.unequal else ""
         if variant.matrix and variant.matrix.values.keys() <= set(self.spec.columns):
-            return variant.matrix.variant_label
-        return variant.label
+            return variant.matrix.variant_label + mark
+        return variant.label + mark
 
     def _block(self, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
         spec, has_gain_rows = self.spec, self.spec.kind == "per-class"
         for variant in spec.variants:
-            texts = [self._label(variant) + (UNEQUAL if variant in self.unequal else "")]
+            texts = [self.label(variant)]
             for key in itertools.product([variant], datasets):
                 cells = self.cells[key].values()
                 texts += [text_of(cell, with_difference=not has_gain_rows) for cell in cells]
-                texts += self._seeds_cell(self._seed_count(key))
+                texts += self.seeds_cell(self.seed_count(key))
             yield Row([*lead, *texts], starts_block=variant == spec.variants[0])
             yield from self._quoted_rows(variant, datasets, lead)
         if has_gain_rows:
@@ -88,7 +95,7 @@ class Comparison:
                 cells = self.cells[key].values()
                 gains = [cell.gain() if isinstance(cell, MeasuredCell) else UNDEFINED for cell in cells]
                 label = f"Gain ({self.measured.variant(key).label})"
-                yield Row([label, *gains, *self._seeds_cell("")], starts_block=index == 0)
+                yield Row([label, *gains, *self.seeds_cell("")], starts_block=index == 0)
         yield from self._quoted_rows(None, datasets, lead)
 
     def _quoted_rows(self, variant: str | None, datasets: Sequence[str], lead: list[str]) -> Iterator[Row]:
@@ -105,7 +112,7 @@ class Comparison:
             texts = []
             for dataset in datasets:
                 texts += [self._quoted_cell(quotes.get(dataset), dataset, name) for name in self.spec.columns]
-                texts += self._seeds_cell("")
+                texts += self.seeds_cell("")
             yield Row([*lead, label, *texts], quoted=True)
 
     def _quoted_cell(self, quote: Quote | None, dataset: str, name: str) -> str:
@@ -115,7 +122,8 @@ class Comparison:
             return text_of(self.cells[quote.variant, dataset][name])
         return ""
 
-    def _header(self, name: str) -> str:
+    def header(self, name: str) -> str:
+        """Return a column's header."""
         column = self.measured.column(name)
         if not column:
             return name.partition(".")[2]
@@ -125,7 +133,8 @@ class Comparison:
         is_apart = column.source == "scores" and column.protocol != self.spec.protocol
         return f"{column.header} ({column.protocol})" if is_apart else column.header
 
-    def _seed_count(self, key: RowKey) -> str:
+    def seed_count(self, key: RowKey) -> str:
+        """Say how many of the row's seeds have a score."""
         if not self.measured.variant(key).recipe:
             return UNDEFINED
         done, wanted = len(self.measured.evaluations(key)), len(self.suite.seeds)
@@ -152,6 +161,16 @@ class Comparison:
             "variant": key[0],
             "dataset": self.measured.grid.cards[key[1]].name,
             **{name: cell.mean if isinstance(cell, MeasuredCell) else cell for name, cell in cells.items()},
+        }
+        data |= self.row_facts(key)
+        for name, cell in cells.items():
+            if isinstance(cell, MeasuredCell):
+                data |= cell.csv_fields(name)
+        return data
+
+    def row_facts(self, key: RowKey) -> dict[str, object]:
+        """Return the fields that a CSV file has for a row besides its names and its cells."""
+        data: dict[str, object] = {
             "label": self.measured.variant(key).label,
             "seeds": len(self.measured.evaluations(key)),
             "split": self.suite.evaluation.split,
@@ -160,7 +179,6 @@ class Comparison:
         }
         if key in self.sweeps.ranks:
             data["val_rank"] = self.sweeps.ranks[key]
-        for name, cell in cells.items():
-            if isinstance(cell, MeasuredCell):
-                data |= cell.csv_fields(name)
+        if self.spec.trained_on:
+            data["trained_on"] = self.measured.grid.cards[self.spec.trained_on].name
         return data

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from uavbench.config.backends import AUTO
 from uavbench.config.columns import Column, measured_column
 from uavbench.config.schema import RUNTIMES
@@ -21,16 +23,21 @@ from uavbench.store.records import EvaluationRecord, RunSummary
 class Measurements:
     """The records of a table's rows. A row is a variant on a dataset, and has a run for each seed."""
 
-    def __init__(self, snapshot: Snapshot, spec: TableSpec) -> None:
+    def __init__(self, snapshot: Snapshot, spec: TableSpec, condition: str | None = None) -> None:
+        self._snapshot = snapshot
         self.grid, self.suite, self.spec = snapshot.grid, snapshot.grid.suite, spec
         self.runs: dict[RowKey, list[tuple[Run, RunState]]] = {
-            key: [(run, snapshot.state(run)) for run in self.grid.cells[key]]
+            key: [(run, snapshot.state(run)) for run in self.grid.row(spec, *key, condition)]
             for dataset in spec.datasets
             for key in self.keys_on(dataset)
         }
         profiles = {key: self.profiles(key) for key in self.runs}
-        self.timings = Timings(profiles, self.suite.evaluation.inference)
+        self.timings = Timings(profiles, {key: self.variant(key).evaluation.inference for key in self.runs})
         self._resamples = functools.cache(self._read_resamples)
+
+    def under(self, condition: str) -> "Measurements":
+        """Return the records of the same rows under a condition such as `fog-2`."""
+        return Measurements(self._snapshot, self.spec, condition)
 
     def keys_of(self, variant: str) -> list[RowKey]:
         """Return the rows of one variant."""
@@ -59,6 +66,10 @@ class Measurements:
     def evaluations(self, *keys: RowKey) -> list[EvaluationRecord]:
         """Return the evaluations of the rows' runs."""
         return [state.evaluation for _, state in self.runs_of(*keys) if state.evaluation]
+
+    def scored_runs(self, key: RowKey) -> list[str]:
+        """Return the keys of the row's runs that have a score."""
+        return [run.store.key for run, state in self.runs[key] if state.evaluation]
 
     def records(self, *keys: RowKey) -> list[RunSummary]:
         """Return the records of the rows' runs that have a score."""
@@ -114,14 +125,29 @@ class Measurements:
         self, key: RowKey, column: Column, baseline: RowKey | None = None
     ) -> tuple[float, float] | None:
         """Return the interval of a score, or of its difference from the baseline's, in the column's units."""
-        own, other = self._observed(key, column), self._observed(baseline, column) if baseline else []
-        evaluations = self.evaluations(key)
+        other = (baseline, self.observed(baseline, column)) if baseline else None
+        return self.interval_of(key, column, self.observed(key, column), other)
+
+    def interval_of(
+        self,
+        key: RowKey,
+        column: Column,
+        own: list[Observed],
+        baseline: tuple[RowKey, list[Observed]] | None = None,
+    ) -> tuple[float, float] | None:
+        """As `interval`, for figures of these rows that the caller has worked out."""
+        other, evaluations = baseline[1] if baseline else [], self.evaluations(key)
         if not own or (baseline and not other) or len({evaluation.data for evaluation in evaluations}) > 1:
             return None
+        if baseline and self.scored_runs(key) == self.scored_runs(baseline[0]):
+            # The same weights are on both sides, so what a seed adds to both cancels.
+            pairs = zip(own, other, strict=True)
+            own = [Observed(a.value - b.value, a.resampled - b.resampled) for a, b in pairs]
+            other = [Observed(0, np.zeros_like(own[0].resampled))]
         found = interval(own, evaluations[0].groups or 0, other)
         return (column.factor * found.low, column.factor * found.high) if found else None
 
-    def _observed(self, key: RowKey, column: Column) -> list[Observed]:
+    def observed(self, key: RowKey, column: Column) -> list[Observed]:
         """Return each seed's score with its resamples, or nothing unless every seed has both."""
         values, resamples = self.values(key, column), self._resamples(key)
         if len(values) < len(resamples) or not all(column.key in own for own in resamples):

@@ -55,7 +55,7 @@ def _settings(measured: Measurements, keys: list[RowKey]) -> dict[str, Any]:
     """The settings of rows that were trained alike."""
     suite, variant = measured.suite, measured.variant(keys[0])
     evaluation = applied.evaluation_settings(measured, keys)
-    if not suite.evaluation.slice_size:
+    if not any(measured.variant(key).evaluation.slice_size for key in measured.runs):
         del evaluation["slice_size"], evaluation["slice_overlap"]
     training = applied.recipe_settings(measured, keys)
     if not any(own.recipe and own.recipe.slice_size for own in map(measured.variant, measured.runs)):
@@ -74,7 +74,7 @@ def _doubts(measured: Measurements) -> Iterator[str]:
     if any(applied.recipe_settings(measured, [key]).get("warmup_epochs") for key in measured.runs):
         yield "warmup_epochs is the length that was asked for. The warm-up of a short run may be shorter."
     models = [variant for variant in map(measured.variant, measured.runs) if variant.model]
-    if any(applied.uses_nms(model, measured.suite.evaluation) is None for model in models):
+    if any(applied.uses_nms(model, model.evaluation) is None for model in models):
         yield "evaluation.iou applies only to models that use NMS."
 
 

@@ -1,7 +1,7 @@
 """Where each of a suite's runs stands."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from uavbench.data.importing.download import can_download
 from uavbench.experiment.cluster import queued
@@ -35,7 +35,7 @@ class Standing:
 def standings(grid: Grid) -> list[Standing]:
     """Say where each of the grid's runs stands."""
     snapshot = Snapshot(grid)
-    states, in_queue = [(run, snapshot.state(run)) for run in grid.runs()], queued(grid.results)
+    states, in_queue = [(run, snapshot.overall_state(run)) for run in grid.runs()], queued(grid.results)
     # Another seed tells the pace of a run that has not started.
     paces = {
         (run.variant.name, run.card.name): state.record.recent
@@ -43,7 +43,14 @@ def standings(grid: Grid) -> list[Standing]:
         if state.record and state.record.recent
     }
     return [
-        _standing(run, state, in_queue.get(run.store.key), paces.get((run.variant.name, run.card.name)))
+        _standing(
+            run,
+            replace(
+                state, evaluation=snapshot.state(run).evaluation
+            ),  # of the clean images of its own dataset
+            in_queue.get(run.store.key),
+            paces.get((run.variant.name, run.card.name)),
+        )
         for run, state in states
     ]
 

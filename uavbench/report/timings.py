@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from uavbench.config.backends import AUTO, EAGER
 from uavbench.config.columns import Column
@@ -22,10 +22,10 @@ def timing_of(profile: ProfileRecord) -> Timing:
 class Timings:
     """All from one machine: that on which most rows were timed with trained weights, or else the latest."""
 
-    def __init__(self, profiles: Rows, inference: Inference) -> None:
+    def __init__(self, profiles: Rows, settings: Mapping[RowKey, Inference]) -> None:
         machines: dict[str, Rows] = {}
         for key, found in profiles.items():
-            for profile in _current(found, inference):
+            for profile in _current(found, settings[key]):
                 rows = machines.setdefault(str(timing_of(profile).environment.machine()), {})
                 rows.setdefault(key, []).append(profile)
         self.rows = max(machines.values(), key=_merit, default={})

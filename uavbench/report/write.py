@@ -23,6 +23,7 @@ from uavbench.report.formats.markdown import figure_links, to_markdown
 from uavbench.report.look import DEFAULT_LOOK, Look
 from uavbench.report.measurements import Measurements
 from uavbench.report.repeats import Repeat, find_repeat, without_repeat
+from uavbench.report.robustness import Robustness
 from uavbench.report.settings import settings_table
 from uavbench.report.table import Table
 from uavbench.store.layout import tables_folder
@@ -107,6 +108,8 @@ def build_table(measured: Measurements, name: str) -> Table:
         return settings_table(measured, name)
     if measured.spec.kind == "dataset":
         return statistics_table(measured.grid, name)
+    if measured.spec.conditions:
+        return Robustness(measured).table(name)
     return Comparison(measured).table(name)
 
 

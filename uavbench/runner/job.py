@@ -27,7 +27,12 @@ def check(grid: Grid, devices: Sequence[str], backend: str, pending: list[Work],
     """Raise `InputError` for a device, a dataset or a model that would fail later."""
     from uavbench.runner import preflight
 
-    preflight.check_devices(devices, backend, grid.suite.evaluation.precision)
+    precisions = {
+        grid.suite.evaluation.precision,
+        *(run.evaluation.precision for w in pending for run in w.unscored),
+    }
+    for precision in sorted(precisions):
+        preflight.check_devices(devices, backend, precision)
     preflight.check_inputs(grid, pending, devices, downloads=downloads)
 
 

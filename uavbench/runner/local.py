@@ -155,7 +155,7 @@ class Runner:
         """Put into the summary each run that did not end as done."""
         snapshot = Snapshot(self.grid)
         for run in self.grid.runs():
-            state = snapshot.state(run)
+            state = snapshot.overall_state(run)
             if state.status in ("diverged", "failed"):
                 self.summary.problems.setdefault(run.store.key, f"{run.title} {state.status}: {state.reason}")
             elif state.status != "done" and run.store.key not in self.summary.problems:

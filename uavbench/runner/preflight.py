@@ -15,6 +15,7 @@ from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset
 from uavbench.data.images import GREY
 from uavbench.data.importing.prepare import current_dataset, ensure_prepared
+from uavbench.data.names import listed
 from uavbench.data.tiles import sliced
 from uavbench.data.training_set import too_small_share
 from uavbench.detector import Detector
@@ -25,6 +26,7 @@ from uavbench.engine.trial import trial_epochs
 from uavbench.errors import InputError, explaining, raise_faults
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.plan import Work
+from uavbench.experiment.transfer import Transfer
 from uavbench.metrics.ceiling import percent_down
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate, loading
@@ -34,6 +36,7 @@ from uavbench.store.locks import CPU, using
 from uavbench.util.progress import say
 
 TRIAL_IMAGES_ON_CPU = 2
+OTHER_SPLIT = "To score another, put `evaluation: {split: val}` in the suite"
 
 
 def check_devices(devices: Sequence[str], backend: str, precision: Precision) -> None:
@@ -55,9 +58,11 @@ def check_inputs(grid: Grid, pending: Sequence[Work], devices: Sequence[str], *,
             raise InputError(f"{variant.weights}: no such weights file")
         if variant.predictions and not variant.predictions.exists():
             raise InputError(f"{variant.predictions}: no such predictions")
+    transfers = [run.transfer for work in predicting for run in work.unscored if run.transfer]
+    for transfer in {own.tag: own for own in transfers}.values():
+        _check_transfer(transfer, grid.suite.evaluation.split, _dataset(transfer.card, downloads=downloads))
     for card in {work.run.card.identity: work.run.card for work in pending}.values():
-        is_local = bool(card.facts.scenes or card.data_path)
-        dataset = ensure_prepared(card) if downloads or is_local else current_dataset(card)
+        dataset = _dataset(card, downloads=downloads)
         works = [work for work in predicting if work.run.card.identity == card.identity]
         for work in works:
             _check_run(grid, work, dataset)
@@ -75,6 +80,34 @@ def check_inputs(grid: Grid, pending: Sequence[Work], devices: Sequence[str], *,
             for work in models:
                 if _is_worth_a_trial(work.run):
                     _try_model(grid, work)
+
+
+def _dataset(card: Card, *, downloads: bool) -> Dataset | None:
+    is_local = bool(card.facts.scenes or card.data_path)
+    return ensure_prepared(card) if downloads or is_local else current_dataset(card)
+
+
+def _check_transfer(transfer: Transfer, split: Split, dataset: Dataset | None) -> None:
+    title = transfer.card.title
+    _require_split(transfer.card, dataset, split, OTHER_SPLIT)
+    if dataset and not any(
+        dataset.manifest.splits[split].per_class.get(own) for own in transfer.classes.values()
+    ):
+        raise InputError(
+            f"The {split} split of {title} has no object of the model's classes; check class_map"
+        )
+    if transfer.unscored:
+        say(
+            f"These classes of {title} are not scored, since the models have none that stands for them: "
+            f"{listed(transfer.unscored)}. To score one, name it in class_map.",
+            "yellow",
+        )
+
+
+def _require_split(card: Card, dataset: Dataset | None, split: Split, remedy: str) -> None:
+    images = _labelled_images(card, dataset)
+    if (dataset or images) and split not in images:
+        raise InputError(f"{card.title} has no {split} split with labelled objects. {remedy}")
 
 
 def _is_worth_a_trial(run: Run) -> bool:
@@ -104,7 +137,8 @@ def _warn_of_small_objects(runs: list[Run], dataset: Dataset) -> None:
 def _warn_of_unsliced_scoring(grid: Grid, works: list[Work]) -> None:
     for run in {work.run.variant.name: work.run for work in works}.values():
         recipe = run.settings.recipe
-        if recipe and recipe.slice_size and not grid.suite.evaluation.slice_size:
+        is_sliced = any(own.run.evaluation.slice_size for own in grid.scorings_of(run))
+        if recipe and recipe.slice_size and not is_sliced:
             say(
                 f"{run.variant.name} is trained on tiles, but is scored on whole images, in which objects "
                 f"are smaller. To score it on tiles, set evaluation.slice_size to {recipe.slice_size}.",
@@ -113,12 +147,15 @@ def _warn_of_unsliced_scoring(grid: Grid, works: list[Work]) -> None:
 
 
 def _warn_of_recall_limits(grid: Grid, works: list[Work], dataset: Dataset) -> None:
-    settings = grid.suite.evaluation
+    settings, models = grid.suite.evaluation, [_try_model(grid, work) for work in works]
+    if settings.split not in dataset.manifest.splits:  # the runs are scored only on other datasets
+        return
     truth = truth_of_split(dataset, settings.split)
     names: dict[tuple[float, str], list[str]] = {}
-    for work in works:
-        if limit := evaluate.recall_limit(_try_model(grid, work), settings, truth):
-            names.setdefault(limit, []).append(work.run.variant.name)
+    for work, model in zip(works, models, strict=True):
+        for variant in {run.variant.name: run.variant for run in work.unscored if not run.transfer}.values():
+            if limit := evaluate.recall_limit(model, variant.evaluation, truth):
+                names.setdefault(limit, []).append(variant.name)
     for (ceiling, cause), limited in names.items():
         say(
             f"{', '.join(limited)} on {dataset.card.name} {settings.split}: with {cause}, recall cannot pass "
@@ -136,13 +173,11 @@ def _check_run(grid: Grid, work: Work, dataset: Dataset | None) -> None:
             f"Put them there, or delete {run.store.folder} to do the run again"
         )
     images = _labelled_images(run.card, dataset)
-    needed = TRAINING_SPLITS if recipe and not is_trained else ()
-    for split in (*needed, grid.suite.evaluation.split):
-        if (dataset or images) and split not in images:
-            remedy = "To score another, put `evaluation: {split: val}` in the suite"
-            if split in needed:
-                remedy = "Training needs train and val; docs/your-own-data.md shows how to name them"
-            raise InputError(f"{run.card.title} has no {split} split with labelled objects. {remedy}")
+    for split in TRAINING_SPLITS if recipe and not is_trained else ():
+        remedy = "Training needs train and val; docs/your-own-data.md shows how to name them"
+        _require_split(run.card, dataset, split, remedy)
+    if not all(own.transfer for own in work.unscored):
+        _require_split(run.card, dataset, grid.suite.evaluation.split, OTHER_SPLIT)
     is_begun = record is not None and (is_trained or run.store.checkpoint(record).is_file())
     if recipe and recipe.slice_size and not is_begun:  # only the prepared data tells how many tiles there are
         images = {"train": len(sliced(dataset.samples("train"), recipe.slice_size))} if dataset else {}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from uavbench.config.schema import Inference
 from uavbench.data.dataset import open_dataset
-from uavbench.experiment.grid import Grid, Run
+from uavbench.experiment.grid import Run
+from uavbench.experiment.profile_plan import timed_rows
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.models.factory import Factory
 from uavbench.runner.frames import Frames
@@ -26,12 +26,18 @@ def profile_runs(
     images: Path | None = None,
 ) -> list[list[Profiled]]:
     """Count runs of one dataset, time them in one sitting under each one's back ends, and store it all."""
-    subjects = [_run_subject(snapshot, run, names) for run, names in zip(runs, backends, strict=True)]
+    rows = [
+        (row, _run_subject(snapshot, row, names))
+        for run, names in zip(runs, backends, strict=True)
+        for row in (timed_rows(snapshot.grid, run) if names else []) or [run]
+    ]
     if any(backends):
-        inference, frames = _timing_inputs(snapshot.grid, runs[0], images)
-        time_together(subjects, inference, device, frames)
+        most_objects, frames = _timing_inputs(runs[0], images)
+        for run, subject in rows:
+            subject.inference = run.evaluation.inference.fitted_to(most_objects)
+        time_together([subject for _, subject in rows], runs[0].evaluation.inference, device, frames)
     found = []
-    for run, subject in zip(runs, subjects, strict=True):
+    for run, subject in rows:
         records, classes = subject.records(), len(run.card.facts.classes)
         for record in records:
             run.store.save_profile(record)
@@ -41,9 +47,13 @@ def profile_runs(
     return found
 
 
-def _timing_inputs(grid: Grid, run: Run, images: Path | None) -> tuple[Inference, Frames]:
-    evaluation, dataset = grid.suite.evaluation, open_dataset(run.card)
-    samples = dataset.samples(evaluation.split) if dataset else []
+def _timing_inputs(run: Run, images: Path | None) -> tuple[int, Frames]:
+    """Return the number of objects in the most crowded image, and the frames to time."""
+    evaluation, dataset = run.evaluation, open_dataset(run.card)
+    # A run that is scored only on other datasets needs no such split of its own.
+    samples = (
+        dataset.samples(evaluation.split) if dataset and evaluation.split in dataset.manifest.splits else []
+    )
     most_objects = max((int((~sample.ignored).sum()) for sample in samples), default=0)
     if images:
         frames = Frames.of_folder(images)
@@ -51,7 +61,7 @@ def _timing_inputs(grid: Grid, run: Run, images: Path | None) -> tuple[Inference
         frames = Frames.of_samples(samples, f"{run.card.title} {evaluation.split} images")
     else:
         frames = Frames.synthetic()
-    return evaluation.inference.fitted_to(most_objects), frames
+    return most_objects, frames
 
 
 def _run_subject(snapshot: Snapshot, run: Run, backends: Sequence[str]) -> Subject:

@@ -37,6 +37,7 @@ class Subject:
     backends: Sequence[str]  # none if it is only counted
     counts: ModelCounts
     image_size: Size
+    inference: Inference | None = None  # in place of the sitting's
     rounds: dict[str, list[Round]] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
@@ -115,7 +116,9 @@ def _entrant(subject: Subject, backend: str, inference: Inference, device: torch
     """None if the back end cannot run the model. It is an error if none of the subject's can."""
     with _turn_of(subject.key, subject.factory):
         try:
-            predictor = subject.load().under(backend, inference, device, one_at_a_time=True)
+            predictor = subject.load().under(
+                backend, subject.inference or inference, device, one_at_a_time=True
+            )
         except BackendError as error:
             subject.refused[backend] = str(error)
             if len(subject.refused) == len(subject.backends):

@@ -10,18 +10,17 @@ from uavbench.data.dataset import Dataset
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.engine.devices import description, environment
 from uavbench.engine.weights import save_weights
-from uavbench.experiment.grid import Grid, Run
-from uavbench.experiment.plan import work_left
+from uavbench.experiment.grid import Grid, Run, Scoring
+from uavbench.experiment.plan import scoring_step, work_left
 from uavbench.experiment.snapshot import Snapshot
 from uavbench.experiment.stored_scores import WantedScores, complete
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate
 from uavbench.runner.backbones import load_pretrained
-from uavbench.runner.loading import initial_model
+from uavbench.runner.loading import initial_model, note_new_sources
 from uavbench.runner.options import Options
 from uavbench.runner.training import TRAINING_SPLITS, Training, trained_as
 from uavbench.scoring.class_names import class_list_beside
-from uavbench.scoring.truth import truth_of_split
 from uavbench.store.records import TRAINER_REVISION, RunRecord
 from uavbench.util.files import file_digest, relative_name
 from uavbench.util.progress import say
@@ -29,34 +28,62 @@ from uavbench.util.progress import say
 
 def train_and_score(grid: Grid, run: Run, device: torch.device, options: Options, position: str) -> None:
     """Do what is left of the run, short of profiling it. The caller holds its lock."""
-    work = work_left(Snapshot(grid), run)
+    snapshot = Snapshot(grid)
+    work = work_left(snapshot, run)
     if not work.is_pending:
         return
     dataset, state = ensure_prepared(run.card), work.state
-    settings, needs = grid.suite.evaluation, WantedScores.of(grid.tables_of(run))
     say(position + run.title + (f" ({state.status}: {state.reason})" if state.reason else ""), "bold")
-    if state.evaluation and "rescore" in work.steps:
-        complete(state.evaluation, needs, truth_of_split(dataset, settings.split), run.store)
+    unscored = []
+    for scoring in grid.scorings_of(run):
+        own, step = scoring.run, scoring_step(snapshot, scoring)
+        if step == "rescore" and (evaluation := snapshot.state(own).evaluation):
+            truth = evaluate.truth_for(own, ensure_prepared(own.scored_card) if own.transfer else dataset)
+            complete(evaluation, WantedScores.of(scoring.tables), truth, own.store)
+        elif step:
+            unscored.append(scoring)
+    if not unscored:
         return
     say(f"  device: {description(device)}")
-    record, predictor = run.store.record() if state.record else None, None
+    record = run.store.record() if state.record else None
     if path := run.variant.predictions:
-        detections = evaluate.given_predictions(run, path, settings, dataset)
+        detections = evaluate.given_predictions(run, path, run.evaluation, dataset)
         record = record or _new_record(run, dataset, grid.suite.folder, device)
         if names := class_list_beside(path):
             record.sources = {grid.relative(names): file_digest(names)}
         record.state, record.weights = "done", run.settings.weights
         run.store.save_record(record)
-    else:
-        with Factory(run.settings.model, grid.suite.folder) as factory:
-            if not record or record.state != "done":
-                record = _obtain_weights(run, record, dataset, factory, device, options)
-            if record.state != "done":
-                return
-            detections, predictor = evaluate.predict(
-                run, record, settings, dataset, factory, device, options.backend
-            )
-    evaluate.score_anew(run, record, detections, settings, dataset, needs, device, predictor)
+        needs = WantedScores.of(grid.tables_of(run))
+        evaluate.score_anew(run, record, detections, dataset, needs, device, None)
+        return
+    with Factory(run.settings.model, grid.suite.folder) as factory:
+        if not record or record.state != "done":
+            record = _obtain_weights(run, record, dataset, factory, device, options)
+        if record.state == "done":
+            _score(unscored, record, dataset, factory, device, options.backend)
+
+
+def _score(
+    scorings: list[Scoring],
+    record: RunRecord,
+    own_dataset: Dataset,
+    factory: Factory,
+    device: torch.device,
+    backend: str,
+) -> None:
+    """Run the model for each way of scoring. Those that differ only in the condition share its set-up."""
+    groups: dict[object, list[Scoring]] = {}
+    for scoring in scorings:
+        groups.setdefault((scoring.run.evaluation, scoring.run.scored_card.identity), []).append(scoring)
+    for group in groups.values():
+        first = group[0].run
+        dataset = ensure_prepared(first.scored_card) if first.transfer else own_dataset
+        predictor = evaluate.new_predictor(first, record, dataset, factory, device, backend)
+        for scoring in group:
+            run, needs = scoring.run, WantedScores.of(scoring.tables)
+            detections = evaluate.predict(run, predictor, dataset)
+            note_new_sources(run, record, factory)  # decoding may import files that training did not
+            evaluate.score_anew(run, record, detections, dataset, needs, device, predictor)
 
 
 def _new_record(run: Run, dataset: Dataset, suite_folder: Path, device: torch.device) -> RunRecord:

@@ -116,6 +116,7 @@ class RunStore:
 
     key: str
     folder: Path
+    scored_as: str = ""  # ends the names of the scores' files, under a condition or on another dataset
 
     @classmethod
     def of(cls, results: Path, settings: RunSettings) -> "RunStore":
@@ -177,10 +178,10 @@ class RunStore:
         evaluation.write(self._evaluation_path(evaluation.settings))
 
     def predictions_path(self, settings: Evaluation) -> Path:
-        return self.folder / f"predictions-{_evaluation_name(settings)}.npz"
+        return self.folder / f"predictions-{_evaluation_name(settings)}{self.scored_as}.npz"
 
     def resamples_path(self, settings: Evaluation) -> Path:
-        return self.folder / f"resamples-{_evaluation_name(settings)}.npz"
+        return self.folder / f"resamples-{_evaluation_name(settings)}{self.scored_as}.npz"
 
     def profiles(self) -> list[ProfileRecord]:
         """Read the run's profiles, newest first."""
@@ -207,7 +208,7 @@ class RunStore:
         return self.best_weights(record).with_name("checkpoint.pt")
 
     def _evaluation_path(self, settings: Evaluation) -> Path:
-        return self.folder / f"evaluation-{_evaluation_name(settings)}.json"
+        return self.folder / f"evaluation-{_evaluation_name(settings)}{self.scored_as}.json"
 
 
 @dataclass(frozen=True)

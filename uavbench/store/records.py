@@ -238,6 +238,9 @@ class EvaluationRecord(StoredResult):
     """A run's scores under one set of evaluation settings."""
 
     settings: Evaluation
+    condition: str | None = None  # that the images were seen under, such as "fog-2"
+    scored_on: str | None = None  # the dataset, where it is not the run's own
+    class_map: dict[str, str] = {}  # what the model's classes are called in that dataset
     weights: str
     data: str
     partial_data: str | None = None

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -65,7 +66,9 @@ def write_bundle(
         folder = Path(scratch)
         _write_suite(grid, folder, overrides)
         for run in itertools.chain(*grid.cells.values()):
-            _copy_run(run, snapshot.state(run), folder / RESULTS)
+            _copy_run(run, snapshot.overall_state(run), folder / RESULTS)
+            for scoring in grid.scorings_of(run):
+                _copy_scores(scoring.run, snapshot.state(scoring.run), folder / RESULTS)
         _copy_counts(grid, folder / RESULTS)
         with opened_bundle(folder) as bundled, printing(False):
             rebuilt, _ = write_report(bundled, ["markdown", "latex", "csv"], folder / "tables", figures=False)
@@ -125,13 +128,17 @@ def _copy_run(run: Run, state: RunState, results: Path) -> None:
         store.save_record(RunRecord(**content, message=record.message and anonymous(record.message)))
     if state.status == "failed" and state.reason:
         write_text(store.error_log, anonymous(state.reason))
+    for profile in reversed(state.profiles):  # the newest last, should two have one name
+        refused = {backend: anonymous(reason) for backend, reason in profile.refused.items()}
+        store.save_profile(profile.model_copy(update={"sources": {}, "refused": refused}))
+
+
+def _copy_scores(run: Run, state: RunState, results: Path) -> None:
+    store = replace(RunStore.at(results, run.settings.dataset, run.store.key), scored_as=run.store.scored_as)
     if evaluation := state.evaluation:
         store.save_evaluation(evaluation)
         if (resamples := run.store.resamples_path(evaluation.settings)).is_file():
             shutil.copyfile(resamples, store.resamples_path(evaluation.settings))
-    for profile in reversed(state.profiles):  # the newest last, should two have one name
-        refused = {backend: anonymous(reason) for backend, reason in profile.refused.items()}
-        store.save_profile(profile.model_copy(update={"sources": {}, "refused": refused}))
 
 
 def _copy_counts(grid: Grid, results: Path) -> None:
