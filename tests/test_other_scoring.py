@@ -121,7 +121,9 @@ def test_from_follows_every_row_of_a_matrix(project):
 
 def test_runs_are_scored_in_other_ways_without_training(trained, cli):
     before = outcomes()
-    with_tables(TABLES)
+    with_tables(TABLES.replace("other.yaml", "other/data.yaml"))
+    cli("data", "export", "tiny.yaml", "--format", "yolo", "--out", "other")
+    write("other/data.yaml", "val: images/val\ntest: images/test\nnames: [auto, Bus, ship]")
     assert [run["state"] for run in cli("status", "suite.yaml", "--json").json] == ["done", "unscored"]
     done = cli("run", "suite.yaml")
     assert outcomes() == before

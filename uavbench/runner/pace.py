@@ -37,9 +37,10 @@ BYTES_PER_DETECTION = 24  # in a compressed file of predictions
 
 def measure_pace(grid: Grid, work: Work, device_option: str, options: Options) -> Pace:
     """Time a few batches of the run's training, if it has to train, and a few predictions."""
-    run, settings, device = work.run, grid.suite.evaluation, use_device(device_option)
-    dataset = ensure_prepared(run.card)
-    scored, trains = dataset.samples(settings.split), "train" in work.steps
+    run, device = next(iter(work.unscored), work.run), use_device(device_option)
+    dataset, settings = ensure_prepared(run.card), run.evaluation
+    scored = (ensure_prepared(run.scored_card) if run.transfer else dataset).samples(settings.split)
+    trains = "train" in work.steps
     say(f"Timing a short trial of {run.variant.name} on {run.card.name}, on {description(device)}")
     with (
         using(device_name(device)),
