@@ -135,14 +135,17 @@ def test_runs_are_scored_in_other_ways_without_training(trained, cli):
 
     tiles = uavbench.table("suite.yaml", "tiles")
     assert tiles["ap50"][0] == uavbench.table("suite.yaml", "main")["ap50"][1] != tiles["ap50"][1]
-    assert tiles["fps"][0] > tiles["fps"][1] > 0
+    (run,) = open_grid("suite.yaml", "results").cells["tiled", "tiny.yaml"]
+    timings = {own.timing.inference.slice_size: own.timing for own in run.store.profiles()}
+    assert tiles["fps"].tolist() == [timings[None].fps, timings[64].fps]
+    assert timings[None].sitting == timings[64].sitting
     assert "tiled: the weights of Wide one, run with slice_size 64." in tiles.attrs["notes"]
 
     (robust,) = uavbench.table("suite.yaml", "robust").to_dict("records")
     strengths = [robust[name] for name in strengths_of("low-light")]
     assert robust["clean"] == tiles["ap50"][0] > strengths[2]
     assert robust["low-light"] == pytest.approx(np.mean(strengths))
-    assert robust["mean"] == pytest.approx(np.mean([*strengths, robust["jpeg-1"]]))
+    assert robust["mean"] == pytest.approx(np.mean([robust["low-light"], robust["jpeg-1"]]))
     assert robust["low-light_change"] == pytest.approx(robust["low-light"] - robust["clean"])
     assert done.row("Change")[2] == f"{robust['low-light_change']:+.1f}"
 

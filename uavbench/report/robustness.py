@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from uavbench.config.columns import Column
-from uavbench.config.conditions import CLEAN, KINDS, condition_header, strengths_of
+from uavbench.config.conditions import CLEAN, KINDS, STRENGTHS, condition_header, strengths_of
 from uavbench.metrics.statistics import Observed
 from uavbench.report.cells import ONE_SEED, Cell, MeasuredCell, mark_best, text_of
 from uavbench.report.comparison import Comparison
@@ -26,10 +26,12 @@ class Robustness:
         self.measured, self.spec, self.clean = measured, measured.spec, Comparison(measured)
         self.under = {name: measured.under(name) for name in self.spec.single_conditions}
         self.under[CLEAN] = measured
-        # What each column is the mean of. A condition that two columns cover counts once in the last.
+        # The conditions of one strength that each column is the mean of.
         self.parts = {name: strengths_of(name) for name in [CLEAN, *self.spec.conditions]}
         if len(self.parts) > 2:
-            self.parts[MEAN] = self.spec.single_conditions
+            # Each column has the same weight, so one of a single strength is listed three times.
+            columns = [parts for name, parts in self.parts.items() if name != CLEAN]
+            self.parts[MEAN] = [own for parts in columns for own in parts * (len(STRENGTHS) // len(parts))]
         self.shown = list(self.parts)
         self.parts |= {name: [name] for name in self.spec.single_conditions}  # for the CSV file
         self.scores = dict(zip(self.spec.columns, self.spec.measured("scores"), strict=True))
@@ -40,7 +42,7 @@ class Robustness:
 
     def table(self, name: str) -> Table:
         """Make the table, with `name` as its title unless it has another."""
-        spec, rows = self.spec, []
+        spec, rows = self.spec, list[Row]()
         leading = ["Dataset"] if len(spec.datasets) > 1 else []
         if len(self.scores) > 1:
             leading.append("Score")

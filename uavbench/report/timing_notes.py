@@ -16,16 +16,18 @@ def describe_timing(timings: Sequence[Timing]) -> str:
     def listed(names: Iterable[str]) -> str:
         return " and ".join(dict.fromkeys(names))
 
-    where, inference = timings[0].environment, timings[0].inference
+    where = timings[0].environment
+    thresholds = listed(f"{timing.inference.conf:g}" for timing in timings)
+    slicings = {slicing_note(timing.inference) for timing in timings}
     tf32 = f" with TF32 {'on' if where.tf32 else 'off'}" if where.device == "cuda" else ""
     return (
         "Speed was measured at batch size 1, from a decoded image to its boxes in main memory. "
         f"The models ran on {where.hardware} ({where.device}, {plural(where.threads, 'thread')}) "
         f"under {listed(timing.backend for timing in timings)}, "
         f"in {listed(timing.precision for timing in timings)}{tf32}, "
-        f"at a confidence threshold of {inference.conf:g}. "
+        f"at a confidence threshold of {thresholds}. "
         f"They were timed on {listed(timing.images for timing in timings)}."
-    ) + slicing_note(inference)
+    ) + (slicings.pop() if len(slicings) == 1 else "")
 
 
 def describe_spread(timings: Sequence[Timing]) -> Iterator[str]:
