@@ -72,10 +72,8 @@ class Snapshot:
 
     def overall_state(self, run: Run) -> RunState:
         """Say where the run stands. It is done only when it is scored in every way that a table shows."""
-        for scoring in self.grid.scorings_of(run):
-            if (state := self.state(scoring.run)).status != "done":
-                return state
-        return self.state(self.grid.scorings_of(run)[0].run)
+        states = [self.state(scoring.run) for scoring in self.grid.scorings_of(run)]
+        return next((state for state in states if state.status != "done"), states[0])
 
     def rows_with_weights(self, table: TableSpec, card: Card) -> list[Run]:
         """List a table's runs on one dataset that have a weights file here. Each of them may ask for it."""
