@@ -18,7 +18,7 @@ from uavbench.contract import check_detector
 from uavbench.engine.predict import deployed
 from uavbench.errors import InputError
 from uavbench.models.timm_backbone import TimmBackbone
-from uavbench.store.layout import backbone_file
+from uavbench.store.layout import pretrained_path
 
 NAME = "test_resnet.r160_in1k"
 SUITE = f"""\
@@ -55,7 +55,7 @@ def states(cli):
 def test_a_pretrained_run_from_download_to_prediction_without_the_download(hub, cli, home):
     published = publish(hub, seed=5)
     cli("run", "suite.yaml", "--dry-run")
-    assert not backbone_file(NAME).exists()
+    assert not pretrained_path(f"timm:{NAME}").exists()
     shown = cli("run", "suite.yaml", "--variant", "warm")
     assert f"trained from the pretrained backbone timm:{NAME}" in " ".join(shown.out.split())
     (path,) = Path("results").rglob("record.json")
@@ -68,12 +68,15 @@ def test_a_pretrained_run_from_download_to_prediction_without_the_download(hub, 
     torch.testing.assert_close(trained, published["conv1.0.weight"])
 
     # Other weights under the same name make another run.
-    tensors = safetensors.torch.load_file(backbone_file(NAME))
-    write(backbone_file(NAME), safetensors.torch.save({name: own + 1 for name, own in tensors.items()}))
+    tensors = safetensors.torch.load_file(pretrained_path(f"timm:{NAME}"))
+    write(
+        pretrained_path(f"timm:{NAME}"),
+        safetensors.torch.save({name: own + 1 for name, own in tensors.items()}),
+    )
     assert states(cli)[0] == "missing"
 
     shutil.rmtree(hub)
-    backbone_file(NAME).unlink()
+    pretrained_path(f"timm:{NAME}").unlink()
     assert "1 of 1 runs are done already" in cli("run", "suite.yaml", "--variant", "warm").err
     cli("predict", best, "tiny.yaml", "--no-draw", "--out", "seen")
     assert Path("seen/predictions.json").is_file()

@@ -157,9 +157,9 @@ def test_seeded_weights_under_the_official_names_give_the_stored_output(tmp_path
 
 def test_official_weights_reproduce_the_official_scores(shared, project, cli):
     cli("data", "prepare", "nwpu-vhr10", "--from", shared / "data/nwpu-vhr10.zip")
-    weights = json.dumps(str(shared / "reference/yolov13n-nwpu.safetensors"))
+    weights = json.dumps(str(shared / "reference/yolov13n-nwpu.pt"))
     (project / "official.yaml").write_text(
-        f"variants: {{done: {{model: yolov13n, weights: {weights}, image_size: 320}}}}\n"
+        f"variants: {{done: {{model: yolov13n, weights: {weights}}}}}\n"
         "tables: {main: {datasets: [nwpu-vhr10]}}\n"
     )
     cli("run", "official.yaml")

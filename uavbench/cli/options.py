@@ -60,7 +60,7 @@ Model = Annotated[
 ]
 RunSeed = Annotated[int | None, typer.Option(help="Of SUITE:VARIANT. Default: the first that has finished.")]
 WeightsFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A safetensors file for the model named.")
+    Path | None, typer.Option(metavar="FILE", help="A .safetensors or .pt file for the model named, or coco.")
 ]
 ModelArgs = Annotated[
     list[str] | None, typer.Option("--arg", metavar="KEY=VALUE", help="A model argument, such as whfd=true.")

@@ -55,6 +55,7 @@ def profile(
     from uavbench.store.profile_records import under_one_backend
     from uavbench.tools.model_request import ModelRequest, inference_settings
     from uavbench.tools.profile import profile_models
+    from uavbench.tools.suites import with_pretrained
 
     is_suite = any(map(names_a_suite, names))
     if is_suite and len(names) > 1:
@@ -69,6 +70,8 @@ def profile(
         of_a_model = {"classes": classes, "image_size": image_size, "arg": args, "weights": weights}
         refuse("on a suite, which has its own settings (see --set)", **of_a_model, **settings)
         grid = open_grid(names[0], results, tables, seeds, overrides)
+        if named := [name for name, variant in grid.suite.variants.items() if variant.published_weights]:
+            grid = with_pretrained(grid, named)
         found, failures = profile_suite(grid, device, backend, images, timed=not counts_only)
     else:
         refuse("without a suite", table=tables, seed=seeds, set=overrides)

@@ -91,7 +91,7 @@ def run(
     from uavbench.experiment.opening import grid_for_report, open_grid
     from uavbench.experiment.plan import write_submissions
     from uavbench.runner.options import Options
-    from uavbench.tools.suites import new_runner, with_backbones
+    from uavbench.tools.suites import new_runner, with_pretrained
 
     for_jobs, cluster = given(partition=partition, gpus=gpus, time=time), None
     if not dry_run:
@@ -109,7 +109,7 @@ def run(
         raise InputError(f"--submission {submission}: not a folder")
     grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
     if not dry_run:
-        grid = with_backbones(grid, variants or ())
+        grid = with_pretrained(grid, variants or ())
     how = Options(workers, cache_gib, compiled, backend, in_process)
     runner = new_runner(grid, variants or (), device or "auto", how, max_minutes, cluster, waits=not no_wait)
     if dry_run:

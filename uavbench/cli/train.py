@@ -30,7 +30,7 @@ def train(
     from uavbench.cli.report import write_and_show
     from uavbench.experiment.opening import open_grid
     from uavbench.runner.options import Options
-    from uavbench.tools.suites import new_runner, with_backbones
+    from uavbench.tools.suites import new_runner, with_pretrained
     from uavbench.tools.train import copy_best_weights, write_suite
     from uavbench.tools.train_suite import TrainRequest
 
@@ -39,7 +39,7 @@ def train(
     request = TrainRequest(dataset, out, model, args or (), weights, minutes, overrides or ())
     with stoppable():
         folder = write_suite(request, device, Options())
-        grid = with_backbones(open_grid(folder.suite, folder.results), ())
+        grid = with_pretrained(open_grid(folder.suite, folder.results), ())
         summary = new_runner(grid, (), device, Options(), None).run()
     has_weights = copy_best_weights(grid, folder)
     write_and_show(grid, ["markdown"], folder.report)

@@ -18,6 +18,7 @@ from uavbench.config.catalog import (
     resolve_model,
 )
 from uavbench.config.matrix import MAX_MATRIX_ROWS, MatrixRow, matrix_faults, matrix_rows
+from uavbench.config.pretrained import published_weights
 from uavbench.config.schema import Evaluation, ModelSpec, Recipe, Seed, Settings, flatten
 from uavbench.config.short_runs import overruled_by_epochs, with_scaled_defaults
 from uavbench.config.sizes import InputSize, Size
@@ -84,6 +85,7 @@ class Variant:
     model: ModelSpec | None = None
     recipe: Recipe | None = None
     weights: Path | None = None
+    published_weights: str | None = None  # such as coco:yolov13n; `Grid` puts their stored file in `weights`
     image_size: Size | None = None
     stated: frozenset[str] = frozenset()  # the recipe's keys that the user set, as in "augment.mosaic"
     unscaled_recipe: Recipe | None = None  # as 0.2.0 read it, with the defaults of a long run
@@ -108,10 +110,15 @@ class Variant:
         return pretrained_backbone(self.model) if self.model and self.recipe and not self.weights else None
 
     @property
+    def published_start(self) -> str | None:
+        """The name of the published weights whose content is part of a run's key."""
+        return f"timm:{self.pretrained_backbone}" if self.pretrained_backbone else self.published_weights
+
+    @property
     def origin(self) -> str | None:
         """The name of the file, the checkpoint or the backbone that the row starts from."""
         if self.given_file:
-            return self.given_file.name
+            return self.published_weights or self.given_file.name
         if self.pretrained_backbone:
             return f"the pretrained backbone timm:{self.pretrained_backbone}"
         return checkpoint_of(self.model) if self.model else None
@@ -324,6 +331,8 @@ def _variant(
             name, label, predictions=located(variant.predictions), first_class_id=variant.first_class_id
         )
     entry = Variant(name, label, model, weights=located(variant.weights), image_size=variant.image_size)
+    if variant.weights:
+        entry = replace(entry, published_weights=published_weights(variant.weights, model))
     if row:
         entry = replace(entry, label=row.label(model.args), matrix=row)
     if not _is_trained(variant, model):
@@ -430,6 +439,11 @@ def _variant_faults(written: SuiteFile, models: dict[str, ModelSpec], rows: dict
         if name in models and models[name].family == EXPORTED:
             for key in sorted(variant.model_fields_set & {"recipe", "weights", "image_size"}):
                 yield (*place, key), "has no effect on an exported file, which is scored as it is"
+        if name in models and variant.weights:
+            try:
+                published_weights(variant.weights, models[name])
+            except InputError as error:
+                yield (*place, "weights"), str(error)
         is_trained = name in models and _is_trained(variant, models[name])
         if written.recipes and is_trained and not variant.recipe:
             yield place, "needs a recipe to train with, or weights to score"

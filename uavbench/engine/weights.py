@@ -1,4 +1,4 @@
-"""Weights files: safetensors, with what the weights were trained as in the header."""
+"""Weights files. Ours are safetensors, with what the weights were trained as in the header."""
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ import safetensors.torch
 from torch import Tensor
 
 from uavbench.config.catalog import architecture
+from uavbench.config.pretrained import PICKLE_SUFFIXES
 from uavbench.config.schema import ModelSpec, Resize
 from uavbench.config.sizes import StoredSize
 from uavbench.data.images import Decoding
-from uavbench.detector import Detector
+from uavbench.detector import Checkpoint, Detector
 from uavbench.engine.classes import require_same_classes
 from uavbench.engine.matching import BATCH_COUNTER, match_tensors
+from uavbench.engine.pickled import read_pickled
 from uavbench.errors import InputError
 from uavbench.store.records import StoredResult
 from uavbench.util.files import atomic_write
@@ -50,25 +52,26 @@ class Weights:
     path: Path
     tensors: dict[str, Tensor]
     trained_as: TrainedAs | None  # None for another program's file
+    checkpoint: Checkpoint | None = None  # what another program's .pt file says
+
+    @property
+    def known(self) -> TrainedAs | Checkpoint | None:
+        """The classes and the input size, where the file gives them."""
+        return self.trained_as or self.checkpoint
 
     @classmethod
     def read(cls, path: Path) -> "Weights":
         """Read a file. Raise `InputError` if it is damaged or not finite."""
         if not path.is_file():
             raise InputError(f"{path}: no such weights file")
-        try:
-            with safetensors.safe_open(path, framework="pt") as file:
-                header = (file.metadata() or {}).get(HEADER_KEY)
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-        except safetensors.SafetensorError as error:
-            raise InputError(
-                f"{path}: not a whole safetensors file. A .pt checkpoint is a pickle, which uavbench never "
-                "opens as weights; save its state_dict with safetensors.torch.save_file, or name one of "
-                "Ultralytics' as the model: ultralytics:./best.pt"
-            ) from error
+        header = checkpoint = None
+        if path.suffix.lower() in PICKLE_SUFFIXES:
+            tensors, checkpoint = read_pickled(path)
+        else:
+            tensors, header = _read_safetensors(path)
         if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise InputError(f"{path}: has NaN or infinite values in {_some(broken)}")
-        return cls(path, tensors, TrainedAs.parse(header, path) if header else None)
+        return cls(path, tensors, TrainedAs.parse(header, path) if header else None, checkpoint)
 
     def load_exactly(self, model: Detector, spec: ModelSpec, classes: Sequence[str] | None = None) -> None:
         """For scoring or timing: every tensor must fit, and mean what it meant in training."""
@@ -76,8 +79,8 @@ class Weights:
             theirs, ours = architecture(self.trained_as.model), architecture(spec)
             if theirs != ours:
                 raise InputError(f"{self.path}: was trained as {_describe(theirs)}, not as {_describe(ours)}")
-            if classes is not None:
-                require_same_classes(str(self.path), self.trained_as.classes, classes)
+        if self.known and classes is not None:
+            require_same_classes(str(self.path), self.known.classes, classes)
         given, wanted = model.translate_weights(self.tensors), model.state_dict()
         absent = [name for name in wanted if name not in given and not name.endswith(TRAINING_STATE)]
         spare = [name for name in given if name not in wanted and not name.endswith(LOSS_STATE)]
@@ -106,6 +109,18 @@ class Weights:
                 f"{self.path}: fits only {share:.0%} of the model's parameters; is it for another model?"
             )
         return fitting
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, Tensor], str | None]:
+    """Return a file's tensors, and our header if it has one."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
+            return tensors, (file.metadata() or {}).get(HEADER_KEY)
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{path}: not a whole safetensors file. The name of a checkpoint from torch.save must end in .pt"
+        ) from error
 
 
 def share_of(model: Detector, names: Container[str]) -> float:

@@ -14,6 +14,7 @@ from typing import Any
 
 from uavbench.config.columns import measured_column
 from uavbench.config.conditions import CONDITIONS_REVISION
+from uavbench.config.pretrained import hub_checkpoint
 from uavbench.config.schema import Evaluation, ModelSpec, Recipe, RunSettings
 from uavbench.config.suite import Suite, Variant
 from uavbench.config.tables import TableSpec
@@ -23,7 +24,7 @@ from uavbench.data.fitting import fitted
 from uavbench.data.names import image_ids
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.experiment.transfer import Transfer, transfer_faults
-from uavbench.store.layout import RunStore, backbone_file, dataset_records
+from uavbench.store.layout import RunStore, dataset_records, pretrained_path
 from uavbench.store.records import (
     RunFacts,
     RunSummary,
@@ -123,6 +124,9 @@ class Grid:
         if results.exists() and not results.is_dir():
             raise InputError(f"--results {results}: not a folder")
         self.suite, self.results, self.redo_old = suite, results, redo_old
+        for name, variant in suite.variants.items():
+            if variant.published_weights:
+                suite.variants[name] = replace(variant, weights=pretrained_path(variant.published_weights))
         self.cards: dict[str, Card] = {}
         known = known_cards or {}
         for table_name, table in suite.tables.items():
@@ -194,6 +198,11 @@ class Grid:
             part._scorings[run.store.key] = self._scorings[run.store.key]
         return part
 
+    def absent_weights(self, run: Run) -> str | None:
+        """Return the name of the published weights that the run starts from, unless they are here."""
+        name = run.variant.published_start or hub_checkpoint(run.settings.model, self.suite.folder)
+        return name if name and not pretrained_path(name).exists() else None
+
     def relative(self, path: Path) -> str:
         """A user's file as records name it."""
         return relative_name(path, self.suite.folder)
@@ -238,8 +247,8 @@ class Grid:
             model = ModelSpec(family="predictions", revision=1, args=args)
         path = variant.given_file
         name = self.relative(path) if path else ""
-        if backbone := variant.pretrained_backbone:
-            path, name = backbone_file(backbone), f"timm:{backbone}"
+        if variant.published_start:
+            path, name = pretrained_path(variant.published_start), variant.published_start
         digest = content_digest(path) if path else None
         runs = []
         for seed in self.suite.seeds if variant.recipe else [None]:

@@ -12,12 +12,14 @@ from types import ModuleType
 from typing import Any, Self
 
 from uavbench.config.catalog import FAMILIES, adapter_args, missing_extra, own_box_loss, revision_marks
+from uavbench.config.pretrained import hub_checkpoint
 from uavbench.config.schema import ModelSpec
 from uavbench.detector import Detector
 from uavbench.errors import InputError, explaining
+from uavbench.models.pretrained import obtain, receipt_of
 from uavbench.models.side_files import SideFiles
 from uavbench.models.user_imports import UserImports
-from uavbench.util.files import content_digest, file_digest, relative_name, value_digest
+from uavbench.util.files import DIGEST_LENGTH, content_digest, file_digest, relative_name, value_digest
 
 
 class Factory:
@@ -96,12 +98,17 @@ class Factory:
         return {name: known[name] for name in sorted(known.keys() - written)}
 
     def _located_source(self) -> dict[str, str]:
-        """An adapter's `source` as a full path, if it is the user's file or folder. Notes its digests."""
+        """An adapter's `source` as a full path, unless it is a stock name. Notes its digests."""
         if message := missing_extra(self.spec):
             raise InputError(message)
         args = adapter_args(self.spec)
         if args is None:
             return {}
+        if name := hub_checkpoint(self.spec, self.folder):
+            stored = obtain(name)
+            if receipt := receipt_of(name):
+                self._sources[name] = receipt.sha256[:DIGEST_LENGTH]
+            return {"source": str(stored)}
         path = self.folder / Path(args.source).expanduser()
         is_name = not (args.is_checkpoint or args.source.endswith((".json", ".yaml", ".yml")))
         if not path.exists() and args.must_be_file:

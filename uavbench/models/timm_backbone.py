@@ -33,10 +33,11 @@ def _features(name: str, **options: object) -> Any:
     return timm.create_model(name, features_only=True, **options)
 
 
-def published_weights(name: str) -> dict[str, Tensor]:
-    """Return a backbone's pretrained tensors, from the Hugging Face Hub or from its cache on this machine."""
+def published_weights(name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return a backbone's pretrained tensors from the Hugging Face Hub or its cache, and timm's facts."""
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier's own layers go unused
-    return _features(name, pretrained=True).state_dict()
+    body = _features(name, pretrained=True)
+    return body.state_dict(), body.pretrained_cfg
 
 
 class TimmBackbone(nn.Module):

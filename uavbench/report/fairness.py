@@ -67,8 +67,8 @@ def _conditions(measured: Measurements, key: RowKey) -> dict[str, Any]:
         epochs, least, batches = (found.pop(name) for name in WARMUP_LENGTH)
         length = f"{batches} batches" if epochs is None else f"{epochs} epochs and at least {least} batches"
         start = measured.grid.relative(variant.weights) if variant.weights else checkpoint_of(variant.model)
-        if variant.pretrained_backbone:
-            start = f"pretrained timm:{variant.pretrained_backbone}"
+        if variant.published_start:
+            start = f"pretrained {variant.published_start}"
         found |= {"warm-up": length, "initial weights": start or "none"}
     if measured.protocols():  # where a row was trained and scored matters only to its scores
         places = [record.environment for record in measured.records(key) if record.settings.recipe]

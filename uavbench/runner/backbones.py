@@ -1,38 +1,12 @@
-"""The pretrained weights of timm's backbones: keeping a copy of them, and starting a model from it."""
+"""Starting a model's timm backbone from its pretrained weights."""
 
-import os
-
-import safetensors.torch
-
-from uavbench.data.importing.download import is_offline
 from uavbench.detector import Detector
 from uavbench.engine.weights import Weights
 from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
-from uavbench.models.timm_backbone import TimmBackbone, published_weights
-from uavbench.store.layout import backbone_file
-from uavbench.util.files import atomic_write, file_digest
-from uavbench.util.progress import say
-
-
-def download(name: str) -> None:
-    """Store a backbone's published weights. Raise `InputError` if they cannot be had."""
-    path = backbone_file(name)
-    say(f"Getting the pretrained weights of timm:{name} from the Hugging Face Hub")
-    if is_offline():
-        os.environ["HF_HUB_OFFLINE"] = "1"  # its cache on this machine may still serve
-    try:
-        tensors = published_weights(name)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"timm:{name}: its pretrained weights cannot be had: {str(error).splitlines()[0]}\n"
-            f"Give the command once where there is a network, and copy {path} from that machine. "
-            "Or start at random, with `pretrained: false` in the variant's args"
-        ) from error
-    with atomic_write(path) as file:
-        file.write(
-            safetensors.torch.save({key: tensor.contiguous().clone() for key, tensor in tensors.items()})
-        )
+from uavbench.models.timm_backbone import TimmBackbone
+from uavbench.store.layout import pretrained_path
+from uavbench.util.files import file_digest
 
 
 def load_pretrained(model: Detector, run: Run) -> None:
@@ -46,7 +20,7 @@ def load_pretrained(model: Detector, run: Run) -> None:
             "the model's pretrained backbone is not the one that its variant names. Give the variant the "
             "args `backbone: timm:NAME` and `pretrained: true`, and pass both on to uavbench's network"
         )
-    weights = Weights.read(backbone_file(name))
+    weights = Weights.read(pretrained_path(f"timm:{name}"))
     if file_digest(weights.path) != run.settings.weights:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
     try:

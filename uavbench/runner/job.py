@@ -36,11 +36,11 @@ def check(grid: Grid, devices: Sequence[str], backend: str, pending: list[Work],
     preflight.check_inputs(grid, pending, devices, downloads=downloads)
 
 
-def download_backbone(name: str) -> None:
-    """Store the pretrained weights of one of timm's backbones."""
-    from uavbench.runner import backbones
+def download_pretrained(name: str) -> None:
+    """Store published weights, such as `coco:yolov13n`."""
+    from uavbench.models import pretrained
 
-    backbones.download(name)
+    pretrained.obtain(name)
 
 
 def train_and_score(grid: Grid, run: Run, device: str, options: Options, position: str = "") -> bool:

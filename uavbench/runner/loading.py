@@ -22,6 +22,7 @@ from uavbench.engine.weights import TrainedAs, Weights, share_of
 from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
 from uavbench.models.factory import Factory
+from uavbench.models.pretrained import obtain
 from uavbench.store.records import RunFacts, RunRecord
 from uavbench.util.files import file_digest
 from uavbench.util.progress import say
@@ -82,7 +83,7 @@ class LoadedModel:
 
 def as_trained(model: Detector, weights: Weights | None, image_size: Size | None) -> LoadedModel:
     """Resize as the weights were trained, as far as that is known, unless a size is given."""
-    known = weights.trained_as if weights and weights.trained_as else model.checkpoint
+    known = weights.known if weights and weights.known else model.checkpoint
     size = image_size or (known and known.image_size) or DEFAULT_SIZE
     header = model.header if isinstance(model, Exported) else known
     decoding = header.decoding if isinstance(header, TrainedAs) else None
@@ -95,6 +96,8 @@ def initial_model(run: Run, factory: Factory) -> LoadedModel:
     recipe, classes = run.settings.recipe, run.card.facts.classes
     seed_everything(run.settings.seed or 0)
     model = factory.build(len(classes))
+    if run.variant.published_weights:  # they may have been deleted since the run was done
+        obtain(run.variant.published_weights)
     weights = Weights.read(run.variant.weights) if run.variant.weights else None
     if weights and file_digest(weights.path) != run.settings.weights:
         raise InputError(f"{weights.path}: has changed since the command started; give the command again")
@@ -121,7 +124,7 @@ def _check_freeze(model: Detector, recipe: Recipe, stated: frozenset[str]) -> No
 
 
 def _trained_classes(weights: Weights | None, model: Detector) -> list[str]:
-    known = weights.trained_as if weights else model.checkpoint
+    known = weights.known if weights else model.checkpoint
     return known.classes if known else []
 
 

@@ -54,7 +54,7 @@ def check_inputs(grid: Grid, pending: Sequence[Work], devices: Sequence[str], *,
     """
     predicting = [work for work in pending if "score" in work.steps]
     for variant in (work.run.variant for work in predicting):  # before any download
-        if variant.weights and not variant.weights.is_file():
+        if variant.weights and not variant.published_weights and not variant.weights.is_file():
             raise InputError(f"{variant.weights}: no such weights file")
         if variant.predictions and not variant.predictions.exists():
             raise InputError(f"{variant.predictions}: no such predictions")
@@ -69,6 +69,12 @@ def check_inputs(grid: Grid, pending: Sequence[Work], devices: Sequence[str], *,
         # Seeds share their model and their recipe.
         models = [
             work for work in works if work.run.variant.model and not missing_extra(work.run.variant.model)
+        ]
+        # A dry run downloads no weights. Only a backbone can be built without its own.
+        models = [
+            work
+            for work in models
+            if work.run.variant.pretrained_backbone or not grid.absent_weights(work.run)
         ]
         models = list({work.run.variant.name: work for work in models}.values())
         if dataset and models:

@@ -114,8 +114,7 @@ def _obtain_weights(
     if run.settings.recipe:
         load_pretrained(start.model, run)
     record = _new_record(run, dataset, factory.folder, device)
-    if backbone := run.variant.pretrained_backbone:
-        record.initial_weights = f"timm:{backbone}"
+    record.initial_weights = run.variant.published_start or record.initial_weights
     record.image_size, record.resize, record.initial_share = start.image_size, start.resize, start.share
     record.random_modules, record.class_order_assumed = list(start.random_modules), start.class_order_assumed
     record.sources = factory.sources()

@@ -8,6 +8,7 @@ RESULTS/slurm/NAME/         a job array's runs, scripts and logs
 HOME/datasets/NAME-DIGEST/  a prepared dataset; an image that several hold is one file with hard links
 HOME/downloads/DIGEST/      a downloaded archive, or its parts so far
 HOME/backbones/             timm's pretrained weights, a file for each backbone
+HOME/pretrained/KIND/       other published weights, each with a receipt
 HOME/locks/HOST/DEVICE/     who is using a device
 WEIGHTS/KEY/ATTEMPT/        best.safetensors, checkpoint.pt while training, last.safetensors if it diverged
 """
@@ -44,9 +45,18 @@ def dataset_folders() -> list[Path]:
     return sorted(folder for folder in home().glob("datasets/*") if folder.is_dir())
 
 
-def backbone_file(timm_name: str) -> Path:
-    """The file of a backbone's pretrained weights."""
-    return home() / "backbones" / f"{timm_name}.safetensors"
+def pretrained_path(name: str) -> Path:
+    """The file of published weights such as `coco:yolov13n`. A `transformers:` checkpoint has a folder."""
+    kind, _, place = name.partition(":")
+    if kind == "timm":
+        return home() / "backbones" / f"{place}.safetensors"
+    return home() / "pretrained" / kind / (f"{place}.pt" if kind == "coco" else place)
+
+
+def pretrained_receipt(name: str) -> Path:
+    """The file with the source, the licence and the checksum of published weights."""
+    path = pretrained_path(name)
+    return path.with_name(f"{path.name}.receipt.json")
 
 
 def download_folder(identity: str) -> Path:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from uavbench.config.catalog import FAMILIES, checkpoint_of, resolve_model
+from uavbench.config.pretrained import PICKLE_SUFFIXES, published_weights
 from uavbench.config.schema import Inference, ModelSpec
 from uavbench.config.sizes import InputSize, Size
 from uavbench.config.suite import names_a_suite
@@ -76,16 +77,29 @@ class ModelRequest:
 
     def require_weights(self) -> None:
         """Refuse a model that plainly has no trained weights. A user's function may load some itself."""
-        path = Path(self.name) if self.name.lower().endswith((".safetensors", ".onnx")) else self.weights
-        if path and not path.expanduser().exists():
+        path = (
+            Path(self.name) if self.is_weights_file or self.name.lower().endswith(".onnx") else self.weights
+        )
+        if path and not self.published_weights and not path.expanduser().exists():
             raise InputError(f"{path}: no such weights file")
         if not path and self.spec and self.spec.family in FAMILIES and not checkpoint_of(self.spec):
             raise InputError(UNTRAINED.format(self.name))
 
+    @property
+    def is_weights_file(self) -> bool:
+        """Whether the name is that of a weights file, and not of a model such as ultralytics:best.pt."""
+        is_file = self.name.lower().endswith((".safetensors", *PICKLE_SUFFIXES))
+        return is_file and self.name.partition(":")[0] not in FAMILIES
+
+    @property
+    def published_weights(self) -> str | None:
+        """The full name of the weights, if `--weights` names published ones."""
+        return published_weights(self.weights.as_posix(), self.spec) if self.weights and self.spec else None
+
     @cached_property
     def spec(self) -> ModelSpec | None:
         """The model with its arguments, or None for a run or a weights file, which bring their own."""
-        if self.run or self.name.lower().endswith(".safetensors"):
+        if self.run or self.is_weights_file:
             return None
         with checking_option("--arg"):
             return resolve_model(self.name, self.args)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from uavbench.config.catalog import FAMILIES, adapter_args, checkpoint_of
+from uavbench.config.catalog import FAMILIES, adapter_args, checkpoint_of, resolve_model
 from uavbench.config.schema import ModelSpec
 from uavbench.data.cards import Card
 from uavbench.data.dataset import open_dataset
@@ -17,6 +17,8 @@ from uavbench.engine.weights import Weights
 from uavbench.errors import InputError
 from uavbench.experiment.grid import Run
 from uavbench.models.factory import Factory
+from uavbench.models.pretrained import obtain
+from uavbench.models.yolo.official import official_model
 from uavbench.runner.loading import LoadedModel, as_trained, final_model
 from uavbench.store.records import OWN_CHECKPOINT, RunSummary
 from uavbench.tools.model_request import ModelRequest
@@ -65,11 +67,12 @@ def _of_run(request: ModelRequest, run: Run, record: RunSummary, folder: Path) -
 
 def _of_model(request: ModelRequest, dataset_classes: list[str] | None) -> NamedModel:
     if spec := request.spec:
-        weights = Weights.read(request.weights) if request.weights else None
+        path = obtain(request.published_weights) if request.published_weights else request.weights
+        weights = Weights.read(path) if path else None
     else:
         weights = Weights.read(Path(request.name))
         spec = _own_model(weights)
-    own = weights.trained_as.classes if weights and weights.trained_as else None
+    own = weights.known.classes if weights and weights.known else None
     count = len(request.classes) if isinstance(request.classes, list) else request.classes
     if not count and (own or not checkpoint_of(spec)):
         count = len(own or dataset_classes or ()) or DEFAULT_CLASSES
@@ -90,7 +93,9 @@ def _of_model(request: ModelRequest, dataset_classes: list[str] | None) -> Named
         names = offered if offered and len(offered) == count else [str(label) for label in range(count or 0)]
         if digest and offered:
             assumptions.append(order_assumed(request.name, names))
-    if weights and not (weights.trained_as or model.checkpoint or request.image_size):
+    if weights and not (
+        (weights.known and weights.known.image_size) or model.checkpoint or request.image_size
+    ):
         assumptions.append(
             f"{weights.path} does not say its image size, so {loaded.image_size} is used; see --image-size"
         )
@@ -121,7 +126,12 @@ def _class_names(request: ModelRequest, known: list[str]) -> list[str]:
 def _own_model(weights: Weights) -> ModelSpec:
     """The model that a file's header names. Opening a file must never run code that the file chose."""
     if not weights.trained_as:
-        raise InputError(f"{weights.path}: does not say which model it is for; use MODEL --weights FILE")
+        if name := official_model(weights.tensors):
+            return resolve_model(name, {})
+        other = f", or ultralytics:{weights.path}" if weights.checkpoint else ""
+        raise InputError(
+            f"{weights.path}: does not say which model it is for; use MODEL --weights FILE{other}"
+        )
     spec = weights.trained_as.model
     args = adapter_args(spec)
     if spec.family not in FAMILIES or (args and not args.is_stock):

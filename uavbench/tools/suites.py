@@ -19,7 +19,6 @@ from uavbench.runner.isolation import outcome_of
 from uavbench.runner.local import Runner, SuiteOutcome
 from uavbench.runner.options import Options
 from uavbench.runner.slurm import SlurmRunner
-from uavbench.store.layout import backbone_file
 from uavbench.util import progress
 
 if TYPE_CHECKING:
@@ -50,28 +49,33 @@ def run(
 
     with progress.printing(verbose):
         grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
-        grid = with_backbones(grid, variants)
+        grid = with_pretrained(grid, variants)
         summary = new_runner(grid, variants, device, Options(in_process=in_process), max_minutes).run()
         write_report(grid_for_report(grid), ["markdown"])
     return summary
 
 
-def with_backbones(grid: Grid, variants: Sequence[str]) -> Grid:
-    """Download the pretrained backbones that are absent, if the named variants still have to train."""
+def with_pretrained(grid: Grid, variants: Sequence[str]) -> Grid:
+    """Download the published weights that are absent, if the named variants still need them."""
     variants = grid.suite.rows_named(variants)
     lacking = [
         (name, run)
         for (variant, _), cell in grid.cells.items()
         if variant in variants or not variants
         for run in cell
-        if (name := run.variant.pretrained_backbone) and not backbone_file(name).is_file()
+        if (name := grid.absent_weights(run))
     ]
     snapshot = Snapshot(grid, [run for _, run in lacking])
-    names = {name for name, run in lacking if "train" in work_left(snapshot, run).steps}
+    # Once a run is trained, its own file holds its backbone.
+    names = {
+        name
+        for name, run in lacking
+        if ("train" if run.variant.pretrained_backbone else "score") in work_left(snapshot, run).steps
+    }
     for name in sorted(names):
-        outcome, _ = outcome_of(partial(job.download_backbone, name), lambda: None)
+        outcome, _ = outcome_of(partial(job.download_pretrained, name), lambda: None)
         if isinstance(outcome, Failure):
-            raise outcome.as_error(f"The download of timm:{name}")
+            raise outcome.as_error(f"The download of {name}")
     return reopened(grid) if names else grid
 
 

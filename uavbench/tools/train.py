@@ -16,7 +16,7 @@ from uavbench.experiment.snapshot import Snapshot
 from uavbench.runner.options import Options
 from uavbench.store.layout import TrainingFolder
 from uavbench.tools.estimate import pace_of
-from uavbench.tools.suites import with_backbones
+from uavbench.tools.suites import with_pretrained
 from uavbench.tools.train_suite import WRITTEN_BY, TrainRequest
 from uavbench.util.files import atomic_write, content_digest, unused_path, write_text
 from uavbench.util.progress import duration, say
@@ -101,7 +101,7 @@ def _scored_tiles(request: TrainRequest) -> list[str]:
 
 def _epochs_within(minutes: float, grid: Grid, device: str, options: Options) -> int:
     """The time starts once the data and the backbone are here, and it includes the trial."""
-    grid = with_backbones(grid, ())
+    grid = with_pretrained(grid, ())
     started = time.monotonic()
     (run,) = grid.runs()
     work = work_left(Snapshot(grid), run)

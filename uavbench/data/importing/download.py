@@ -60,7 +60,7 @@ def fetch_all(card: Card) -> list[Path]:
     for download, target in zip(downloads, targets, strict=True):
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.parent / ".lock"):
-            reasons = [] if target.is_file() else _from_any_mirror(download, target)
+            reasons = [] if target.is_file() else from_any_mirror(download, target)
         if reasons:
             failures += [f"Could not get {download.file}:", *reasons]
             failures.append(f"  Fetch it by hand and save it as {target}")
@@ -71,7 +71,7 @@ def fetch_all(card: Card) -> list[Path]:
     return targets
 
 
-def _from_any_mirror(download: Download, target: Path) -> list[str]:
+def from_any_mirror(download: Download, target: Path) -> list[str]:
     """Why each mirror failed, or nothing once one has worked."""
     reasons = []
     for mirror in download.mirrors:

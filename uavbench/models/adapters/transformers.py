@@ -1,4 +1,4 @@
-"""D-FINE and Deformable DETR from Hugging Face's transformers, under uavbench's harness."""
+"""DETR, Deformable DETR, RT-DETR and D-FINE from Hugging Face's transformers, under uavbench's harness."""
 
 import functools
 import importlib
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from uavbench.config.extras import require_library
-from uavbench.config.sizes import Size
+from uavbench.config.sizes import STRIDE, Size
 from uavbench.detector import Checkpoint, Detector, Target
 from uavbench.errors import InputError, unknown
 from uavbench.models.adapters.args import PRESETS, TransformersArgs
@@ -22,14 +22,13 @@ from uavbench.models.layers import merge_point_branch
 from uavbench.models.rtdetr.attention import at_least_float32
 from uavbench.models.rtdetr.denoising import MAX_OBJECTS, shuffled_if_crowded
 
-# The mean and deviation that each type's image processor applies by default.
-NORMALISATION = {
-    "d_fine": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
-    "deformable_detr": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-}
+# By default, the image processors of the first kind stretch the image and do not normalise it.
+# Those of the second kind keep its shape, and use ImageNet's mean and deviation.
+REAL_TIME_TYPES, CLASSIC_TYPES = ("d_fine", "rt_detr", "rt_detr_v2"), ("deformable_detr", "detr")
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The modules whose output is a position, or sets the type of the anchors.
 POSITION_MODULES = re.compile(
-    r"(.*\.)?((decoder_input_proj|bbox_embed)\.\d+|enc_bbox_head|pre_bbox_head|integral|reference_points)"
+    r"(.*\.)?((decoder_input_proj|bbox_embed)\.\d+|(enc|pre)_bbox_head|bbox_predictor|integral|reference_points)"
 )
 
 
@@ -48,7 +47,6 @@ class TransformersDetector(Detector):
     """One of the library's detectors, with its own loss."""
 
     needs_autocast = True  # with 16-bit weights, D-FINE's deformable sampling gives NaN
-    selection = "best-pairs"
     mean: Tensor
     deviation: Tensor
 
@@ -59,11 +57,13 @@ class TransformersDetector(Detector):
         for name, module in network.named_modules():
             if POSITION_MODULES.fullmatch(name):
                 module.forward = MethodType(_forward_in_float32, module)
-        mean, deviation = NORMALISATION[network.config.model_type]
-        if processor.get("do_normalize") and "image_mean" in processor:
-            mean, deviation = processor["image_mean"], processor["image_std"]
-        elif processor.get("do_normalize") is False:
-            mean, deviation = NORMALISATION["d_fine"]
+        # The first DETR has one more class, "no object", and gives each query a single class.
+        self.uses_softmax = network.config.model_type == "detr"
+        self.selection = "best-class" if self.uses_softmax else "best-pairs"
+        mean, deviation = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
+        if processor.get("do_normalize", network.config.model_type in CLASSIC_TYPES):
+            mean = processor.get("image_mean") or IMAGENET[0]
+            deviation = processor.get("image_std") or IMAGENET[1]
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1))
 
@@ -91,13 +91,15 @@ class TransformersDetector(Detector):
         cells = sum(height * width // stride**2 for stride in getattr(config, "feat_strides", ()))
         if 0 < cells < config.num_queries:
             raise InputError(
-                f"at {width} x {height}, D-FINE has {cells} positions to choose from, fewer than its "
+                f"at {width} x {height}, this model has {cells} positions to choose from, fewer than its "
                 f"{config.num_queries} queries; raise image_size"
             )
         return self.network((images - self.mean) / self.deviation, **options)
 
     def candidates(self, raw: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         boxes, logits = raw
+        if self.uses_softmax:
+            return boxes, logits.float().softmax(dim=-1)[..., :-1]
         return boxes, logits.float().sigmoid()
 
     def static_parts(self) -> list[nn.Module]:
@@ -113,7 +115,7 @@ class TransformersDetector(Detector):
                     setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
                     setattr(module, norm_name, nn.Identity())
         for name, block in list(self.network.named_modules()):
-            if type(block).__name__ == "DFineRepVggBlock":
+            if type(block).__name__.endswith("RepVggBlock"):
                 merge_point_branch(block.conv1.conv, block.conv2.conv)
                 self.network.set_submodule(name, nn.Sequential(block.conv1, block.activation))
 
@@ -147,9 +149,10 @@ def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None
             f"transformers:{source}: not one of {', '.join(PRESETS)}, a config.json, a checkpoint's "
             "folder, or a Hub model that can be reached"
         ) from error
-    if settings.model_type not in NORMALISATION:
+    if settings.model_type not in (*REAL_TIME_TYPES, *CLASSIC_TYPES):
         raise InputError(
-            f"{source}: is a {settings.model_type}; only D-FINE and Deformable DETR are supported"
+            f"{source}: is a {settings.model_type}; "
+            "only DETR, Deformable DETR, RT-DETR and D-FINE are supported"
         )
     for key, value in (config or {}).items():
         if key not in settings.to_dict():
@@ -177,16 +180,26 @@ def build(*, num_classes: int | None, source: str, config: dict[str, Any] | None
     except OSError:  # saved without its image processor
         processor = {}
     model = TransformersDetector(network.train(), processor)
-    height, width = (processor.get("size", {}).get(side) for side in ("height", "width"))
-    is_stretched = settings.model_type == "d_fine"
+    is_stretched = settings.model_type in REAL_TIME_TYPES
     unfilled = tuple(f"network.{name}" for name, *_ in report["mismatched_keys"])
     model.checkpoint = Checkpoint(
         classes,
-        Size(width, height) if width and height else None,
+        _input_size(settings.model_type, processor),
         "stretch" if is_stretched else "letterbox",
         unfilled,
     )
     return model
+
+
+def _input_size(model_type: str, processor: dict[str, Any]) -> Size | None:
+    """The input that a checkpoint's image processor makes, with sides that our inputs can have."""
+    size = processor.get("size") or {}
+    if isinstance(size, int):  # as older releases of the library saved it
+        size = {"shortest_edge": size, "longest_edge": processor.get("max_size")}
+    sides = [size.get("width"), size.get("height")]
+    if model_type == "detr" and not all(sides):  # in this input, a wide image has the processor's own scale
+        sides = [size.get("longest_edge"), size.get("shortest_edge")]
+    return Size(*(STRIDE * math.ceil(side / STRIDE) for side in sides)) if all(sides) else None
 
 
 def _untrained(settings: Any) -> Any:

@@ -106,6 +106,9 @@ class UltralyticsDetector(Detector):
         branch = "one2one_cv3" if self.is_nms_free else "cv3"
         return [f"network.model.{index}.{branch}.{level}.1" for level in range(head.nl)]
 
+    def translate_weights(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {re.sub(r"^model\.", "network.model.", name): tensor for name, tensor in tensors.items()}
+
     def deploy(self) -> None:
         # Its older releases cannot fuse weights that are channels-last.
         self.network.to(memory_format=torch.contiguous_format)

@@ -69,6 +69,14 @@ ATTRIBUTES: dict[type[nn.Module], dict[str, str]] = {
 BIN_VALUES = "model.32.dfl.conv.weight"  # the constants 0 to 15, which we do not store
 
 
+def official_model(tensors: dict[str, Tensor]) -> str | None:
+    """Return our name for the YOLOv13 that has these official tensors, if they are those of one."""
+    stem = tensors.get("model.0.conv.weight")
+    if stem is None or BIN_VALUES not in tensors or "model.9.fuse.conv_out.conv.weight" not in tensors:
+        return None
+    return {16: "yolov13n", 32: "yolov13s"}.get(len(stem))
+
+
 def official_names(model: nn.Module) -> dict[str, str]:
     """Our tensor name -> the official one."""
     names = {}
