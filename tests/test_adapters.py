@@ -12,6 +12,7 @@ from test_contract import batch, build
 from uavbench.config.catalog import resolve_model
 from uavbench.config.sizes import Size
 from uavbench.engine.count import count
+from uavbench.engine.weights import Weights
 from uavbench.models.factory import build_model
 
 CLASSES = ["car", "bus", "boat"]
@@ -93,6 +94,13 @@ def test_an_ultralytics_checkpoint_is_scored_fine_tuned_and_watched(project, cli
     save_ultralytics(project / "best.pt", CLASSES[::-1])
     assert cli("report", "suite.yaml").row("kept")[1] == "stale"
     assert "was trained on the classes ['boat', 'bus', 'car']" in cli("run", "suite.yaml", status=2).err
+
+
+def test_an_ultralytics_checkpoint_serves_as_weights(project):
+    saved, spec = save_ultralytics(project / "best.pt", CLASSES), resolve_model("ultralytics:yolo11n", {})
+    model = build_model(spec, 3)
+    Weights.read(project / "best.pt").load_exactly(model, spec, CLASSES)
+    torch.testing.assert_close(model.network.state_dict(), saved.state_dict(), rtol=0, atol=0)
 
 
 class Intruder:

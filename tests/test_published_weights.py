@@ -23,6 +23,7 @@ import uavbench
 from uavbench.config.catalog import resolve_model
 from uavbench.config.pretrained import published_weights
 from uavbench.contract import check_detector
+from uavbench.data.cards import load_card
 from uavbench.detector import Checkpoint
 from uavbench.engine.predict import deployed
 from uavbench.engine.weights import Weights
@@ -30,6 +31,7 @@ from uavbench.errors import InputError
 from uavbench.models.factory import build_model
 from uavbench.models.pretrained import obtain, receipt_of
 from uavbench.store.layout import pretrained_path
+from uavbench.tools.train_suite import TrainRequest
 
 CLASSES = list("abcdefghij")
 
@@ -53,6 +55,7 @@ def official():
                 owner.add_module(part, fork.Layer())
             owner = getattr(owner, part)
         setattr(owner, last, nn.Buffer(tensor) if "running" in last else nn.Parameter(tensor))
+    network.forward = network.extra_repr  # a method, which is pickled as a call of getattr
     network.names = dict(enumerate(CLASSES))
     network.register_buffer("cache", torch.zeros(1), persistent=False)
     settings = {"imgsz": 90, "project": Path("runs"), "fitness": np.float64(0.5)}
@@ -181,6 +184,15 @@ def test_named_weights_are_downloaded_once_and_trained_from(github, cli):
     assert github.requests == [("/iMoonLab/yolov13/releases/download/yolov13/yolov13n.pt", 0)]
     pretrained_path("coco:yolov13n").unlink()
     assert cli("status", "suite.yaml", "--json").json[0]["state"] == "done"
+
+
+def test_train_takes_its_model_from_the_name_of_the_weights(project):
+    card = load_card("tiny.yaml")
+    assert "ultralytics:yolo11n" in TrainRequest("tiny.yaml", project, weights="coco:yolo11n").suite_text(
+        card, []
+    )
+    with pytest.raises(InputError, match="name their model too"):
+        TrainRequest("tiny.yaml", project, weights="best.pt").suite_text(card, [])
 
 
 def test_a_second_download_must_equal_the_first(github, monkeypatch):

@@ -191,7 +191,9 @@ def test_a_users_loss_is_trained_with_and_watched_but_a_weights_file_never_runs_
     assert "did you mean 'backbone'" in cli("run", "suite.yaml", "--in-process", status=2).err
     assert not (project / "results").exists()
     write("suite.yaml", SUITE)
-    assert cli("run", "suite.yaml", "--in-process").row("own")[1:3] == ["losses.py:l1", "backbone"]
+    shown = cli("run", "suite.yaml", "--in-process")
+    assert shown.row("own")[1:3] == ["losses.py:l1", "backbone"]
+    assert "frozen without pretrained weights: backbone\n" in shown.err
     assert uavbench.history("suite.yaml").box_loss[0] > 1000
     edit("factor.py", "1000", "2000")
     assert cli("status", "suite.yaml", "--json").json[0]["state"] == "stale"

@@ -21,7 +21,9 @@ def train(
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="Choose the number of epochs that fits this time.")
     ] = None,
-    weights: Annotated[str | None, typer.Option(metavar="FILE", help="Start from these weights.")] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Start from these, or from coco:yolov13n.")
+    ] = None,
     args: options.ModelArgs = None,
     overrides: options.Overrides = None,
     device: options.Device = "auto",

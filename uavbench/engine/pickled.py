@@ -24,10 +24,12 @@ from uavbench.errors import InputError
 
 MAX_BYTES = 8 * 2**30
 MAX_MODULES = 100_000
-# The classes of layers and of settings. A name without a capital letter is a function, apart from NumPy's.
+# The classes of layers and of settings. A name without a capital letter is a function.
+# NumPy's numbers and a layer's own methods are pickled as calls, and their stand-ins call nothing either.
 _REPLACEABLE = re.compile(
     r"(ultralytics|torch\.nn\.modules|pathlib)(\.\w+)*\.\w*[A-Z]\w*"
     r"|numpy\.dtype|numpy\._?core\.multiarray\.scalar|argparse\.Namespace|types\.SimpleNamespace"
+    r"|builtins\.getattr"
 )
 _DAMAGE = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, EOFError, RuntimeError)
 _ODD_CONTENT = (AttributeError, LookupError, TypeError, ValueError)

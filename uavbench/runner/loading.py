@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from uavbench.config.backends import AUTO, EAGER
+from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import Inference, Recipe, Resize
 from uavbench.config.sizes import DEFAULT_SIZE, Size
 from uavbench.data.images import Decoding
@@ -121,6 +122,28 @@ def _check_freeze(model: Detector, recipe: Recipe, stated: frozenset[str]) -> No
     frozen = frozen_modules(model, recipe.freeze)
     if "optimizer.backbone_lr_factor" in stated and any(name.split(".")[-1] == "backbone" for name in frozen):
         raise InputError("optimizer.backbone_lr_factor has no effect on a frozen backbone; remove one")
+
+
+def frozen_at_random(run: Run, start: LoadedModel) -> list[str]:
+    """List the modules that start at random and that `freeze` then keeps so."""
+    assert run.settings.recipe is not None
+    frozen = list(frozen_modules(start.model, run.settings.recipe.freeze))
+    if run.variant.pretrained_backbone:
+        at_random = [name for name in frozen if "backbone" not in name.split(".")]
+    elif run.variant.origin:
+        at_random = list(start.random_modules)
+    else:  # a user's factory may have loaded weights by itself
+        at_random = frozen if run.settings.model.family in FAMILIES else []
+    parameters = [
+        name
+        for name, _ in start.model.named_parameters()
+        if _is_inside(name, frozen) and _is_inside(name, at_random)
+    ]
+    return list(outermost_modules(start.model, parameters)) if parameters else []
+
+
+def _is_inside(name: str, modules: list[str]) -> bool:
+    return any(f"{name}.".startswith(f"{module}.") for module in modules)
 
 
 def _trained_classes(weights: Weights | None, model: Detector) -> list[str]:

@@ -17,7 +17,7 @@ from uavbench.experiment.stored_scores import WantedScores, complete
 from uavbench.models.factory import Factory
 from uavbench.runner import evaluate
 from uavbench.runner.backbones import load_pretrained
-from uavbench.runner.loading import initial_model, note_new_sources
+from uavbench.runner.loading import frozen_at_random, initial_model, note_new_sources
 from uavbench.runner.options import Options
 from uavbench.runner.training import TRAINING_SPLITS, Training, trained_as
 from uavbench.scoring.class_names import class_list_beside
@@ -135,6 +135,8 @@ def _obtain_weights(
             say(f"  {record.initial_weights} gives {start.share:.1%} of the parameters")
         if record.random_modules:
             say(f"  these start at random: {', '.join(record.random_modules)}")
+        if stuck := frozen_at_random(run, start):
+            say(f"  these are frozen without pretrained weights: {', '.join(stuck)}", "yellow")
         Training(run, record, start, dataset, factory, device, options).finish()
     else:
         if not run.variant.weights:  # an adapter's checkpoint

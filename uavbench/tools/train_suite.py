@@ -11,6 +11,7 @@ import safetensors
 from pydantic import BaseModel, ValidationError
 
 from uavbench.config.catalog import FAMILIES, USER_FACTORY, adapter_args, all_args, resolve_model
+from uavbench.config.pretrained import PICKLE_SUFFIXES
 from uavbench.config.schema import ModelSpec
 from uavbench.data.cards import Card
 from uavbench.errors import InputError
@@ -87,7 +88,7 @@ class TrainRequest:
             with checking_option(f"{self.weights}: its model's"):
                 model, args = _name_and_args(own, str(self.weights))
         else:
-            model, args = self.model or DEFAULT_MODEL, {}
+            model, args = self.model or _model_without_header(self.weights), {}
             if model in FAMILIES["kestrel"].models:
                 args = _shape_of(own) if own and own.family == "kestrel" else {"backbone": DEFAULT_BACKBONE}
                 args.pop("scale", None)
@@ -119,6 +120,16 @@ def _model_of_weights(path: Path) -> ModelSpec | None:
             return _Header.model_validate_json((file.metadata() or {}).get("uavbench", "")).model
     except (OSError, safetensors.SafetensorError, ValidationError):
         return None
+
+
+def _model_without_header(weights: str | None) -> str:
+    """The model to train where none is named, and no file of ours names one."""
+    if weights and weights.startswith("coco:"):
+        name = weights.removeprefix("coco:").removesuffix(".pt")
+        return name if name.startswith("yolov13") else f"ultralytics:{name}"
+    if weights and (weights == "coco" or weights.lower().endswith(PICKLE_SUFFIXES)):
+        raise InputError(f"--weights {weights}: name their model too, as in --model yolov13n")
+    return DEFAULT_MODEL
 
 
 def _shape_of(spec: ModelSpec) -> dict[str, Any]:
