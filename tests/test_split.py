@@ -142,6 +142,16 @@ def test_one_slow_video_is_cut_into_stretches(cli):
     assert sum(places[f"frame{number}"] != places[f"frame{number + 1}"] for number in range(119)) < 20
 
 
+def test_classes_that_a_split_lacks_are_named(cli):
+    photos(numbered(20))
+    write("photos/classes.txt", "boat\ncar\nkite\nwhale")
+    write("photos/003.txt", "2 .5 .5 .5 .5")
+    shown = cli("data", "split", "photos", "--out", "mine.yaml")
+    assert shown.row("kite")[1] == "1 (100%)"
+    assert "No image holds whale." in shown.out
+    assert "Too few groups hold kite, so the test split has none." in shown.out
+
+
 def test_a_flight_is_named_without_its_frame_or_its_split():
     assert flight_of("images/train/1_60_30_0_00587") == flight_of("images/val/1_60_30_0_00001")
     assert flight_of("clip_mp4-0012_jpg.rf.0123456789abcdef0123") == "clip_mp4-"

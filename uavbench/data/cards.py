@@ -177,6 +177,12 @@ class Card:
     facts: CardFile
     splits: dict[Split, list[str]]  # from the card's own split lists
     digest: str  # of what decides the data; prose stays out
+    folds: tuple["Card", ...] = ()  # if it only stands for these in a table, and has no data of its own
+
+    @property
+    def parts(self) -> tuple["Card", ...]:
+        """The cards that runs are made on: its folds, or else itself."""
+        return self.folds or (self,)
 
     @cached_property
     def is_users_data(self) -> bool:

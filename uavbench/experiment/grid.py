@@ -18,9 +18,10 @@ from uavbench.config.pretrained import hub_checkpoint
 from uavbench.config.schema import Evaluation, ModelSpec, Recipe, RunSettings
 from uavbench.config.suite import Suite, Variant
 from uavbench.config.tables import TableSpec
-from uavbench.data.cards import Card, load_card
+from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset
 from uavbench.data.fitting import fitted
+from uavbench.data.folds import load_card_or_folds
 from uavbench.data.names import image_ids
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.experiment.transfer import Transfer, transfer_faults
@@ -133,7 +134,7 @@ class Grid:
             for name in table.all_datasets:
                 try:
                     self.cards[name] = (
-                        self.cards.get(name) or known.get(name) or load_card(name, suite.folder)
+                        self.cards.get(name) or known.get(name) or load_card_or_folds(name, suite.folder)
                     )
                 except InputError as error:
                     place = "tables", table_name, "datasets" if name in table.datasets else "trained_on"
@@ -144,15 +145,23 @@ class Grid:
         every_card = dict(self.cards)
         for name in set(suite.datasets) - self.cards.keys():
             with suppress(InputError):
-                every_card[name] = known.get(name) or load_card(name, suite.folder)
+                every_card[name] = known.get(name) or load_card_or_folds(name, suite.folder)
         self.cards = {name: card for name, card in _told_apart(every_card).items() if name in self.cards}
         for table_name in suite.tables:
             self._check_transfer(table_name)
+            self._check_folds(table_name)
         places = dict.fromkeys(place for table in suite.tables.values() for place in _places(table))
-        # By variant and training dataset: one run for each seed, or a single one where nothing is trained.
+        # By variant and training dataset: a run for each fold and seed. Untrained variants have no seeds.
         self.cells = {
-            (variant, name): self._cell(suite.variants[variant], self.cards[name]) for variant, name in places
+            (variant, name): [
+                run for card in self.cards[name].parts for run in self._cell(suite.variants[variant], card)
+            ]
+            for variant, name in places
         }
+
+    def data_cards(self) -> list[Card]:
+        """The suite's datasets, with each fold as one of its own."""
+        return [part for card in self.cards.values() for part in card.parts]
 
     def runs(self) -> list[Run]:
         """The runs of all tables, each once. Seeds come last, so that whole tables fill early."""
@@ -193,7 +202,7 @@ class Grid:
         part = copy.copy(self)
         part.cells, part._scorings = {}, {}
         for run in runs:
-            dataset = next(name for name, card in self.cards.items() if card is run.card)
+            dataset = next(name for name, card in self.cards.items() for own in card.parts if own is run.card)
             part.cells.setdefault((run.variant.name, dataset), []).append(run)
             part._scorings[run.store.key] = self._scorings[run.store.key]
         return part
@@ -223,6 +232,20 @@ class Grid:
             targets = [self.cards[dataset] for dataset in table.datasets]
             faults = transfer_faults(self.cards[table.trained_on], targets, table.class_map)
             raise_faults([self.suite.file.fault(("tables", name, *place), text) for place, text in faults])
+
+    def _check_folds(self, name: str) -> None:
+        table = self.suite.tables[name]
+        faults = []
+        for dataset in (dataset for dataset in table.datasets if self.cards[dataset].folds):
+            if table.kind == "dataset":
+                faults.append(f"{dataset} has other counts in each fold; name the folds' own cards")
+            elif self.transfer(table, dataset):
+                faults.append(f"{dataset} has a test split for each fold; name one fold's card to score on")
+            elif any(self.suite.variants[variant].predictions for variant in table.variants):
+                faults.append(f"a file of predictions is for one test split, but {dataset} has folds")
+        if table.intervals and all(self.cards[table.trained_on or own].folds for own in table.datasets):
+            faults.append("intervals has no effect on folds, which have a spread and no interval")
+        raise_faults([self.suite.file.fault(("tables", name), fault) for fault in faults])
 
     def _check_classes(self, name: str) -> None:
         """The class names in a table's columns and quoted counts, which only the cards can confirm."""
@@ -297,7 +320,7 @@ def _told_apart(cards: dict[str, Card]) -> dict[str, Card]:
             renamed[folder] = replace(card, name=name)
     told_apart = {written: renamed.get(card.folder, card) for written, card in cards.items()}
     folders: dict[tuple[str, str], Path] = {}
-    for card in told_apart.values():
+    for card in (part for whole in told_apart.values() for part in whole.parts):
         if folders.setdefault(card.identity, card.folder) != card.folder:
             raise InputError(f"{card.path} would share its runs with another dataset of the suite; rename it")
     return _with_distinct_titles(told_apart)

@@ -48,7 +48,7 @@ def grid_for_report(grid: Grid) -> Grid:
 
 def _with_stored_runs(grid: Grid) -> Grid:
     """The dataset may have had another name, and 0.2.0 did not scale the defaults of a short recipe."""
-    names = {card.identity: [card.name, *other_names(card, grid.results)] for card in grid.cards.values()}
+    names = {card.identity: [card.name, *other_names(card, grid.results)] for card in grid.data_cards()}
     recipes = {name: _stored_recipes(variant, grid.suite) for name, variant in grid.suite.variants.items()}
     others = {
         run.store.key: _under_other_keys(run, names[run.card.identity], recipes[run.variant.name], grid)

@@ -78,7 +78,7 @@ def unprepared(grid: Grid, pending: Iterable[Work]) -> list[Card]:
     # Only its data can tell whether a finished run belongs to a user's card or to one that reads the same.
     runs = [own.run for work in pending for own in grid.scorings_of(work.run)]
     needed = {card.identity for run in runs for card in (run.card, run.scored_card)}
-    cards = [card for card in grid.cards.values() if card.identity in needed or card.is_users_data]
+    cards = [card for card in grid.data_cards() if card.identity in needed or card.is_users_data]
     return [card for card in cards if not open_dataset(card)]
 
 

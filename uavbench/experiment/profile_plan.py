@@ -56,7 +56,8 @@ def sittings(grid: Grid, runs: Sequence[Run], tables: Sequence[TableSpec]) -> li
     linked = {run.store.key: {run.store.key} for run in runs}
     for table in tables:
         for dataset in table.all_datasets:
-            rows = [run.store.key for run in grid.runs_of(table) if run.card is grid.cards[dataset]]
+            own = {card.identity for card in grid.cards[dataset].parts}
+            rows = [run.store.key for run in grid.runs_of(table) if run.card.identity in own]
             joined = set[str]().union(*(linked.get(key, ()) for key in rows))
             linked |= dict.fromkeys(joined, joined)
     found: dict[str, list[Run]] = {}

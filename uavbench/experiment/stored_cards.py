@@ -25,6 +25,7 @@ class StoredCard(Stored):
     classes: list[str] = Field(min_length=1)
     credit: str | None = None
     caveat: str | None = None
+    folds: list["StoredCard"] = []
 
     @classmethod
     def of(cls, card: Card) -> Self:
@@ -38,6 +39,7 @@ class StoredCard(Stored):
             classes=facts.classes,
             credit=facts.credit,
             caveat=facts.caveat,
+            folds=[StoredCard.of(fold) for fold in card.folds],
         )
 
     def card(self, absent_file: Path) -> Card:
@@ -50,7 +52,8 @@ class StoredCard(Stored):
             credit=self.credit,
             caveat=self.caveat,
         )
-        return Card(self.name, absent_file, str(absent_file), facts, {}, self.digest)
+        folds = tuple(fold.card(absent_file / fold.name) for fold in self.folds)
+        return Card(self.name, absent_file, str(absent_file), facts, {}, self.digest, folds)
 
 
 def store_cards(grid: Grid) -> None:

@@ -38,7 +38,8 @@ def _troubled_runs(measured: Measurements) -> Iterator[str]:
         for run, state in runs:
             if state.reason:
                 seed = "" if run.settings.seed is None else f", seed {run.settings.seed}"
-                yield f"{row_label(measured, key)}{seed}: {state.status} ({state.reason})."
+                fold = f", {run.card.name}" if measured.folds(key) else ""
+                yield f"{row_label(measured, key)}{fold}{seed}: {state.status} ({state.reason})."
         scores = [evaluation.scores["coco"].ap50 or 0 for evaluation in measured.evaluations(key)]
         if scores and max(scores) < 0.005:
             unlearnt.append(row_label(measured, key))

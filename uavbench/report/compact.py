@@ -32,7 +32,7 @@ def _complete_seed_counts(table: Table) -> set[int]:
     found = set()
     for index, header in enumerate(table.headers):
         cells = (row.cells[index] for row in table.rows)
-        if header == "Seeds" and all(cell.isdecimal() or cell in ("", UNDEFINED) for cell in cells):
+        if header in ("Seeds", "Runs") and all(cell.isdecimal() or cell in ("", UNDEFINED) for cell in cells):
             found.add(index)
     return found
 

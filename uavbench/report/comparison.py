@@ -37,7 +37,7 @@ class Comparison:
     def table(self, name: str) -> Table:
         """Make the table, with `name` as its title unless it has another."""
         spec, titles = self.spec, [self.measured.grid.cards[dataset].title for dataset in self.spec.datasets]
-        headers = [*map(self.header, spec.columns), *self.seeds_cell("Seeds")]
+        headers = [*map(self.header, spec.columns), *self.seeds_cell(self.measured.repeats.capitalize())]
         leading, groups = ["Model"], []
         if spec.kind == "cross-dataset":
             groups, headers = [("", 1), *((title, len(headers)) for title in titles)], headers * len(titles)
@@ -71,7 +71,7 @@ class Comparison:
 
     def seeds_cell(self, text: str) -> list[str]:
         """Return a cell for the column of seeds, if the table has that column."""
-        return [text] if len(self.suite.seeds) > 1 else []
+        return [text] if len(self.suite.seeds) > 1 or any(map(self.measured.folds, self.cells)) else []
 
     def label(self, name: str) -> str:
         """Return a row's first cell. That of a matrix does not repeat the values that have columns."""
@@ -135,9 +135,9 @@ class Comparison:
 
     def seed_count(self, key: RowKey) -> str:
         """Say how many of the row's seeds have a score."""
-        if not self.measured.variant(key).recipe:
+        if not self.measured.variant(key).recipe and not self.measured.folds(key):
             return UNDEFINED
-        done, wanted = len(self.measured.evaluations(key)), len(self.suite.seeds)
+        done, wanted = len(self.measured.evaluations(key)), len(self.measured.runs[key])
         statuses = (state.status for _, state in self.measured.runs[key])
         troubles = Counter(status for status in statuses if status in ("diverged", "failed", "stale"))
         causes = "".join(f", {count} {status}" for status, count in troubles.items()) if done else ""
@@ -163,6 +163,8 @@ class Comparison:
             **{name: cell.mean if isinstance(cell, MeasuredCell) else cell for name, cell in cells.items()},
         }
         data |= self.row_facts(key)
+        if self.measured.folds(key):
+            data["runs"] = len(self.measured.evaluations(key))
         for name, cell in cells.items():
             if isinstance(cell, MeasuredCell):
                 data |= cell.csv_fields(name)
@@ -172,7 +174,7 @@ class Comparison:
         """Return the fields that a CSV file has for a row besides its names and its cells."""
         data: dict[str, object] = {
             "label": self.measured.variant(key).label,
-            "seeds": len(self.measured.evaluations(key)),
+            "seeds": len({run.settings.seed for run, state in self.measured.runs[key] if state.evaluation}),
             "split": self.suite.evaluation.split,
             "protocol": self.spec.protocol,
             "unequal": self.unequal.get(key[0], ""),

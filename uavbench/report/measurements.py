@@ -1,6 +1,7 @@
 """The stored results behind one table, gathered over seeds."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -105,6 +106,15 @@ class Measurements:
         baseline = self.spec.baseline
         return (baseline, key[1]) if baseline and baseline != key[0] else None
 
+    def folds(self, key: RowKey) -> int:
+        """Return how many folds the row pools, which is 0 for an ordinary dataset."""
+        return len(self.grid.cards[self.spec.trained_on or key[1]].folds)
+
+    @property
+    def repeats(self) -> str:
+        """The word for what a row's mean is taken over."""
+        return "runs" if any(map(self.folds, self.runs)) else "seeds"
+
     def has_one_seed(self, key: RowKey) -> bool:
         """Say whether the row is trained here, but not often enough to show what a seed changes."""
         return bool(self.variant(key).recipe) and len(self.evaluations(key)) < 2
@@ -136,6 +146,8 @@ class Measurements:
         baseline: tuple[RowKey, list[Observed]] | None = None,
     ) -> tuple[float, float] | None:
         """As `interval`, for figures of these rows that the caller has worked out."""
+        if self.folds(key):  # they share training images, so their scores are not independent
+            return None
         other, evaluations = baseline[1] if baseline else [], self.evaluations(key)
         if not own or (baseline and not other) or len({evaluation.data for evaluation in evaluations}) > 1:
             return None
@@ -163,14 +175,23 @@ class Measurements:
         """Say why the rows' scores must not be ranked or subtracted, or return None if they may be."""
         if not self.share_data(*keys):
             return "different copies of the data"
+        finished = [{run.card.name for run, state in self.runs[key] if state.evaluation} for key in keys]
+        if any(map(self.folds, keys)) and any(own != finished[0] for own in finished):
+            return "different folds"
         if self.of_older_revision(*keys):
             return "different revisions of the trainer or scorer"
         return None
 
     def share_data(self, *keys: RowKey) -> bool:
-        """Say whether the rows were all trained on one copy of the data, and scored on one."""
-        trained = {str(record.data) for record in self.records(*keys) if record.data}
-        return len(trained) <= 1 and len({evaluation.data for evaluation in self.evaluations(*keys)}) <= 1
+        """Say whether the rows were trained on one copy of the data or of each fold, and scored on one."""
+        trained: defaultdict[str, set[str]] = defaultdict(set)
+        scored: defaultdict[str, set[str]] = defaultdict(set)
+        for run, state in self.runs_of(*keys):
+            if state.record and state.evaluation:
+                scored[run.scored_card.name].add(state.evaluation.data)
+                if state.record.data:
+                    trained[run.card.name].add(str(state.record.data))
+        return all(len(copies) == 1 for copies in (*trained.values(), *scored.values()))
 
     def of_older_revision(self, *keys: RowKey) -> list[RowKey]:
         """Return the rows with a run whose trainer or scorer is older than the newest among these rows."""

@@ -108,7 +108,7 @@ def _baseline(measured: Measurements) -> Iterator[str]:
 def _intervals(measured: Measurements) -> Iterator[str]:
     """Which differences have no interval, and what the intervals cover."""
     spec, variants = measured.spec, measured.suite.variants
-    scored = [key for key in measured.runs if measured.evaluations(key)]
+    scored = [key for key in measured.runs if measured.evaluations(key) and not measured.folds(key)]
     pairs = [
         (key, other)
         for key in scored
@@ -146,9 +146,25 @@ def _intervals(measured: Measurements) -> Iterator[str]:
         yield "For rows that were not trained here, intervals cover the choice of images, but not retraining."
 
 
+def _folds(measured: Measurements) -> Iterator[str]:
+    seeds = measured.suite.seeds
+    for dataset in measured.spec.datasets:
+        keys = measured.keys_on(dataset)
+        if count := measured.folds(keys[0]):
+            where = f" on {measured.grid.cards[dataset].title}" if len(measured.spec.datasets) > 1 else ""
+            text = f"Scores{where} are the mean \N{PLUS-MINUS SIGN} standard deviation over {count} folds"
+            if any(measured.variant(key).recipe for key in keys):
+                text += f", with seed{'s' if len(seeds) > 1 else ''} {', '.join(map(str, seeds))}"
+            yield f"{text}. Folds share training images, so no interval is given."
+            if any(0 < len(measured.evaluations(key)) < len(measured.runs[key]) for key in keys):
+                yield "Unfinished runs are left out, and rows with different folds are not compared."
+
+
 def _seeds(measured: Measurements) -> Iterator[str]:
     suite = measured.suite
-    if not (trained := [key for key in measured.runs if suite.variants[key[0]].recipe]):
+    yield from _folds(measured)
+    unpooled = (key for key in measured.runs if not measured.folds(key))
+    if not (trained := [key for key in unpooled if suite.variants[key[0]].recipe]):
         return
     if len(suite.seeds) == 1:
         yield f"Only one seed ({suite.seeds[0]}) was used. Another seed may give other scores."

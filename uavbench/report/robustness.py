@@ -53,7 +53,7 @@ class Robustness:
         table = self.clean.table(name)
         return replace(
             table,
-            headers=[*leading, "Model", *headers, *self.clean.seeds_cell("Seeds")],
+            headers=[*leading, "Model", *headers, *self.clean.seeds_cell(self.measured.repeats.capitalize())],
             rows=rows,
             text_columns=len(leading) + 1,
             notes=[*self._notes(), *table.notes],
@@ -147,6 +147,7 @@ class Robustness:
             text += " A condition without a number is the mean over its three strengths."
         yield f"{text} Change is the difference from the clean images."
         scored = [key for key in self.measured.runs if self.measured.evaluations(key)]
+        scored = [key for key in scored if not self.measured.folds(key)]
         if not all(map(self.measured.has_one_seed, scored)):
             yield Note(
                 "A change is followed by its 95% interval, which compares the same runs on the same images.",

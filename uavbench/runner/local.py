@@ -79,7 +79,7 @@ class Runner:
         pending = [work for work in works if work.is_pending]
         raise_faults(obstacles(grid, pending))
         self.check(pending, downloads=True)
-        for card in grid.cards.values():
+        for card in grid.data_cards():
             store_counts(card, grid.results)
         store_cards(grid)
         say(f"{len(works) - len(pending)} of {len(works)} runs are done already")

@@ -142,7 +142,7 @@ def _copy_scores(run: Run, state: RunState, results: Path) -> None:
 
 
 def _copy_counts(grid: Grid, results: Path) -> None:
-    for card in grid.cards.values():
+    for card in grid.data_cards():
         if counts := dataset_counts(card, grid.results):
             without_file_names = counts.model_copy(update={"notes": [], "decoding_notes": []})
             without_file_names.write(dataset_counts_path(results, card.name, card.digest))

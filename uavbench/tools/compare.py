@@ -71,7 +71,12 @@ class Sides:
         return paths
 
     def _runs(self, grid: Grid, name: str, variant: str) -> list[Run]:
-        cards = {written: card for written, card in grid.cards.items() if (variant, written) in grid.cells}
+        cards = {
+            part.reference if card.folds else written: part
+            for written, card in grid.cards.items()
+            if (variant, written) in grid.cells
+            for part in card.parts
+        }
         choices = ", ".join(cards)
         if self.dataset:
             wanted = load_card(self.dataset).folder
@@ -80,9 +85,10 @@ class Sides:
             raise InputError(f"{name} has no runs on {self.dataset}; its datasets are {choices}")
         if len({card.folder for card in cards.values()}) > 1:
             raise InputError(f"{name} has runs on several datasets. Name one of these before A: {choices}")
-        written, card = next(iter(cards.items()))
+        card = next(iter(cards.values()))
         self.dataset = self.dataset or card.reference
-        return grid.cells[variant, written]
+        cells = (cell for (own, _), cell in grid.cells.items() if own == variant)
+        return [run for cell in cells for run in cell if run.card is card]
 
     def _check_trainer(self, revision: int | None) -> None:
         if revision and revision not in self._trainers:

@@ -35,7 +35,7 @@ def store_images(sources: Mapping[str, Path], dataset_folder: Path, scratch: Pat
 
 
 def _stored_anywhere(wanted: Mapping[str, Path]) -> dict[str, Path]:
-    found = {}
+    found: dict[str, Path] = {}
     for dataset in dataset_folders():
         with suppress(OSError):  # it may have no images yet, or be another user's
             found |= {e.name: Path(e.path) for e in os.scandir(dataset / "images") if e.name in wanted}

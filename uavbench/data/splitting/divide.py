@@ -128,11 +128,10 @@ def _is_usable(attempt: _Attempt, shares: Sequence[float]) -> bool:
 
 
 def _absent_classes(held: Floats, classes: Sequence[str]) -> Iterator[str]:
-    boxes = held[:, :, 1:]
-    is_used = boxes.any(axis=(0, 1))
-    if unused := [name for name, used in zip(classes, is_used, strict=True) if not used]:
+    boxes = {name: held[:, :, column] for column, name in enumerate(classes, 1)}  # each (folds, splits)
+    if unused := [name for name, own in boxes.items() if not own.any()]:
         yield f"No image holds {listed(unused)}."
     for number, split in enumerate(SPLITS[: held.shape[1]]):
-        if absent := [classes[label] for label in np.flatnonzero(is_used & ~boxes[:, number].all(axis=0))]:
+        if absent := [name for name, own in boxes.items() if own.any() and not own[:, number].all()]:
             where = f"the {split} split of some folds" if len(held) > 1 else f"the {split} split"
             yield f"Too few groups hold {listed(absent)}, so {where} has none."

@@ -98,7 +98,8 @@ def _of_folder(folder: Path, card_folder: Path) -> Pool:
     if len(names) > MAX_IMAGES:
         raise InputError(f"{folder}: holds more than the limit of {MAX_IMAGES:,} images")
     reader.card = replace(reader.card, splits={"train": names})
-    checked = check_all(reader, known := {})["train"]
+    known: Known = {}
+    checked = check_all(reader, known)["train"]
     return Pool(
         images=[item.image for item in checked],
         files=[Path(item.source) for item in checked],

@@ -49,7 +49,9 @@ class _RunCharts:
             self.where += f"; the runs used {reason}, so they are not comparable"
         self.bars = ""
         if any(len(measured.evaluations(key)) > 1 for key in self.scored):
-            self.bars = " Bars are the standard deviation over seeds, where a variant has several."
+            self.bars = (
+                f" Bars are the standard deviation over {measured.repeats}, where a variant has several."
+            )
 
     def all(self) -> Iterator[Chart]:
         for make in (self._training, self._costs, self._precision_and_recall, self._sizes, self._confusions):
@@ -99,9 +101,10 @@ class _RunCharts:
                 losses.append(Series(style, [epoch.epoch for epoch in history], totals, diverges_at=end))
                 valid = {epoch.epoch: 100 * epoch.val_ap for epoch in history if epoch.val_ap is not None}
                 scores.append(Series(style, list(valid), list(valid.values()), diverges_at=end))
-        caption = f"Training loss and validation AP on {self.card.title}, with a line for each seed."
+        each = self.measured.repeats.removesuffix("s")
+        caption = f"Training loss and validation AP on {self.card.title}, with a line for each {each}."
         if any(len(runs[key]) > MAX_SEEDS for key in keys):
-            caption += f" Only {MAX_SEEDS} seeds of a variant are shown."
+            caption += f" Only {MAX_SEEDS} {self.measured.repeats} of a variant are shown."
         if diverged:
             caption += " A cross marks the epoch in which a run diverged."
         left = Panel("lines", "Epoch", "Total loss", losses)
@@ -141,7 +144,9 @@ class _RunCharts:
             return Panel("lines", "Recall", "Precision", series, only_class, limits=(0, 1.02))
 
         start, end = "Precision against recall at IoU 0.5", f"({self.where}; coco protocol).{remark}"
-        yield from self._chart("pr", f"{start}, as a mean over classes and seeds {end}", keys, panel())
+        yield from self._chart(
+            "pr", f"{start}, as a mean over classes and {self.measured.repeats} {end}", keys, panel()
+        )
         classes = self.card.facts.classes
         if self.measured.spec.kind == "per-class" and len(classes) <= MAX_CLASS_PANELS:
             yield from self._chart("pr-by-class", f"{start}, by class {end}", keys, *map(panel, classes))
@@ -170,7 +175,7 @@ class _RunCharts:
                     "false alarms."
                 )
                 if len(analyses) > 1:
-                    caption += f" Summed over {len(analyses)} seeds."
+                    caption += f" Summed over {len(analyses)} {self.measured.repeats}."
                 yield Chart(f"confusion-{self.card.name}-{key[0]}", caption, matrix)
 
 
