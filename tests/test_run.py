@@ -40,7 +40,7 @@ def test_a_suite_runs_once(project, cli, home):
     assert first.out.strip() == (project / "results/tables/suite/main.md").read_text().strip()
     assert "missing" not in first.out
     record = records(project)[16]
-    assert (record["format"], record["state"], len(record["history"])) == (2, "done", 3)
+    assert (record["format"], record["state"], len(record["history"])) == (3, "done", 3)
     assert record["best_epoch"] == max(record["history"], key=lambda e: (e["val_ap"], e["epoch"]))["epoch"]
     assert str(project.parent) not in json.dumps(record)
     assert [path.name for path in home.glob("weights/*/*/*")] == ["best.safetensors"] * 2

@@ -51,6 +51,9 @@ def run(
         ),
     ] = None,
     compiled: Annotated[bool, typer.Option("--compile", help="Train under torch.compile.")] = False,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each run's curves here, for TensorBoard.")
+    ] = None,
     backend: options.JobBackend = "auto",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List what would run and what is done, and make the checks.")
@@ -110,7 +113,7 @@ def run(
     grid = open_grid(suite, results, tables, seeds, overrides, redo_old=redo_old)
     if not dry_run:
         grid = with_pretrained(grid, variants or ())
-    how = Options(workers, cache_gib, compiled, backend, in_process)
+    how = Options(workers, cache_gib, compiled, backend, in_process, tensorboard)
     runner = new_runner(grid, variants or (), device or "auto", how, max_minutes, cluster, waits=not no_wait)
     if dry_run:
         _dry_run(runner, estimate=estimate)

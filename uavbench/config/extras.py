@@ -27,6 +27,7 @@ LIBRARIES = {
     "onnxruntime": Library("export", "1.26", ("onnxruntime", "onnxruntime-gpu")),
     "openvino": Library("export", "2026.0", ("openvino",)),
     "submitit": Library("slurm", "1.5", ("submitit",)),
+    "tensorboard": Library("tensorboard", "2.22", ("tensorboard",)),
 }
 OPENCV_PACKAGES = (
     "opencv-python-headless",

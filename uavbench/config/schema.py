@@ -163,6 +163,7 @@ class Recipe(Settings):
     ema_window: float | None = Field(default=None, gt=0, le=1)  # the share of the steps so far to average
     balance_classes: Fraction = 0.0  # 1 draws every class about equally often
     validate_every: int = Field(default=1, ge=1)
+    patience: int | None = Field(default=None, ge=1)  # the epochs without a better val AP that end a run
     ignored_regions: Literal["background", "mask"] = "background"  # "mask" paints them grey
     freeze: Annotated[tuple[str, ...], BeforeValidator(_module_names)] = ()
     augment: Augmentation = Augmentation()

@@ -11,7 +11,7 @@ DEFAULT_PHASE_SHARE = 0.2
 
 def overruled_by_epochs(recipe: Recipe) -> set[str]:
     """The keys of a suite's recipe that give way when `--set epochs` asks for a trial run."""
-    keys = {"warmup_min_batches", "warmup_batches", "effective_batch_size"}
+    keys = {"warmup_min_batches", "warmup_batches", "effective_batch_size", "patience"}
     if recipe.augment.close_mosaic >= recipe.epochs:
         keys.add("augment.close_mosaic")
     if recipe.warmup_epochs >= recipe.epochs:
@@ -59,6 +59,13 @@ def unusable_settings(recipe: Recipe, stated: Collection[str], images: int) -> I
             f"warmup_min_batches is {recipe.warmup_min_batches}, which is too long for a run of "
             f"{batches} batches. Remove it, or give the exact length as warmup_batches"
         )
+    if "patience" in stated and recipe.patience:
+        every = recipe.validate_every
+        if every + every * math.ceil(recipe.patience / every) >= recipe.epochs:  # the earliest stop
+            yield (
+                f"patience is {recipe.patience}, validate_every is {every} and epochs is {recipe.epochs}, "
+                "so the run could never stop early. Lower patience or validate_every"
+            )
     if "effective_batch_size" in stated:
         wanted = f"effective_batch_size is {recipe.effective_batch_size}"
         if recipe.effective_batch_size < recipe.batch_size:

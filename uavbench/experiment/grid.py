@@ -72,6 +72,13 @@ class Run:
         seed = "" if self.settings.seed is None else f", seed {self.settings.seed}"
         return f"{self.variant.name} on {self.card.name}{seed}"
 
+    @property
+    def file_name(self) -> str:
+        """A name for a folder of the run's output that people can read, and that no other run has."""
+        return (
+            f"{re.sub(r'[^A-Za-z0-9+]+', '-', self.title)[:150]}-{self.store.key[:6]}{self.store.scored_as}"
+        )
+
     def weights_file(self, record: RunFacts) -> Path:
         """Where the finished run's weights should be."""
         given = None if self.settings.recipe else self.variant.weights

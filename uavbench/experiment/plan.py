@@ -1,6 +1,5 @@
 """What a suite still needs. Free of torch, which only the processes that do the work import."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -97,7 +96,6 @@ def write_submissions(grid: Grid, out: Path) -> None:
     for run in (own.run for trained in grid.runs() for own in grid.scorings_of(trained)):
         evaluation = snapshot.state(run).evaluation
         if evaluation and not run.condition and has_predictions(evaluation, run.store):
-            name = f"{re.sub(r'[^A-Za-z0-9+]+', '-', run.title)}-{run.store.key[:6]}"
-            folder = out / f"{name}{run.store.scored_as}"
+            folder = out / run.file_name
             write_submission(run.store.predictions_path(evaluation.settings), folder)
             say(f"Wrote {folder}")

@@ -83,6 +83,7 @@ def _effective(recipe: Recipe, warmup_batches: int | None) -> dict[str, Any]:
 
     # Tables compare these with those of other rows, so one that is off needs a value.
     settings |= {key: settings[key] or "none" for key in ("crop_size", "slice_size", "ema_window")}
+    settings["patience"] = recipe.patience or "none"
     settings["freeze"] = ", ".join(recipe.freeze) or "none"
     if recipe.crop_size:
         settings["augment.translate"] = None

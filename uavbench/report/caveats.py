@@ -28,6 +28,7 @@ def caveats(measured: Measurements) -> Iterator[str]:
         limits = {key[0]: [*_ceilings(measured, key), *_training_limits(measured, key)] for key in scored}
         where = f" on {measured.grid.cards[dataset].title}" if len(measured.spec.datasets) > 1 else ""
         yield from on_topic("training", shared_notes(measured, limits, where))
+        yield from on_topic("early stopping", _early_stops(measured, scored, where))
         yield from on_topic("initial weights", _partial_starts(measured, scored, where))
         yield from on_topic("the data", _dataset_caveats(measured, dataset))
 
@@ -67,6 +68,21 @@ def _training_limits(measured: Measurements, key: RowKey) -> Iterator[str]:
             yield "the weights do not name their classes, so the dataset's class order was assumed"
 
 
+def _early_stops(measured: Measurements, keys: list[RowKey], where: str) -> Iterator[Note]:
+    """A note for each row with a run that stopped early. One brief form sums up."""
+
+    def stops(*rows: RowKey) -> list[str]:
+        records = [record for record in measured.records(*rows) if record.settings.recipe]
+        if not (ends := [record.stopped_after for record in records if record.stopped_after]):
+            return []
+        runs = "the run" if len(records) == 1 else f"{len(ends)} of {len(records)} runs"
+        span = " to ".join(dict.fromkeys(map(str, (min(ends), max(ends)))))
+        return [f"{runs} stopped early, after {span} epochs"]
+
+    notes = shared_notes(measured, {key[0]: stops(key) for key in keys}, where)
+    return (Note(note, brief=f"In training{where}, {stops(*keys)[0]}.") for note in notes)
+
+
 def _partial_starts(measured: Measurements, keys: list[RowKey], where: str) -> Iterator[Note]:
     """A note for each way in which initial weights left a part of the network out. One brief form sums up."""
     texts = {}
@@ -92,6 +108,7 @@ def _initial_weights(record: RunFacts) -> Iterator[str]:
 
 def _dataset_caveats(measured: Measurements, dataset: str) -> Iterator[str]:
     card, keys = measured.grid.cards[dataset], measured.keys_on(dataset)
+    trained_on = measured.grid.cards[measured.spec.trained_on or dataset]
     if older := measured.of_older_revision(*keys):
         yield (
             f"{', '.join(row_label(measured, key) for key in older)}: some or all runs are from an older "
@@ -99,8 +116,9 @@ def _dataset_caveats(measured: Measurements, dataset: str) -> Iterator[str]:
             "To repeat them, use 'uavbench run SUITE --redo-old'."
         )
     for record, evaluation in zip(measured.records(*keys), measured.evaluations(*keys), strict=True):
-        for fault in filter(None, [record.partial_data, evaluation.partial_data]):
-            yield f"Made from a partial or altered copy of {card.title}: {fault}."
+        for copied, fault in [(trained_on, record.partial_data), (card, evaluation.partial_data)]:
+            if fault:
+                yield f"Made from a partial or altered copy of {copied.title}: {fault}."
         yield from (f"{card.title}: {text}" for text in evaluation.data_caveats)
     if not measured.share_data(*keys):
         yield f"The runs on {card.title} used different copies of the data, so they are not comparable."

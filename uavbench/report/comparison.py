@@ -181,6 +181,8 @@ class Comparison:
         }
         if key in self.sweeps.ranks:
             data["val_rank"] = self.sweeps.ranks[key]
+        if (recipe := self.measured.variant(key).recipe) and recipe.patience:
+            data["stopped_early"] = sum(bool(own.stopped_after) for own in self.measured.records(key))
         if self.spec.trained_on:
             data["trained_on"] = self.measured.grid.cards[self.spec.trained_on].name
         return data

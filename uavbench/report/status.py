@@ -63,7 +63,8 @@ def _standing(run: Run, state: RunState, job: str | None, pace: list[Epoch] | No
     lost = None if is_active else run.lost_checkpoint(record)
     if lost:
         epoch = 0
-    left = 0 if not recipe or state.status == "diverged" else recipe.epochs - epoch
+    stopped = "stopped early" if record and record.stopped_after else None
+    left = 0 if not recipe or stopped or state.status == "diverged" else recipe.epochs - epoch
     scores = state.evaluation.scores.get("coco") if state.evaluation else None
     weights = run.store.best_weights(record) if record and recipe else None
     return Standing(
@@ -72,7 +73,7 @@ def _standing(run: Run, state: RunState, job: str | None, pace: list[Epoch] | No
         seed=run.settings.seed,
         key=run.store.key,
         state=("running" if job in (None, "RUNNING") else "queued") if is_active else state.status,
-        reason=None if is_active else "; ".join(filter(None, [state.reason, lost])) or None,
+        reason=None if is_active else "; ".join(filter(None, [state.reason, lost, stopped])) or None,
         epoch=epoch if recipe else None,
         epochs=recipe.epochs if recipe else None,
         best_epoch=record.best_epoch if record else None,

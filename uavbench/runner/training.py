@@ -20,6 +20,7 @@ from uavbench.metrics.scores import headline_scores
 from uavbench.models.factory import Factory
 from uavbench.runner.loading import LoadedModel, note_new_sources
 from uavbench.runner.options import Options
+from uavbench.runner.tensorboard_files import epoch_writer
 from uavbench.scoring.truth import truth_of
 from uavbench.store.records import Epoch, RunRecord, Scores, seconds_left
 from uavbench.util import stopping
@@ -86,6 +87,7 @@ class Training:
         self.trainer.optimisation.schedule.warmup_batches = record.warmup_batches
         self.checkpoint, self.best = run.store.checkpoint(record), run.store.best_weights(record)
         self.header = trained_as(run, start, dataset)
+        self.curves = options.tensorboard / run.file_name if options.tensorboard else None
         self._due = time.monotonic() + CHECKPOINT_SECONDS
 
     def finish(self) -> None:
@@ -118,13 +120,21 @@ class Training:
             advance(done, epochs * trainer.loader.batches_per_epoch)
             self._pause()
 
-        with stopping.deferred(), bar("  batches", trainer.optimisation.batches) as advance:
+        with (
+            stopping.deferred(),
+            bar("  batches", trainer.optimisation.batches) as advance,
+            epoch_writer(self.curves, trainer.history) as write_epoch,
+        ):
             while len(trainer.history) < epochs:
+                if is_out_of_patience(trainer.history, trainer.best_epoch(), self.recipe.patience):
+                    say(f"  stopping early: no better val AP since epoch {trainer.best_epoch()}")
+                    return
                 trainer.train_epoch(self._validate, after_batch)
                 # Best weights must never be newer than the checkpoint, nor older than the next.
                 if trainer.best_epoch() == len(trainer.history):
                     self._save()
                 self._note_epoch()
+                write_epoch(trainer.history[-1])
                 say(_epoch_line(trainer.history, epochs))
 
     def _validate(self, average: Detector) -> Scores:
@@ -164,6 +174,13 @@ class Training:
         if trainer.optimisation.is_finite():
             save_weights(trainer.average, self.header, path)
             say(f"  diverged; the last finite weights, after {trainer.optimisation.batches} batches: {path}")
+
+
+def is_out_of_patience(history: list[Epoch], best_epoch: int | None, patience: int | None) -> bool:
+    """Say whether to stop. Only an epoch that was validated can show that the run has not improved."""
+    if not patience or not best_epoch or history[-1].val_ap is None:
+        return False
+    return history[-1].epoch - best_epoch >= patience
 
 
 def _epoch_line(history: list[Epoch], epochs: int) -> str:

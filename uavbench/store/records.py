@@ -160,6 +160,12 @@ class RunSummary(RunFacts):
     recent: list[Epoch]
     best: Epoch | None
 
+    @property
+    def stopped_after(self) -> int | None:
+        """The last epoch of a run that its recipe's `patience` has ended early."""
+        recipe, last = self.settings.recipe, self.recent[-1].epoch if self.recent else 0
+        return last if self.state == "done" and recipe and recipe.patience and last < recipe.epochs else None
+
     @classmethod
     def _validate(cls, text: str | bytes) -> Self:
         parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from uavbench.config.extras import require_library
 from uavbench.config.schema import known_device
 from uavbench.errors import InputError, raise_faults, unknown
 from uavbench.experiment.cluster import Slurm
@@ -93,6 +95,11 @@ def new_runner(
     devices = [known_device(name.strip()) for name in device.split(",")]
     if options.in_process and len(devices) > 1:
         raise InputError("--in-process does one run at a time, so it takes one device")
+    if folder := options.tensorboard:
+        require_library("tensorboard")
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"--tensorboard {folder}: not a folder")
+        options = replace(options, tensorboard=folder.resolve())  # a job may start in another folder
     if variants := grid.suite.rows_named(variants):
         shown = dict.fromkeys(variant for variant, _ in grid.cells)
         raise_faults(

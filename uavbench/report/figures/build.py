@@ -65,15 +65,17 @@ class _RunCharts:
         self, keys: list[RowKey], most: int, first: Sequence[RowKey] = ()
     ) -> tuple[list[RowKey], str]:
         """Return the baseline, `first` and the best, in the table's order, with a remark for a caption."""
+        is_sweep = any(self.measured.variant(key).matrix for key in keys)  # which is never ranked on test
+        column = COLUMNS["val_ap" if is_sweep else "ap"]
 
         def merit(key: RowKey) -> tuple[bool, bool, float]:
-            ap = _mean(self.measured.values(key, COLUMNS["ap"]) or [0])
+            ap = _mean(self.measured.values(key, column) or [0])
             return key[0] == self.measured.spec.baseline, key in first, ap
 
         if len(keys) <= most:
             return keys, ""
         kept = sorted(keys, key=merit, reverse=True)[:most]
-        remark = f" Only the best {most} of the {len(keys)} variants by AP are shown."
+        remark = f" Only the best {most} of the {len(keys)} variants by {column.header} are shown."
         return [key for key in keys if key in kept], remark
 
     def _chart(self, kind: str, caption: str, keys: list[RowKey], *panels: Panel) -> Iterator[Chart]:
@@ -102,7 +104,9 @@ class _RunCharts:
                 valid = {epoch.epoch: 100 * epoch.val_ap for epoch in history if epoch.val_ap is not None}
                 scores.append(Series(style, list(valid), list(valid.values()), diverges_at=end))
         each = self.measured.repeats.removesuffix("s")
-        caption = f"Training loss and validation AP on {self.card.title}, with a line for each {each}."
+        trained_on = self.measured.spec.trained_on
+        card = self.measured.grid.cards[trained_on] if trained_on else self.card
+        caption = f"Training loss and validation AP on {card.title}, with a line for each {each}."
         if any(len(runs[key]) > MAX_SEEDS for key in keys):
             caption += f" Only {MAX_SEEDS} {self.measured.repeats} of a variant are shown."
         if diverged:
