@@ -51,10 +51,10 @@ def test_coco_files_and_images_that_are_not_read_are_named():
 def test_yolo_names_other_splits_other_image_types_and_empty_boxes():
     yolo()
     edit("set/data.yaml", "names:", "test_night: images/night\nnames:")
-    write("set/images/train/b.jp2", "x")
+    write("set/images/train/b.heic", "x")
     write("set/labels/val/a.txt", "0 0.5 0.5 0.2 0.2\n0 0.5 0.5 0.2 0")
     _, notes = prepared("set/data.yaml")
-    for name in ("test_night", "train/b.jp2", "(a.txt:2)"):
+    for name in ("test_night", "train/b.heic", "(a.txt:2)"):
         assert name in notes
 
 

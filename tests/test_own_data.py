@@ -197,8 +197,8 @@ def test_missing_parts_of_a_yolo_dataset(cli):
     assert "no image for 'c'" in said()
     assert "no image for 'b'" in said()
     assert "no label files for the val split" in said()
-    edit("set/data.yaml", "val: images/val", "val: images/train")
-    assert "'a' is listed in more than one split" in said()
+    edit("set/data.yaml", "val: images/val", "val: [images/train, images/val]")
+    assert "'train/a' is listed in more than one split" in said()
     shutil.rmtree("set/images/train")
     assert "'images/train' is not at" in said()
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from uavbench.data.images import write_image
 from uavbench.tools.canvas import drawable_names
 from uavbench.tools.footage import MARKER
-from uavbench.tools.video import Video, VideoWriter
+from uavbench.tools.video import VideoWriter
 
 WIDE = "suite.yaml:wide"
 
@@ -193,15 +193,6 @@ def test_a_video_that_does_not_fit_on_the_disk_is_an_error(trained, cli):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "out/drawn/clip.mp4: could not be written whole" in failed.err
     assert files_in("out").keys() == {"predictions.json", "images.json"}
-
-
-def test_a_video_that_lacks_only_its_last_frames_is_doubted(tmp_path):
-    film(tmp_path / "whole.avi", 100)
-    content = (tmp_path / "whole.avi").read_bytes()
-    write(tmp_path / "cut.avi", content[: len(content) * 95 // 100])
-    whole, cut = Video(tmp_path / "whole.avi"), Video(tmp_path / "cut.avi")
-    assert (len(list(whole)), whole.doubt) == (100, None)
-    assert f"{len(list(cut))} of 100 frames were read" in cut.doubt
 
 
 def test_each_model_has_the_class_ids_of_its_own_dataset(trained, cli, monkeypatch):

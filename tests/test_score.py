@@ -155,10 +155,9 @@ def test_no_detections_score_0(results, score):
         ("category_id", lambda n: "car", "Expected `int`, got `str` - at `$[0].category_id`"),
         ("score", lambda _: float("nan"), "other.json:1: holds a NaN"),
         ("score", lambda _: "nan", "detection 0: holds a NaN"),
-        ("score", lambda value: 100 * value, "the score should be from 0 to 1"),
         ("bbox", lambda box: [value / 96 for value in box], "look normalised"),
         ("bbox", lambda b: [b[0], b[1], b[0] + b[2], b[1] + b[3]], "look like corners"),
-        ("bbox", lambda b: [*b[:3], -1], "negative"),
+        ("bbox", lambda box: box[:3], "detection 0: needs a bbox of four numbers"),
     ],
 )
 def test_bad_predictions_name_their_cause(results, score, key, change, message):
@@ -175,6 +174,10 @@ def test_bad_text_files_name_their_line(results, score):
     folder = as_text(results, "yolo", lambda *row: yolo_line(*row).rpartition(" ")[0])
     assert "test-000003.txt:1: expected" in score(folder, status=2)
     assert "It has no score" in score(folder, status=2)
+    write("odd/test-000000.txt", "1,2,3,-4,0.5,1,-1,-1\n1,2,3,4,50,1,-1,-1")
+    refusal = score(Path("odd"), status=2)
+    assert ".txt:1: the width or height is negative" in refusal
+    assert ".txt:2: the score should be from 0 to 1" in refusal
     write("nan/test-000000.txt", "1,2,3,4,0.5,1,-1,-1\n\n1,2,nan,4,0.5,1,-1,-1")
     assert "test-000000.txt:3: holds a NaN" in score(Path("nan"), status=2)
 

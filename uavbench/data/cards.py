@@ -128,7 +128,7 @@ class CardFile(Settings):
     def _classes_differ(cls, classes: list[str]) -> list[str]:
         seen: dict[str, int] = {}
         for index, name in enumerate(classes):
-            if seen.setdefault(name.casefold(), index) != index:
+            if seen.setdefault(name, index) != index:
                 raise ValueError(f"the class name '{name}' is repeated")
         return classes
 
@@ -239,7 +239,8 @@ def _implied_card(written: str, path: Path, title: str | None = None, **given: A
     try:
         facts = CardFile(title=title or _implied_title(Path(written)), path=path.name, **given)
     except ValidationError as error:
-        raise InputError(*(f"{path}: {place[0]}: {text}" for place, text in explain(error))) from error
+        key = "names" if given["format"] == "yolo" else "categories"  # where such a file has its classes
+        raise InputError(*(f"{path}: {key}: {text}" for _, text in explain(error))) from error
     name = re.sub(r"[^\w.+-]", "-", "-".join([*parts[:-1], path.stem]))
     return Card(name, path, str(path), facts, {}, _digest(facts, {}))
 

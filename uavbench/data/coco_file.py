@@ -96,6 +96,9 @@ class CocoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.faults: list[str] = []  # of single images and annotations, to be listed with all others
+        self.strays: list[
+            str
+        ] = []  # annotations of no listed image or category, which pycocotools leaves out
         content = decode(read_json(path), path, _Content, _EXPECTED)
         annotations = content.annotation if content.annotations is None else content.annotations
         if annotations is None:
@@ -105,10 +108,12 @@ class CocoFile:
         self.images = self._images(content.images)
         for key, items in (("annotations", annotations), ("unscored_objects", content.unscored_objects)):
             for index, item in enumerate(items):
-                if image := self.images.get(_id_text(item.image_id)):
-                    image.annotations.append((path, key, index, item))
+                if not (image := self.images.get(_id_text(item.image_id))):
+                    self.strays.append(f"{path}: {key}[{index}]: no image has the id {item.image_id}")
+                elif _id_text(item.category_id) not in self._names and not item.role:
+                    self.strays.append(f"{path}: {key}[{index}]: no category has the id {item.category_id}")
                 else:
-                    self.faults.append(f"{path}: {key}[{index}]: no image has the id {item.image_id}")
+                    image.annotations.append((path, key, index, item))
 
     def objects(
         self, image: CocoImage, label_of: Callable[[str], int], faults: list[str]
@@ -177,6 +182,8 @@ class CocoFile:
         for index, item in enumerate(given):
             place = f"{self.path}: images[{index}]"
             name = item.get("file_name", item.get("filename")) if isinstance(item, dict) else None
+            if name is None and isinstance(item, dict):  # scoring needs no file
+                name = _id_text(item.get("id"))
             if not isinstance(name, str) or not name.strip() or item.get("id") is None:
                 self.faults.append(f"{place}: needs an id and a file_name")
             elif (key := _id_text(item["id"])) in found:

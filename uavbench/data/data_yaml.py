@@ -74,7 +74,20 @@ class DataYaml(BaseModel):
             written = written.removeprefix("../")
         if found := moved_path(root / written, file.parent, watch):
             return found
-        raise InputError(f"{file}: '{place}' is not at {file.parent / root / place}, nor beside this file")
+        for project in project_folders(file):
+            if (path := project / root / written).exists():
+                return path
+            watch(path)
+        raise InputError(
+            f"{file}: '{place}' is not at {file.parent / root / place}, nor beside this file. "
+            "Set `path` to the dataset's folder, as seen from this file"
+        )
+
+
+def project_folders(file: Path) -> list[Path]:
+    """YOLOv5 keeps the file in a folder such as `data`, and counts its paths from the folder above."""
+    folder = file.absolute().parent
+    return [folder.parent] if folder.name.lower() in ("data", "cfg", "config", "configs") else []
 
 
 def is_data_yaml(file: YamlFile) -> bool:

@@ -7,9 +7,15 @@ from pathlib import PurePath
 
 from uavbench.config.schema import SPLITS, Split
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
-OTHER_IMAGE_SUFFIXES = frozenset(
-    {".avif", ".dng", ".exr", ".gif", ".heic", ".j2k", ".jfif", ".jp2", ".jxl", ".mpo", ".pgm", ".ppm"}
+COMMON_IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+# Without Radiance's .hdr, which beside a satellite image is nearly always ENVI's text header.
+IMAGE_SUFFIXES = COMMON_IMAGE_SUFFIXES | {
+    *(".avif", ".dib", ".gif", ".j2k", ".jfif", ".jp2", ".jpe", ".mpo"),
+    *(".pam", ".pbm", ".pfm", ".pgm", ".pnm", ".ppm", ".ras"),
+}
+OTHER_IMAGE_SUFFIXES = frozenset({".dng", ".exr", ".heic", ".jxl"})  # our decoders do not take these
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".wmv", ".flv"}
 )
 NOT_LABELS = frozenset({"classes", "readme", "readme.dataset", "readme.roboflow", *SPLITS})  # stems
 SPLIT_WORD = re.compile(

@@ -21,6 +21,7 @@ from typing import IO, Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from uavbench.errors import InputError
 from uavbench.metrics.detections import Array
 from uavbench.scoring.rows import Rows
 from uavbench.util.jsonfile import MAX_BYTES, decode, read_json
@@ -33,19 +34,37 @@ _AHEAD_SHARE = 0.8  # the command reads the rest, after its imports and the labe
 _NOT_IN_PIECES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # a bad cut, or a faulty file
 
 _Key = tuple[int | str, str | None]  # an image_id and a file_name
+_ClassId = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 ResultsReader = Callable[[Path], Rows]
 
 
 class _Result(msgspec.Struct, gc=False):
     image_id: int | str
-    category_id: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+    category_id: _ClassId
     bbox: tuple[float, float, float, float]
     score: float
     file_name: str | None = None  # Ultralytics writes it, beside an id that it makes up from the name
 
 
+class _Mask(msgspec.Struct):
+    size: tuple[Annotated[int, msgspec.Meta(gt=0)], Annotated[int, msgspec.Meta(gt=0)]]
+    counts: str
+
+
+class _AnyResult(msgspec.Struct, gc=False):
+    """A result that may have a mask or keypoints in the place of its box."""
+
+    image_id: int | str
+    category_id: _ClassId
+    score: float
+    bbox: list[float] = []
+    segmentation: msgspec.Raw = msgspec.Raw()
+    keypoints: msgspec.Raw = msgspec.Raw()
+    file_name: str | None = None
+
+
 class _Wrapped(msgspec.Struct):
-    annotations: list[_Result]
+    annotations: list[_AnyResult]
 
 
 class _Columns(NamedTuple):
@@ -62,8 +81,31 @@ def read_coco_results(path: Path) -> Rows:
     try:
         return _rows(path, _read_pieces(content, _spans(content)))
     except _NOT_IN_PIECES:
-        whole = decode(content, path, list[_Result] | _Wrapped, _EXPECTED)
-        return _rows(path, _columns([whole.annotations if isinstance(whole, _Wrapped) else whole]))
+        whole = decode(content, path, list[_AnyResult] | _Wrapped, _EXPECTED)
+        results = whole.annotations if isinstance(whole, _Wrapped) else whole
+        boxed = [
+            _Result(r.image_id, r.category_id, _box_of(r, f"{path}: detection {row}"), r.score, r.file_name)
+            for row, r in enumerate(results)
+        ]
+        return _rows(path, _columns([boxed]))
+
+
+def _box_of(result: _AnyResult, place: str) -> tuple[float, float, float, float]:
+    """Without a bbox, pycocotools takes the box around the mask or the keypoints."""
+    box = result.bbox
+    with suppress(msgspec.DecodeError, ValueError, OverflowError):
+        if not box and result.segmentation:
+            from pycocotools.mask import toBbox  # seldom needed
+
+            mask = msgspec.json.decode(result.segmentation, type=_Mask)
+            box = toBbox({"size": list(mask.size), "counts": mask.counts}).tolist()
+        elif not box and result.keypoints:
+            points = msgspec.json.decode(result.keypoints, type=list[float])
+            xs, ys = points[0::3], points[1::3]
+            box = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+    if len(box) != 4:
+        raise InputError(f"{place}: needs a bbox of four numbers, [x, y, width, height]. {_EXPECTED}")
+    return box[0], box[1], box[2], box[3]
 
 
 @contextmanager

@@ -43,11 +43,11 @@ def read_predictions(
         found = _of_a_run(path, truth)
     else:
         rows = read_text_folder(path) if path.is_dir() else reader(path)
-        raise_faults(list(_number_faults(rows)))
+        raise_faults(list(_number_faults(rows, is_json=path.is_file())))
         if rows.passed_over:
             tell(f"{path}: only its own .txt files are read. Passed over: {listed(rows.passed_over)}.")
         images = images_of(path, rows, truth, image_ids, tell)
-        found = _of_rows(path, rows, images, truth, card, first_class_id)
+        found = _of_rows(path, rows, images, truth, card, first_class_id, tell)
     for note in prediction_notes(path, found, truth):
         tell(note)
     return found
@@ -63,7 +63,13 @@ def _of_a_run(path: Path, truth: Truth) -> Detections:
 
 
 def _of_rows(
-    path: Path, rows: Rows, images: Array, truth: Truth, card: Card, first_class_id: int | None
+    path: Path,
+    rows: Rows,
+    images: Array,
+    truth: Truth,
+    card: Card,
+    first_class_id: int | None,
+    tell: Callable[[str], None],
 ) -> Detections:
     count, spare = len(truth.classes), []
     named = None
@@ -77,23 +83,49 @@ def _of_rows(
         ids = truth.class_ids
         if card.facts.format == "visdrone":  # its toolkit lets its two other categories pass, unscored
             spare = [0, count + 1]
-    found = Detections(images, _in_pixels(path, rows, images, truth), _labels(rows, ids, spare), rows.scores)
+    found = Detections(images, _in_pixels(path, rows, images, truth), _labels(rows, ids), rows.scores)
     if rows.is_yolo:
         _refuse_other_columns(path, rows, found, truth)
+    is_known = (found.labels >= 0) | np.isin(rows.class_ids, spare)
+    doubts = list(_unknown_classes(rows, is_known, ids))
+    if not rows.is_yolo:
+        doubts += _misplaced_boxes(path, found, truth)
     if first_class_id is None and not named:
-        _refuse_shifted_classes(path, found, rows.class_ids, ids, truth)
+        doubts += _shifted_classes(path, found, rows.class_ids, ids, truth)
+    # pycocotools scores any COCO results against COCO labels, so there a doubt is only a note.
+    if path.is_dir() or card.facts.format != "coco":
+        raise_faults(doubts[:1])
+    for doubt in doubts:
+        tell(doubt)
+    if unknown := np.count_nonzero(~is_known):
+        tell(f"As in pycocotools, the {unknown:,} detections of unknown classes are left out.")
+    return _as_pycocotools_reads(path, found if is_known.all() else found[is_known], tell)
+
+
+def _as_pycocotools_reads(path: Path, found: Detections, tell: Callable[[str], None]) -> Detections:
+    """Take boxes with a negative side, and scores outside 0 to 1."""
+    _, _, width, height = found.xywh.T
+    if count := np.count_nonzero((width < 0) | (height < 0)):
+        tell(
+            f"{path}: {count:,} of the detections have a negative width or height. As in pycocotools, they "
+            "are left out if one side is negative, and are false alarms if both are."
+        )
+        found = found[width * height >= 0]
+    low, high = found.scores.min(initial=0), found.scores.max(initial=1)
+    if low < 0 or high > 1:
+        tell(f"{path}: scores are scaled from the range {low:g} to {high:g} into 0 to 1. AP is the same.")
+        found = replace(found, scores=(found.scores - low) / (high - low))
     return found
 
 
-def _number_faults(rows: Rows) -> Iterator[str]:
+def _number_faults(rows: Rows, *, is_json: bool) -> Iterator[str]:
     x, y, width, height = rows.xywh.T
     broken = ~np.isfinite(x + y + width + height + rows.scores + rows.class_ids)
     columns = f". Is the order of the columns '{YOLO_ROW}'?" if rows.is_yolo else ""
-    checks = {
-        "holds a NaN or infinite number; the model's output is broken": broken,
-        "the width or height is negative": (width < 0) | (height < 0),
-        f"the score should be from 0 to 1{columns}": (rows.scores < 0) | (rows.scores > 1),
-    }
+    checks = {"holds a NaN or infinite number; the model's output is broken": broken}
+    if not is_json:  # in a text file, these are signs of other columns
+        checks["the width or height is negative"] = (width < 0) | (height < 0)
+        checks[f"the score should be from 0 to 1{columns}"] = (rows.scores < 0) | (rows.scores > 1)
     for text, failing in checks.items():
         if count := int(failing.sum()):
             others = f" ({count:,} detections are so)" if count > 1 else ""
@@ -136,51 +168,51 @@ def _refuse_other_columns(path: Path, rows: Rows, found: Detections, truth: Trut
 
 def _in_pixels(path: Path, rows: Rows, images: Array, truth: Truth) -> Array:
     xywh, sizes = rows.xywh, truth.scenes.sizes
-    if not len(xywh):
+    if not rows.is_yolo:
         return xywh
-    in_fractions = xywh.max() <= 2
-    if rows.is_yolo:
-        if not in_fractions:
-            place = rows.place(int(xywh.max(axis=1).argmax()))
-            raise InputError(f"{place}: YOLO's boxes are in fractions of the image's size, not pixels")
-        if np.isinf(sizes[images]).any():
-            raise InputError(
-                f"{path}: YOLO's boxes need each image's width and height, which the labels lack"
-            )
-        return _from_centres(xywh) * np.tile(sizes[images], 2)
-    if in_fractions and xywh[:, 2:].any():
-        raise InputError(f"{path}: the boxes look normalised; they should be in the original image's pixels")
+    if xywh.max() > 2:
+        place = rows.place(int(xywh.max(axis=1).argmax()))
+        raise InputError(f"{place}: YOLO's boxes are in fractions of the image's size, not pixels")
+    if np.isinf(sizes[images]).any():
+        raise InputError(f"{path}: YOLO's boxes need each image's width and height, which the labels lack")
+    return _from_centres(xywh) * np.tile(sizes[images], 2)
+
+
+def _misplaced_boxes(path: Path, found: Detections, truth: Truth) -> Iterator[str]:
+    """Say if the boxes seem not to be x, y, width and height in the image's pixels."""
+    some = slice(None, None, len(found) // SAMPLE + 1)
+    near, far, sizes = found.xywh[some, :2], found.xywh[some, 2:], truth.scenes.sizes[found.images[some]]
+    overhangs = (near + far > 1.05 * sizes).any(axis=1)
+    if found.xywh.max(initial=0) <= 2 and found.xywh[:, 2:].any():
+        yield f"{path}: the boxes look normalised; they should be in the original image's pixels"
     # As corners, the third and fourth numbers always exceed the first two. As sizes they seldom do.
-    some = slice(None, None, len(xywh) // SAMPLE + 1)
-    near, far = xywh[some, :2], xywh[some, 2:]
-    overhangs = (near + far > 1.05 * sizes[images[some]]).any(axis=1)
-    if len(near) >= 20 and (far >= near).all() and overhangs.mean() > 0.2:
-        raise InputError(
-            f"{path}: the boxes look like corners (x1, y1, x2, y2); they should be x, y, width, height"
-        )
-    if (near > sizes[images[some]]).any(axis=1).sum() >= max(5, len(near) / 5):
-        raise InputError(
-            f"{path}: many boxes lie outside their image; are they in the network input's pixels?"
-        )
-    return xywh
+    elif len(near) >= 20 and (far >= near).all() and overhangs.mean() > 0.2:
+        yield f"{path}: the boxes look like corners (x1, y1, x2, y2); they should be x, y, width, height"
+    elif (near > sizes).any(axis=1).sum() >= max(5, len(near) / 5):
+        yield f"{path}: many boxes lie outside their image; are they in the network input's pixels?"
 
 
-def _labels(rows: Rows, ids: Sequence[int], spare: Sequence[int]) -> Array:
-    known = dict.fromkeys(spare, -1) | {class_id: label for label, class_id in enumerate(ids)}
+def _labels(rows: Rows, ids: Sequence[int]) -> Array:
+    """Each row's class, or -1 if the dataset has no class with that id."""
+    known = {class_id: label for label, class_id in enumerate(ids)}
     used = np.unique(rows.class_ids)
-    if strays := [class_id for class_id in used.tolist() if class_id not in known]:
-        row = int(np.isin(rows.class_ids, strays).argmax())
-        listed = ", ".join(f"{class_id:g}" for class_id in strays[:MAX_LISTED_FAULTS])
-        text = f"{rows.place(row)}: unknown class {listed}; the dataset's are {_span(ids)}."
-        fitting = [first for first in (0, 1) if np.isin(used, np.arange(first, first + len(ids))).all()]
-        raise InputError(f"{text} {_shift_hint(fitting[0], ids)}" if fitting else text)
-    labels = np.array([known[class_id] for class_id in used.tolist()], np.int64)
+    labels = np.array([known.get(class_id, -1) for class_id in used.tolist()], np.int64)
     return labels[np.searchsorted(used, rows.class_ids)]
 
 
-def _refuse_shifted_classes(
+def _unknown_classes(rows: Rows, is_known: Array, ids: Sequence[int]) -> Iterator[str]:
+    if is_known.all():
+        return
+    strays = np.unique(rows.class_ids[~is_known]).tolist()
+    named = ", ".join(f"{class_id:g}" for class_id in strays[:MAX_LISTED_FAULTS])
+    text = f"{rows.place(int(is_known.argmin()))}: unknown class {named}; the dataset's are {_span(ids)}."
+    fitting = [first for first in (0, 1) if np.isin(rows.class_ids, first + np.arange(len(ids))).all()]
+    yield f"{text} {_shift_hint(fitting[0], ids)}" if fitting else text
+
+
+def _shifted_classes(
     path: Path, found: Detections, class_ids: Array, ids: Sequence[int], truth: Truth
-) -> None:
+) -> Iterator[str]:
     """Ids that are off by one can all be valid, if the last class was never detected."""
     rows = most_confident(found.scores)
     pairs = on_objects(found.xywh[rows], found.images[rows], truth)
@@ -190,7 +222,7 @@ def _refuse_shifted_classes(
         shifted = int((class_ids[rows[pairs.detections]] - first == true_labels).sum())
         is_valid = ((first <= class_ids) & (class_ids < first + len(ids))).all()
         if shifted >= max(10, 4 * right, len(true_labels) / 3) and is_valid:
-            raise InputError(
+            yield (
                 f"{path}: {shifted:,} confident detections sit on an object of another class, and "
                 f"{right:,} on one of their own. The dataset's are {_span(ids)}. {_shift_hint(first, ids)}"
             )

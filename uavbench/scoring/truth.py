@@ -54,6 +54,10 @@ def load_truth(card: Card, split: Split | None) -> tuple[Truth, str, list[str]]:
         if not path and with_siblings(card.path) != {"test": card.path}:
             raise InputError(f"{card.path}: no file beside it holds the {split} split")
         truth, title = _of_coco_file(path or card.path, card), str(path or card.path)
+        if strays := read_coco(path or card.path).strays:
+            notes.append(
+                f"As in pycocotools, {len(strays):,} of the labels are left out: {listed(strays, 2)}."
+            )
     else:
         from uavbench.data.importing.prepare import ensure_prepared  # its readers are slow to import
 

@@ -11,9 +11,8 @@ from uavbench.data.cards import load_card
 from uavbench.data.dataset import Dataset, Sample
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.importing.sources import YAML_SUFFIXES
-from uavbench.data.names import IMAGE_SUFFIXES, image_ids, is_clutter, listed
+from uavbench.data.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, image_ids, is_clutter, listed
 from uavbench.errors import InputError
-from uavbench.tools.video import VIDEO_SUFFIXES
 from uavbench.util.files import bundled
 from uavbench.util.progress import say
 

@@ -9,12 +9,11 @@ import PIL.Image
 import PIL.ImageOps
 
 from uavbench.data.images import Decoding, Image, as_image, read_raster
-from uavbench.data.names import listed
+from uavbench.data.names import VIDEO_SUFFIXES, listed
 from uavbench.data.raster import Range, summarise
 from uavbench.data.windowed import AnyImage, open_image, windowed_if_large
 from uavbench.errors import InputError
 from uavbench.tools.footage import MediaFile
-from uavbench.tools.video import VIDEO_SUFFIXES
 from uavbench.util.progress import read_ahead
 
 FrameSource = Image | PIL.Image.Image | str | Path

@@ -49,10 +49,17 @@ def check_all(reader: Reader, known: Known) -> dict[Split, list[Checked]]:
     if reason := _why_test_is_no_test(checked):
         reader.notes.append(f"The test split is left out: {reason}.")
         del checked["test"]
+    repeats = _repeats_of_train(checked) if reader.card.is_users_data else []
+    for split in repeats:
+        reader.notes.append(
+            f"train and {split} name the same images, so scores on {split} say nothing about new images."
+        )
     first_split: dict[str, Split] = {}
     for split, items in checked.items():
         if _is_unlabelled(items):
             faults.append(f"{reader.source}: no label files for the {split} split")
+        if split in repeats:
+            continue
         for item in items:
             if (first := first_split.setdefault(item.source, split)) != split:
                 faults.append(f"'{item.image.id}' is listed in more than one split: {first} and {split}")
@@ -68,6 +75,14 @@ def _why_test_is_no_test(checked: dict[Split, list[Checked]]) -> str | None:
     if {item.source for item in test} == {item.source for item in val}:
         return "it is the val split, on which checkpoints are chosen"
     return "it has no labels" if _is_unlabelled(test) else None
+
+
+def _repeats_of_train(checked: dict[Split, list[Checked]]) -> list[Split]:
+    """A whole split is repeated on purpose, as in small trial datasets. A few shared images are a mistake."""
+    sources = {split: {item.source for item in items} for split, items in checked.items()}
+    return [
+        split for split, own in sources.items() if own and split != "train" and own == sources.get("train")
+    ]
 
 
 def _is_unlabelled(items: Sequence[Checked]) -> bool:

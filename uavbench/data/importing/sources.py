@@ -11,6 +11,7 @@ from pathlib import Path
 from uavbench.config.schema import Split
 from uavbench.data.importing.archives import ARCHIVE_SUFFIXES, MAX_DEPTH, unpack
 from uavbench.data.names import (
+    COMMON_IMAGE_SUFFIXES,
     IMAGE_SUFFIXES,
     OTHER_IMAGE_SUFFIXES,
     is_clutter,
@@ -64,6 +65,8 @@ class Files:
 
     def __getitem__(self, stem: str) -> Path:
         found = self.by_stem.get(stem, [])
+        if len(found) > 1:  # a GIF beside a photo of the same name is a preview or a mask
+            found = [path for path in found if stem_and_suffix(path)[1] in COMMON_IMAGE_SUFFIXES] or found
         if not found:
             raise InputError(f"{self.place}: no {self.kind} for '{stem}'")
         if len(found) > 1:

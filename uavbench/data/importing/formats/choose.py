@@ -1,8 +1,10 @@
 """Which reader a source needs. A well-known dataset is often passed on in another format than its own."""
 
 from collections.abc import Callable, Sized
+from pathlib import Path
 
 from uavbench.data.cards import Card, Format
+from uavbench.data.coco_file import looks_like_coco
 from uavbench.data.importing.formats import ai_tod, dota, uavdt
 from uavbench.data.importing.formats.base import Reader
 from uavbench.data.importing.formats.coco import CocoReader
@@ -48,8 +50,13 @@ def open_reader(source: Source, card: Card) -> Reader:
         "visdrone": "annotations" in texts,
         "voc": bool(source.holding({".xml"})),
         "yolo": "labels" in texts,
-        "coco": any(source.split_of(file) for file in source.find({".json"})),
+        "coco": any(_holds_coco_labels(file, source, card) for file in source.find({".json"})),
     }
     general: list[Format] = [] if card.is_users_data else ["voc", "yolo", "coco"]
     found = next((name for name in (card.facts.format, *general) if present.get(name)), card.facts.format)
     return READERS[found](source, card)
+
+
+def _holds_coco_labels(file: Path, source: Source, card: Card) -> bool:
+    """A card with its own split lists needs no file for each split."""
+    return bool(source.split_of(file)) or (bool(card.splits) and looks_like_coco(file))

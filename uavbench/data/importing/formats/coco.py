@@ -19,7 +19,7 @@ from uavbench.data.importing.sources import Files, Source, entries
 from uavbench.data.names import IMAGE_SUFFIXES, image_ids, listed, plain, split_named_by, stem_and_suffix
 from uavbench.errors import InputError
 
-_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "data")
+_IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "data", "positiveimageset")  # the last is NWPU's
 _TRIED_NAMES = 50
 
 
@@ -35,11 +35,13 @@ class CocoReader(Reader):
         self._note_other_files(list(files.values()))
         for split, path in sorted(files.items(), key=lambda item: SPLITS.index(item[0])):
             coco = self._coco[split] = read_coco(source.watch(path))
-            has_labels = coco.faults or any(image.annotations for image in coco.images.values())
+            has_labels = (
+                coco.faults or coco.strays or any(image.annotations for image in coco.images.values())
+            )
             if split == "test" and len(files) > 1 and not has_labels:
                 self.notes.append(f"The test split is left out: {path.name} has no labels.")
                 continue
-            self.faults += coco.faults
+            self.faults += [*coco.faults, *coco.strays]
             ids = image_ids([image.file_name for image in coco.images.values()])
             self._images[split] = {}
             for name, image in zip(ids, coco.images.values(), strict=True):
@@ -83,8 +85,10 @@ class CocoReader(Reader):
         files = source.find({".json"})
         for folder in (*source.roots, *(file.parent for file in files)):
             source.watch(folder)
-        if len(files) == 1 and self.card.splits:
-            return {"train": files[0]}
+        if self.card.splits:
+            labels = files if len(files) == 1 else list(filter(looks_like_coco, files))
+            if len(labels) == 1:
+                return {"train": labels[0]}
         found: dict[Split, Path] = {}
         for file in files:
             if (split := source.split_of(file)) and found.setdefault(split, file) != file:
@@ -137,7 +141,28 @@ class CocoReader(Reader):
         def found_in(top: Path) -> int:
             return sum(stem in images_in(folder) for folder, stem in (_place(top, name) for name in names))
 
-        return max(candidates, key=found_in)
+        best = max(candidates, key=found_in)
+        return best if found_in(best) or not names else self._other_image_folder(split, here) or best
+
+    def _other_image_folder(self, split: Split, here: Path) -> Path | None:
+        """The one folder of any name, beside the labels, that has all of their images."""
+        top = here.parent if plain(here.name) in ("annotations", "labels") else here
+        stems = {_place(top, image.file_name)[1] for image in self._images[split].values()}
+        folders = [Path(entry.path) for entry in entries(top) if entry.is_dir() and os.access(entry, os.R_OK)]
+        fitting = [
+            folder
+            for folder in folders
+            if not split_named_by(Path(folder.name))
+            and stems <= Files([folder], IMAGE_SUFFIXES, "image").by_stem.keys()
+        ]
+        if len(fitting) > 1:
+            raise InputError(
+                f"{self._coco[split].path}: its images could be in {fitting[0]} or in {fitting[1]}; "
+                "name the folder under `images` in a card"
+            )
+        if fitting:
+            self.notes.append(f"The {split} images are taken from the folder {fitting[0].name}.")
+        return fitting[0] if fitting else None
 
 
 def _place(top: Path, file_name: str) -> tuple[Path, str]:

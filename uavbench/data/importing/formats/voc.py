@@ -1,5 +1,6 @@
 """Pascal VOC's format, which HIT-UAV and DIOR use: an XML file for each image."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -60,10 +61,7 @@ class VocReader(PairedReader):
         if self.card.is_users_data and name not in self.label_files[split]:
             return Labels(remarks={UNLABELLED})  # labelling tools write no file for an empty image
         path = self.label_files[split][name]
-        try:
-            root = ElementTree.fromstring(read_small_file(path).lstrip())
-        except (ParseError, ValueError, LookupError) as error:
-            raise InputError(f"{path}: not valid XML: {error}") from error
+        root = _read_xml(path)
         for element in root.iter():
             element.tag = element.tag.lower()
         if root.tag != "annotation":
@@ -115,6 +113,21 @@ class VocReader(PairedReader):
         attributes = {"truncation": 1} if truncated else {}
         box = _box(found, element, stated.get("rotation") or "0")
         return SourceObject(place, box, label, ignored, attributes)
+
+
+def _read_xml(path: Path) -> Element:
+    raw = read_small_file(path)
+    content: str | bytes = raw
+    # As text, so that a file which was saved again as UTF-8 may still declare its old encoding.
+    with suppress(UnicodeDecodeError):
+        content = raw.decode("utf-8-sig")
+    try:
+        return ElementTree.fromstring(content.lstrip())
+    except (ParseError, ValueError, LookupError) as error:
+        cause = (
+            "not UTF-8 text; save it as UTF-8" if isinstance(content, bytes) else f"not valid XML: {error}"
+        )
+        raise InputError(f"{path}: {cause}") from error
 
 
 def _box(found: Labels, element: Element, rotation: str) -> Box:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from uavbench.config.schema import SPLITS, Split
-from uavbench.data.data_yaml import DataYaml, moved_path
+from uavbench.data.data_yaml import DataYaml, moved_path, project_folders
 from uavbench.data.importing.sources import Files, Source
 from uavbench.data.names import IMAGE_SUFFIXES, NOT_LABELS, SPLIT_WORD, listed, stem_and_suffix
 from uavbench.errors import InputError
@@ -91,7 +91,7 @@ class YoloLayout:
                 folders += [path / inner.relative_to(labels) for inner in self.source.within(labels).folders]
             of_labels = {labels for folder in folders if (labels := _label_folder(folder)) != folder}
             return self._in_folders([folder for folder in dict.fromkeys(folders) if folder not in of_labels])
-        bases = (path.parent, file.parent)
+        bases = (path.parent, file.parent, *project_folders(file))
 
         @functools.cache
         def folder_of(written: str) -> Path | None:
