@@ -247,6 +247,14 @@ def test_a_box_found_in_the_overview_is_in_the_scenes_pixels(cli, outline_model,
     assert not Path("out/predictions.geojson").exists()
 
 
+def test_a_scene_that_is_cut_short_costs_no_other_file(cli, outline_model, small_limits):
+    scene_with_a_box(Path("in/whole.tif"))
+    write("in/cut.tif", save_tiff(Path("a.tif"), ramp("uint8"), **TILED).read_bytes()[:100_000])
+    options = ["--slice-size", 128, "--out", "out", "--backend", "eager"]
+    assert "cut.tif: cannot be decoded" in cli("predict", *outline_model, "in", *options, status=2).err
+    assert [row["image_id"] for row in json.loads(Path("out/predictions.json").read_text())] == ["whole"]
+
+
 def geometry_on(path):
     found = Detections(np.zeros(1, int), np.array([[10.0, 20, 30, 10]]), np.zeros(1, int), np.ones(1))
     return georeference_of(path).features("a", found, ["car"], [0])[0]["geometry"]

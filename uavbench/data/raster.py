@@ -115,6 +115,8 @@ def _near(values: NDArray[Any], even: NDArray[Any]) -> NDArray[Any]:
     if first == third:
         return values
     reach = _REACH * (third - first)
+    if first - reach <= values.min() and values.max() <= third + reach:  # as usual, and quick to see
+        return values
     return values[(values >= first - reach) & (values <= third + reach)]
 
 

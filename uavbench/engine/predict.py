@@ -122,7 +122,9 @@ class Predictor:
         found = self._boxes_of(views(), settings, lap, turn)
         for xyxy, labels, scores in found:
             seen, scale = begun.popleft()
-            by_view = [(xyxy * scale, labels, scores), *itertools.islice(found, len(seen) - 1)]
+            by_view = [(xyxy * scale, labels, scores)]
+            if len(seen) > 1:
+                by_view += slices.gathered(itertools.islice(found, len(seen) - 1))
             merged = slices.merge(seen, by_view, settings)
             done("postprocess")
             self.full_frames += self._is_full(by_view, merged)

@@ -1,6 +1,6 @@
 """Sliced inference: a large frame as overlapping tiles, beside the whole of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -38,6 +38,19 @@ def views(image: AnyImage, seen: Sequence[Window]) -> Iterator[Image]:
 def whole_view_scale(image: AnyImage) -> Array:
     """The factors that bring the corners of a box from the first view's pixels to the frame's."""
     return np.tile(np.divide(image.shape[1::-1], overview_of(image).shape[1::-1]), 2).astype(np.float32)
+
+
+def gathered(by_tile: Iterable[ImageBoxes]) -> list[ImageBoxes]:
+    """List the tiles' boxes, which wait in one buffer meanwhile.
+
+    Thousands of small arrays would lie between the tiles' large ones, and keep a gigabyte from being reused.
+    """
+    buffer, counts = bytearray(), []
+    for boxes in by_tile:
+        buffer += np.column_stack(boxes).astype(np.float32).tobytes()
+        counts.append(len(boxes[0]))
+    parts = np.split(np.frombuffer(buffer, np.float32).reshape(-1, 6), np.cumsum(counts, dtype=int))[:-1]
+    return [(rows[:, :4], rows[:, 4].astype(np.int64), rows[:, 5]) for rows in parts]
 
 
 def frame_cap(view_count: int, settings: Inference) -> int:

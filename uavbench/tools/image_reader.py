@@ -39,6 +39,7 @@ class ImageReader:
         large = windowed_if_large(path, self.decoding)
         if not large:
             return self.read_file(path)
+        _ = large.overview  # reads all of it, so that damage shows here and costs no other file
         self._remember(path, large.tiff.remarks, large.tiff.kind, large.pixel_range)
         return large
 
