@@ -17,6 +17,7 @@ from uavbench.errors import InputError
 
 MAX_SIDE = 4096  # many devices play no wider H.264
 USUAL_RATE = Fraction(30)
+_FASTEST_RATE = 600  # a header that gives more has given its clock's rate
 _LEAST_SHARE = 0.9  # of the length that a header gives, which for some formats is an estimate
 _SLACK_FRAMES = 2  # since a file need not say how long its last frame is shown
 _BT709 = 1  # FFmpeg's number for the primaries, the transfer curve and the matrix alike
@@ -29,8 +30,9 @@ class Video:
         self.path = path
         self.doubt: str | None = None  # after reading: why its end may be missing
         with self._opened() as (file, stream):
-            rates = (stream.average_rate, stream.guessed_rate)
-            self.fps = next((Fraction(rate) for rate in rates if rate and rate < 600), USUAL_RATE)
+            stated = filter(None, (stream.average_rate, stream.guessed_rate))
+            rates = (Fraction(rate.numerator, rate.denominator) for rate in stated)
+            self.fps = next((rate for rate in rates if rate < _FASTEST_RATE), USUAL_RATE)
             self._seconds = (file.duration or 0) / av.time_base
             self.frames = stream.frames or round(self._seconds * self.fps)
 
@@ -99,11 +101,13 @@ class VideoWriter:
         if self._failure:
             return
         # The codec needs even sides.
-        frame = cv2.copyMakeBorder(frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE)
+        even: Image = cv2.copyMakeBorder(
+            frame, 0, frame.shape[0] % 2, 0, frame.shape[1] % 2, cv2.BORDER_REPLICATE
+        )
         with self._noting_failure():
-            self._output = self._output or self._open(frame.shape[1], frame.shape[0])
+            self._output = self._output or self._open(even.shape[1], even.shape[0])
             file, stream = self._output
-            picture = av.VideoFrame.from_ndarray(frame, format="rgb24").reformat(
+            picture = av.VideoFrame.from_ndarray(even, format="rgb24").reformat(
                 stream.cctx.width,
                 stream.cctx.height,
                 "yuv420p",
