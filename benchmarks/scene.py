@@ -30,33 +30,7 @@ TO_MAP = rasterio.Affine(PIXEL_METRES, 0, WEST, 0, -PIXEL_METRES, NORTH)
 BOXES = [(1003, 707, 1027, 719), (12_345, 6789, 12_361, 6829), (19_961, 19_975, 19_990, 19_991)]
 TRAINING_BATCHES = 10
 MOST_MB = 2000
-
-DETECTOR = """
-import torch
-from uavbench.detector import Detector
-
-
-class Outline(Detector):
-    def __init__(self):
-        super().__init__()
-        self.threshold = torch.nn.Parameter(torch.ones(1))
-
-    def forward(self, images):
-        is_bright = images[:, 0] > self.threshold
-        rows, columns = is_bright.any(2).float(), is_bright.any(1).float()
-        left, top = columns.argmax(1), rows.argmax(1)
-        return torch.stack([left, top, left + columns.sum(1), top + rows.sum(1)], dim=1)[:, None]
-
-    def candidates(self, raw):
-        return raw, 0.9 * (raw[..., 2:3] - raw[..., :1] > 4)
-
-    def loss(self, images, targets):
-        return {}
-
-
-def build(*, num_classes):
-    return Outline()
-"""
+DETECTOR = Path(__file__).absolute().with_name("outline.py")
 
 # The real trainer and the example network, for a few batches. An epoch would have 1,521 tiles.
 TRAINING = f"""
@@ -123,10 +97,9 @@ def main(out: Path) -> None:
         scene = folder / "images/train/scene.tif"
         write_scene(scene)
         write_labels(folder)
-        (folder / "outline.py").write_text(DETECTOR)
         save_file({"threshold": np.full(1, 0.8, np.float32)}, folder / "outline.safetensors")
 
-        model = [f"{folder}/outline.py:build", "--weights", f"{folder}/outline.safetensors", "--classes", "1"]
+        model = [f"{DETECTOR}:build", "--weights", f"{folder}/outline.safetensors", "--classes", "1"]
         options = [
             "--image-size",
             str(TILE),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import rasterio
 import torch
-from conftest import edit, samples_of, write
+from conftest import ROOT, edit, samples_of, write
 from rasterio.control import GroundControlPoint
 from safetensors.torch import save_file
 from test_augment import bright_extent
@@ -171,31 +171,6 @@ def test_a_run_on_tiles_counts_its_batches_in_tiles_and_warns_of_whole_scoring(c
     assert (record.state, record.warmup_batches) == ("done", 12)  # 12 images of 4 tiles, in batches of 4
 
 
-# Finds the one bright rectangle in its input.
-OUTLINE_MODEL = """
-import torch
-from uavbench.detector import Detector
-
-class Outline(Detector):
-    def __init__(self):
-        super().__init__()
-        self.threshold = torch.nn.Parameter(torch.ones(1))
-
-    def forward(self, images):
-        is_bright = images[:, 0] > self.threshold
-        rows, columns = is_bright.any(2).float(), is_bright.any(1).float()
-        left, top = columns.argmax(1), rows.argmax(1)
-        return torch.stack([left, top, left + columns.sum(1), top + rows.sum(1)], dim=1)[:, None]
-
-    def candidates(self, raw):
-        return raw, 0.9 * (raw[..., 2:3] - raw[..., :1] > 10)
-
-    def loss(self, images, targets):
-        return dict()
-
-def build(*, num_classes):
-    return Outline()
-"""
 EARTH_RADIUS = 6_378_137
 MERCATOR = {"crs": "EPSG:3857", "transform": rasterio.Affine(0.5, 0, 1_500_000, 0, -0.5, 6_900_000)}
 
@@ -212,7 +187,7 @@ def mercator_degrees(x, y):
 
 @pytest.fixture
 def outline_model(project):
-    write("outline.py", OUTLINE_MODEL)
+    write("outline.py", (ROOT / "benchmarks/outline.py").read_text())
     save_file({"threshold": torch.full((1,), 0.8)}, "outline.safetensors")
     return ["outline.py:build", "--weights", "outline.safetensors", "--classes", 1, "--image-size", 128]
 
