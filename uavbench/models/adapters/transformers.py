@@ -196,7 +196,7 @@ def _input_size(model_type: str, processor: dict[str, Any]) -> Size | None:
     size = processor.get("size") or {}
     if isinstance(size, int):  # as older releases of the library saved it
         size = {"shortest_edge": size, "longest_edge": processor.get("max_size")}
-    sides = [size.get("width"), size.get("height")]
+    sides: list[Any] = [size.get("width"), size.get("height")]
     if model_type == "detr" and not all(sides):  # in this input, a wide image has the processor's own scale
         sides = [size.get("longest_edge"), size.get("shortest_edge")]
     return Size(*(STRIDE * math.ceil(side / STRIDE) for side in sides)) if all(sides) else None
