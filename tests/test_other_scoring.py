@@ -10,7 +10,7 @@ import pytest
 from conftest import TINY_CARD, call, edit, outcomes, write
 
 import uavbench
-from uavbench.config.conditions import KINDS, strengths_of
+from uavbench.config.conditions import CONDITIONS_REVISION, KINDS, strengths_of
 from uavbench.data.cards import load_card
 from uavbench.data.conditions import degraded
 from uavbench.data.synthetic import scene
@@ -65,6 +65,13 @@ def test_the_conditions_have_the_strengths_that_the_manual_gives():
     places = np.argwhere(blurred)
     assert np.average(places, axis=0, weights=blurred[blurred > 0]) == pytest.approx([100, 200], abs=0.01)
     assert np.hypot(*np.ptp(places, axis=0)) == pytest.approx(8, abs=3)
+
+
+def test_other_pixels_need_another_revision():
+    ramp = (np.arange(300 * 200 * 3) % 251).astype(np.uint8).reshape(300, 200, 3)
+    changes = [np.abs(degraded(ramp, f"{kind}-2", "a") - ramp.astype(float)).mean() for kind in KINDS]
+    by_revision = {1: [53.594, 59.924, 89.758, 12.350, 13.917]}
+    assert changes == pytest.approx(by_revision[CONDITIONS_REVISION], abs=0.01)
 
 
 def test_classes_that_are_joined_give_one_box_for_an_object(project):

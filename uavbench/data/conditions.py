@@ -1,8 +1,10 @@
 """Simulated fog, motion blur, low light, noise and JPEG artefacts. None of them moves an object."""
 
+import functools
 import math
 import zlib
 from collections.abc import Callable
+from statistics import NormalDist
 
 import cv2
 import numpy as np
@@ -71,7 +73,7 @@ def _low_light(image: Image, exposure: float, random: RandomState) -> Image:
 
     def darken(pixels: Pixels, _: slice) -> Pixels:
         electrons = (pixels / 255) ** GAMMA * exposure * FULL_WELL
-        noise = np.sqrt(electrons + READ_NOISE**2) * random.standard_normal((*pixels.shape[:2], channels))
+        noise = np.sqrt(electrons + READ_NOISE**2) * _normal(random, (*pixels.shape[:2], channels))
         return 255 * (np.maximum(electrons + noise, 0) / FULL_WELL) ** (1 / GAMMA)
 
     return _by_rows(image, darken)
@@ -80,13 +82,24 @@ def _low_light(image: Image, exposure: float, random: RandomState) -> Image:
 def _noise(image: Image, deviation: float, random: RandomState) -> Image:
     channels = _noisy_channels(image)
     return _by_rows(
-        image, lambda pixels, _: pixels + random.normal(0, deviation, (*pixels.shape[:2], channels))
+        image, lambda pixels, _: pixels + deviation * _normal(random, (*pixels.shape[:2], channels))
     )
 
 
 def _jpeg(image: Image, quality: float, _random: RandomState) -> Image:
     _, encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(quality)])
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB), np.uint8)
+
+
+def _normal(random: RandomState, shape: tuple[int, ...]) -> Pixels:
+    """Draw from a table, since RandomState's own normal values take longer than a small model does."""
+    quantiles = _normal_quantiles()
+    return quantiles.take(random.randint(len(quantiles), size=shape, dtype=np.uint16))
+
+
+@functools.cache
+def _normal_quantiles() -> Pixels:
+    return np.array(NormalDist().quantiles(2**14 + 1), np.float32)
 
 
 def _noisy_channels(image: Image) -> int:
