@@ -58,6 +58,9 @@ def test_a_pretrained_run_from_download_to_prediction_without_the_download(hub, 
     assert not pretrained_path(f"timm:{NAME}").exists()
     shown = cli("run", "suite.yaml", "--variant", "warm")
     assert f"trained from the pretrained backbone timm:{NAME}" in " ".join(shown.out.split())
+    # The row that has not run yet has the same recipe, though its sizes are still unknown.
+    assert "from scratch at a size that follows the data" in " ".join(shown.out.split())
+    assert "image_size (" not in shown.out
     (path,) = Path("results").rglob("record.json")
     record = json.loads(path.read_text())
     assert record["initial_weights"] == f"timm:{NAME}"

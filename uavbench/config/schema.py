@@ -42,6 +42,7 @@ COCO_CAP = 500  # detections for each image and class; COCO's own 100 is too few
 IGNORED_REGION = -1  # a detection of any class inside it costs nothing
 UNSCORED_OBJECT = -2  # an object of no scored class; a detection on it is a false alarm
 
+LEFT_TO_DATA = ("auto", "by-objects")  # values of a recipe that a run replaces when it has seen its dataset
 MAX_DETECTIONS = 30_000  # in one pass of a network
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -206,7 +207,7 @@ class Recipe(Settings):
 
     def left_to_data(self) -> list[str]:
         """List the dotted keys whose values follow from the dataset."""
-        return [key for key, value in flatten(self.changed()).items() if value in ("auto", "by-objects")]
+        return [key for key, value in flatten(self.changed()).items() if value in LEFT_TO_DATA]
 
     def asked_warmup(self, batches_per_epoch: int) -> int:
         """The batches of warm-up that the settings ask for, however short the run is."""

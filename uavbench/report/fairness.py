@@ -6,6 +6,7 @@ from typing import Any
 
 from uavbench.config.catalog import checkpoint_of
 from uavbench.data.names import image_ids
+from uavbench.config.schema import LEFT_TO_DATA
 from uavbench.report.applied import WARMUP_LENGTH, environment_settings, image_size, one_of, recipe_settings
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import grouped
@@ -54,7 +55,9 @@ def _differences(measured: Measurements, key: RowKey, reference_name: str) -> It
         own["initial weights"], theirs["initial weights"] = image_ids(starts)
     for name, value in own.items():
         # None is a setting without effect. The setting that took its effect away is named in its place.
-        if None not in (value, theirs.get(name)) and value != theirs[name]:
+        # One that is left to the data is not known until its run has started.
+        is_known = all(side not in (None, *LEFT_TO_DATA) for side in (value, theirs.get(name)))
+        if is_known and value != theirs[name]:
             yield f"{name} ({value} instead of {theirs[name]})"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from uavbench.config.catalog import FAMILIES
-from uavbench.config.schema import COCO_CAP
+from uavbench.config.schema import COCO_CAP, LEFT_TO_DATA
 from uavbench.config.suite import Variant
 from uavbench.metrics.protocols import rules_of
 from uavbench.report.applied import evaluation_settings, image_size, one_of, recipe_settings, uses_nms
@@ -52,7 +52,8 @@ def caption(measured: Measurements) -> str:
     trained_on = one_of(record.environment.hardware for record in records if record.settings.recipe)
     timed_on = one_of(timing_of(own[0]).environment.hardware for rows in timed for own in rows.values())
     epochs = one_of(recipe.epochs for recipe in recipes if recipe)
-    facts = {"{} px": image_size(measured, list(measured.runs)), "{}": epochs and plural(epochs, "epoch")}
+    size = image_size(measured, list(measured.runs))
+    facts = {"{} px": None if size in LEFT_TO_DATA else size, "{}": epochs and plural(epochs, "epoch")}
     if trained_on == timed_on:
         facts["trained and timed on {}"] = trained_on
     else:
@@ -209,8 +210,9 @@ def _origin(measured: Measurements, variant: Variant) -> str:
         start += " (unless its own code loads weights)"
     size = image_size(measured, measured.keys_of(variant.name))
     if recipe := variant.recipe:
+        scale = "at a size that follows the data" if size in LEFT_TO_DATA else f"at {size} px"
         return (
-            f"trained {start} at {size} px for {plural(recipe.epochs, 'epoch')}, "
+            f"trained {start} {scale} for {plural(recipe.epochs, 'epoch')}, "
             f"with batch size {recipe.batch_size}, {recipe.optimizer.kind}, "
             f"learning rate {recipe.optimizer.lr:g} and {recipe.precision}"
         )
