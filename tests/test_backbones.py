@@ -1,7 +1,6 @@
 """timm's backbones, and their pretrained weights. A folder of our own stands in for the Hub's cache."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -155,29 +154,3 @@ def test_bad_arguments(args, message):
 def test_backbones_that_cannot_serve(name, message):
     with pytest.raises(InputError, match=message):
         build("kestrel-n", {"backbone": f"timm:{name}"})
-
-
-@pytest.mark.parametrize(
-    ("args", "frozen"),
-    [
-        ({}, {"conv_stem", "bn1", "blocks.0"}),
-        ({"frozen_stride": 8}, {"conv_stem", "bn1", "blocks.0", "blocks.1"}),
-        ({"frozen_stride": 0}, set()),
-        ({"pretrained": False}, set()),
-    ],
-)
-def test_the_early_layers_of_a_pretrained_backbone_stay_as_they_are(args, frozen):
-    model = build("kestrel-n", {"backbone": "timm:mobilenetv4_conv_small", **args}).train()
-    before = {name: tensor.clone() for name, tensor in model.backbone.body.state_dict().items()}
-    sum(model.loss(*batch()).values()).backward()
-    torch.optim.SGD(model.parameters(), lr=0.1).step()
-    stages = {}
-    for name, tensor in model.backbone.body.state_dict().items():
-        stage = re.match(r"blocks\.\d|\w+", name)[0]
-        stages[stage] = stages.get(stage, True) and torch.equal(tensor, before[name])
-    assert {stage for stage, is_unchanged in stages.items() if is_unchanged} == frozen
-
-
-def test_a_random_backbone_cannot_be_frozen_by_stride():
-    with pytest.raises(ValidationError, match="frozen_stride has no effect"):
-        resolve_model("kestrel-n", {"frozen_stride": 8})

@@ -226,8 +226,6 @@ def all_args(model: ModelSpec) -> dict[str, Any]:
             values |= dict.fromkeys(options)
     if isinstance(args, BackboneArgs) and not args.timm_name:
         values["pretrained"] = None
-    if "frozen_stride" in values and not values["pretrained"]:
-        values["frozen_stride"] = None
     return values
 
 

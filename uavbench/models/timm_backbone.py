@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from itertools import pairwise
 from types import ModuleType
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -66,33 +66,6 @@ class TimmBackbone(nn.Module):
         return [
             maps[index].permute(0, 3, 1, 2) if self.is_channels_last else maps[index] for index in self.chosen
         ]
-
-    @torch.enable_grad()
-    def freeze_up_to(self, stride: int) -> None:
-        """Keep the layers that make the maps up to this stride as they are.
-
-        Their maps are the largest, so they take much of a step's time, and they have little to learn.
-        """
-        maps = self.body.eval()(torch.zeros(1, 3, 64, 64))
-        early = [
-            own.sum()
-            for own, at in zip(maps, self.body.feature_info.reduction(), strict=True)
-            if at <= stride
-        ]
-        if early:
-            # The gradients tell which parameters lie before those maps, however the network is declared.
-            parameters = list(self.body.parameters())
-            gradients = torch.autograd.grad(early, parameters, allow_unused=True)
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                parameter.requires_grad_(gradient is None)
-        self.train(self.training)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self.body.modules():
-            if isinstance(module, nn.BatchNorm2d) and module.affine and not module.weight.requires_grad:
-                module.eval()  # a frozen layer keeps its statistics too
-        return self
 
     @torch.no_grad()
     def fold(self) -> None:

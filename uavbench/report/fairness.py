@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from uavbench.config.catalog import checkpoint_of
-from uavbench.data.names import image_ids
 from uavbench.config.schema import LEFT_TO_DATA
+from uavbench.data.names import image_ids
 from uavbench.report.applied import WARMUP_LENGTH, environment_settings, image_size, one_of, recipe_settings
 from uavbench.report.measurements import Measurements
 from uavbench.report.phrases import grouped

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from uavbench.config.catalog import BackboneArgs
 from uavbench.models.switch_args import SwitchArgs
@@ -14,19 +14,12 @@ class KestrelArgs(SwitchArgs, BackboneArgs):
     """The scale, the backbone and the strides of the head."""
 
     OWN_BACKBONES = ("plain",)
-    TRAINING_ONLY = BackboneArgs.TRAINING_ONLY | SwitchArgs.TRAINING_ONLY | {"least_side", "frozen_stride"}
+    TRAINING_ONLY = BackboneArgs.TRAINING_ONLY | SwitchArgs.TRAINING_ONLY | {"least_side"}
 
     scale: Literal["n", "s"]
     backbone: str = "plain"
     strides: tuple[int, ...] = (8, 16, 32)
     least_side: bool = True
-    frozen_stride: int = Field(default=4, ge=0, le=32)  # up to here, a pretrained backbone is not trained
-
-    @model_validator(mode="after")
-    def _frozen_stride_has_an_effect(self) -> Self:
-        if "frozen_stride" in self.model_fields_set and not (self.timm_name and self.pretrained):
-            raise ValueError("frozen_stride has no effect without a pretrained backbone")
-        return self
 
     @field_validator("strides")
     @classmethod

@@ -123,8 +123,6 @@ class Kestrel(Detector):
         self.backbone: Backbone | TimmBackbone
         if args.timm_name:
             self.backbone = TimmBackbone(args.timm_name, STRIDES[finest:], pretrained=args.pretrained)
-            if args.pretrained:
-                self.backbone.freeze_up_to(args.frozen_stride)
         else:
             self.backbone = Backbone(scale, STRIDES[finest:])
         widths = scale.neck[finest:]
