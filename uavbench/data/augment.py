@@ -16,9 +16,8 @@ from uavbench.data.raster import Window
 
 MIN_SIDE = 2  # in input pixels: a box that is no larger is not learnt
 _BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])  # for each quadrant: left of it, and above it
-_VECTOR = (
-    32  # OpenCV converts so many pixels at once. It is slower on the rest of a row, and rounds otherwise.
-)
+# OpenCV converts up to so many pixels at once. It is slower on the rest of a row, and rounds otherwise.
+_VECTOR = 64
 _QUARTER_TURN = np.array([[0, 1], [-1, 0]])
 MIN_VISIBLE, MIN_VISIBLE_IN_CROP = 0.1, 0.3  # of a box's area
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
