@@ -144,6 +144,15 @@ def test_a_matrix_that_would_be_illegible_in_a_column_spans_both():
     assert [environment(11), environment(21)] == ["figure", "figure*"]
 
 
+def test_long_labels_are_wrapped_only_if_the_table_then_fits_a_column():
+    def written(scores):
+        rows = [Row([label, *[score(30)] * scores]) for label in ("Base", "YOLOv13n + p2 + cbam + wiou")]
+        text = to_latex(compact(Table("T", ["Model", *["AP"] * scores], rows)), "t")
+        return "+ p2 + cbam" in text, "table*" in text
+
+    assert [written(scores) for scores in (4, 6, 8)] == [(True, False), (False, False), (True, True)]
+
+
 @needs_ieeetran
 def test_compact_tables_and_a_figure_are_legible_in_one_column(tmp_path):
     first = second = compact(ablation(Note("Trained alike.", "training")))

@@ -13,7 +13,7 @@ from uavbench.report.notes import caption, notes
 from uavbench.report.other_scoring import other_scoring_notes
 from uavbench.report.phrases import grouped, quoted_label, source_notes
 from uavbench.report.sweeps import Sweeps
-from uavbench.report.table import UNDEFINED, UNEQUAL, Row, Table
+from uavbench.report.table import UNDEFINED, UNEQUAL, Note, Row, Table
 from uavbench.report.timings import RowKey
 
 
@@ -149,7 +149,7 @@ class Comparison:
         bold = {self.measured.column(name) for name, c in cells if isinstance(c, MeasuredCell) and c.is_best}
         if bold:
             doubt = " A score's lead may be due to chance." if bold & {*self.spec.measured("scores")} else ""
-            yield f"Bold marks the best measured value on a dataset.{doubt}"
+            yield Note(f"Bold marks the best measured value on a dataset.{doubt}", "bold type")
         yield from self.sweeps.notes()
         for text, names in grouped((text, name) for name, text in self.unequal.items()).items():
             labels = ", ".join(self.suite.variants[name].label for name in names)

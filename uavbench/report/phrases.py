@@ -43,7 +43,13 @@ def shared_notes(measured: Measurements, texts: dict[str, list[str]], where: str
     """Make one note of each of the variants' texts, which names all the variants that have this text."""
     for text, names in grouped((text, name) for name, own in texts.items() for text in own).items():
         labels = ", ".join(measured.suite.variants[name].label for name in names)
-        yield f"{'Measured rows' if len(names) == len(texts) > 1 else labels}{where}: {text}."
+        ending = f"{where}: {text}."
+        if len(names) < len(texts) or len(names) == 1:
+            yield labels + ending
+        elif measured.spec.reported:
+            yield f"Measured rows{ending}"
+        else:
+            yield Note(f"Measured rows{ending}", brief=f"All rows{ending}")
 
 
 def _sources(spec: TableSpec) -> list[str]:

@@ -151,6 +151,7 @@ class Robustness:
         if not all(map(self.measured.has_one_seed, scored)):
             yield Note(
                 "A change is followed by its 95% interval, which compares the same runs on the same images.",
+                "intervals",
                 brief=f"A {CLEAR} marks a difference whose 95% interval excludes 0.",
             )
         if any(map(self.measured.has_one_seed, scored)):

@@ -41,6 +41,7 @@ _NARROW_STYLE = {
     "axes.titlesize": 8,
     "xtick.labelsize": 7,
     "ytick.labelsize": 7,
+    "lines.markersize": 4.5,
     "legend.fontsize": 7,
     "legend.handlelength": 3,
     "legend.labelspacing": 0.3,
@@ -114,7 +115,7 @@ def _line(style: int, kind: str) -> dict[str, Any]:
         "linestyle": (0, _DASHES[style % len(_DASHES)]) if kind == "lines" else "none",
         "linewidth": 1.2,
         "marker": _MARKERS[style % len(_MARKERS)],
-        "markersize": 4 if kind == "lines" else 6,
+        "markersize": matplotlib.rcParams["lines.markersize"] * (2 / 3 if kind == "lines" else 1),
         "markerfacecolor": colour if style < len(_MARKERS) else "none",
     }
 

@@ -9,17 +9,20 @@ from typing import Literal
 
 from uavbench.report.figures.charts import WIDEST_COLUMN, Chart
 from uavbench.report.repeats import Repeat
-from uavbench.report.table import CROSS, TICK, NumberText, Row, Table
+from uavbench.report.table import CLEAR, CROSS, TICK, NumberText, Row, Table
 from uavbench.util.progress import printable
 
 PACKAGES = r"\usepackage[T1]{fontenc} \usepackage{amssymb,booktabs,graphicx,longtable}"
 COLUMN_CHARACTERS = 60  # a table wider than this spans both columns of a two-column paper
 PAGE_CHARACTERS = 140
-COMPACT_CHARACTERS = 76  # as COLUMN_CHARACTERS, in the smaller type of the compact style
+COMPACT_CHARACTERS = 80  # as COLUMN_CHARACTERS; a compact table of this width shrinks from 8 to 7 points
 PAGE_LINES = 55  # a table longer than this breaks across pages
 
-# A cell has one line, or its difference on a second line, or each of its parts on a line of its own.
-Layout = Literal["inline", "stacked", "tight"]
+# stacked: a difference has a line of its own. tight: so has each part of a number, and labels are wrapped.
+# inline: a number has one line. narrow: the same, but labels are wrapped.
+Layout = Literal["stacked", "tight", "inline", "narrow"]
+_LABEL_LENGTHS = {"tight": 24, "narrow": 16}
+_ON_ONE_LINE = ("inline", "narrow")
 
 _SPECIAL = {char: f"\\{char}" for char in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -183,14 +186,17 @@ def _groups(table: Table) -> list[str]:
 
 
 def _layout(table: Table) -> Layout:
-    preferred: Layout = "inline" if table.is_compact else "stacked"
-    most = PAGE_CHARACTERS * (1.2 if table.is_compact else 1)
-    return "tight" if _width(table, preferred) > most else preferred
+    if not table.is_compact:
+        return "tight" if _width(table, "stacked") > PAGE_CHARACTERS else "stacked"
+    width = _width(table, "inline")
+    if width > COMPACT_CHARACTERS >= _width(table, "narrow"):
+        return "narrow"
+    return "tight" if width > 2 * COMPACT_CHARACTERS else "inline"
 
 
 def _alignment(table: Table, column: int, layout: Layout) -> str:
     """Numbers that are followed by differences line up only if they start at the left."""
-    has_tails = layout == "inline" and any(cell.detail for cell in _numbers(table, column))
+    has_tails = layout in _ON_ONE_LINE and any(cell.detail for cell in _numbers(table, column))
     return "l" if column < table.text_columns or has_tails else "c"
 
 
@@ -220,9 +226,10 @@ def _cell(row: Row, column: int, layout: Layout, digits: int) -> str:
         if row.quoted:
             lines = [rf"\textit{{{line}}}" for line in lines]
         return _stacked(lines, "t", "c" if column else "l")
-    if layout == "inline":
+    if layout in _ON_ONE_LINE:
         small = _number(f"{cell.spread.replace(' ', '')} {cell.detail}".strip()).replace(" ", r"\,")
-        lines = [_number(cell.value) + (rf"{{\scriptsize\,{small}}}" if small else "")]
+        gap = "" if cell.detail == CLEAR else r"\,"
+        lines = [_number(cell.value) + (rf"{{\scriptsize{gap}{small}}}" if small else "")]
         if padding := "0" * (digits - len(cell.value)):
             lines[0] = rf"\phantom{{{padding}}}{lines[0]}"
     else:
@@ -234,15 +241,16 @@ def _cell(row: Row, column: int, layout: Layout, digits: int) -> str:
 
 
 def _number(text: str) -> str:
-    return escape(text).replace("-", "$-$").replace("+", "$+$")
+    """The signs come from the text's font, in which they are narrower than in a formula."""
+    return escape(text).replace("-", r"\textminus{}").replace(r"$\pm$", r"\textpm{}")
 
 
 def _lines(cell: str, layout: Layout) -> list[str]:
     if not isinstance(cell, NumberText):
-        if layout == "tight":
-            return textwrap.wrap(cell, 24, break_long_words=False, break_on_hyphens=False)
+        if length := _LABEL_LENGTHS.get(layout):
+            return textwrap.wrap(cell, length, break_long_words=False, break_on_hyphens=False)
         return [cell]
-    if layout == "inline":
+    if layout in _ON_ONE_LINE:
         return [cell.replace(" ", "")]
     if layout == "tight":
         gaps = r"(?<=[;)]) " if ";" in cell.detail else r"(?<=to) "
