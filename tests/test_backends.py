@@ -151,7 +151,7 @@ class Traced(Backend):
 
 def test_a_back_end_is_one_class_and_one_row(project, cli, monkeypatch):
     for name in ("openvino", "onnxruntime"):  # only to save the time that they take to start
-        monkeypatch.delitem(BACKENDS, name)
+        monkeypatch.setitem(BACKENDS, name, BackendRow(BACKENDS[name].implementation))
     monkeypatch.setitem(BACKENDS, "traced", BackendRow("test_backends:Traced", auto_on="cpu"))
     assert_same_detections(settled("net.py:build", {}), "traced")
     (found,) = cli("profile", "net.py:build", "--image-size", 64, "--device", "cpu", "--json").json

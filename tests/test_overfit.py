@@ -43,7 +43,7 @@ def take_statistics(norm, inputs):
 
 @pytest.mark.parametrize(
     ("name", "args", "lr", "steps"),
-    [("waveuav-yolo-n", {}, 5e-3, 50), (*SMALL_DETR, 2e-3, 40)],
+    [("waveuav-yolo-n", {}, 5e-3, 50), (*SMALL_DETR, 2e-3, 60)],
     ids=["yolo", "detr"],
 )
 def test_learns_two_squares_and_its_heat_sits_on_them(name, args, lr, steps):

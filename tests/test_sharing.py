@@ -8,6 +8,7 @@ import pytest
 from conftest import edit, launch, outcomes, until
 
 from uavbench.store import locks as sharing
+from uavbench.util.progress import say
 
 # Each training notes its start, and then waits until another has started too.
 MEETING = """    def start_epoch(self, epoch, epochs):
@@ -86,11 +87,11 @@ def test_timing_has_its_device_to_itself(first, second, waits):
     assert entered.wait(10)
 
 
-def test_profile_waits_for_a_run_and_not_for_one_that_was_killed(project, cli):
+def test_profile_waits_for_a_run_and_not_for_one_that_was_killed(project, cli, monkeypatch):
     edit("net.py", "    def candidates", MEETING)
     with launch("run", "suite.yaml", "--device", "cpu") as other:
         until(started)
-        threading.Timer(2, other.kill).start()
+        monkeypatch.setattr(sharing, "say", lambda text: (say(text), other.kill()))
         shown = cli("profile", "net.py:build", "--image-size", 64, "--device", "cpu", "--backend", "eager")
         assert other.poll() == -9
     assert "waiting to time" in shown.err

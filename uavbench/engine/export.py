@@ -58,7 +58,11 @@ def _graph(flat: Flat, example: Tensor, *, any_batch: bool = False) -> Any:
 
 def _any_batch_graph(flat: Flat, example: Tensor) -> Any:
     images = torch.cat([example, example.flip(2), example.flip(3)])  # they differ, so that a mix-up shows
-    graph = _graph(flat, images[:2], any_batch=True)  # the exporter takes a size of 1 to be fixed
+    try:
+        graph = _graph(flat, images[:2], any_batch=True)  # the exporter takes a size of 1 to be fixed
+    except BackendError:
+        # Some versions of torch refuse such a model, and others fix the size. Any other fault recurs here.
+        graph = _graph(flat, images[:2])
     if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
         raise BackendError(
             "the model's code fixes the batch size, as a loop over the images does; "
