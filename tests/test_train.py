@@ -264,7 +264,7 @@ def test_no_matcher_fails_on_an_overflow(name):
     assert not loss.isfinite()
 
 
-@pytest.mark.parametrize("kind", ["sgd", "adamw", "muon"])
+@pytest.mark.parametrize("kind", ["sgd", "adamw"])
 def test_lasting_gradients_stay_in_place_and_give_the_same_weights(kind):
     recipe, weights = Recipe(batch_size=32, warmup_epochs=0, optimizer={"kind": kind}), []
     for keeps_gradients in (False, True):

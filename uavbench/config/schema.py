@@ -99,7 +99,7 @@ class Settings(BaseModel):
 class Optimizer(Settings):
     """The optimiser and its settings."""
 
-    kind: Literal["sgd", "adamw", "muon"] = "sgd"
+    kind: Literal["sgd", "adamw"] = "sgd"
     lr: float = Field(default=0.01, gt=0)
     momentum: float = Field(default=0.937, ge=0, lt=1)  # AdamW's first beta
     weight_decay: float = Field(default=0.0005, ge=0)
@@ -108,7 +108,7 @@ class Optimizer(Settings):
     @model_validator(mode="before")
     @classmethod
     def _adamw_defaults(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("kind") in ("adamw", "muon"):
+        if isinstance(given, dict) and given.get("kind") == "adamw":
             return {"lr": 0.001, "momentum": 0.9} | given
         return given
 

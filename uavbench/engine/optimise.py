@@ -10,7 +10,6 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from uavbench.config.schema import Recipe
 from uavbench.detector import Detector
-from uavbench.engine.muon import Muon
 from uavbench.errors import InputError
 
 WARMUP_MOMENTUM = 0.8
@@ -195,8 +194,6 @@ def _build_optimizer(model: nn.Module, recipe: Recipe, device: torch.device) -> 
     ]
     if settings.backbone_lr_factor != 1:
         groups = _with_backbone_apart(groups, model, settings.backbone_lr_factor)
-    if settings.kind == "muon":
-        return Muon(groups, settings.lr, settings.momentum)
     # A fused step is one kernel, and skips an fp16 overflow without asking the host.
     fused = device.type != "mps" or None
     if settings.kind == "adamw":
