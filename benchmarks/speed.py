@@ -111,7 +111,7 @@ def training(setting: Setting) -> dict[str, Any]:
         ours = setting.probe("ours", "training", compiled=False, **shared)
         case = {"images": images, "batch": BATCH, "trained_weights": weights is not None}
         case |= with_ratios(round(images / ours, 3), {k: round(images / s, 3) for k, s in seconds.items()})
-        if setting.device != "cpu":
+        if setting.device != "cpu" or "tuned and compiled" in setting.peer_modes:
             compiled = setting.probe("ours", "training", compiled=True, **shared)
             case["ours_compiled"] = round(images / compiled, 3)
         found[f"{model} at {size}"] = case

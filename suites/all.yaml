@@ -23,8 +23,11 @@ recipes:
     warmup_batches: 2000
     clip_norm: 0.1
     augment: {mosaic: 0}
+  kestrel: {epochs: 300, batch_size: 16, effective_batch_size: 16}  # the rest is Kestrel's own recipe
 
 variants:
+  kestrel-n: {label: Kestrel-n, model: kestrel-n, recipe: kestrel}
+  kestrel-s: {label: Kestrel-s, model: kestrel-s, recipe: kestrel}
   yolov13n: {label: YOLOv13n, model: yolov13n, recipe: yolo}
   waveuav-n: {label: WaveUAV-YOLO-n, model: waveuav-yolo-n, recipe: yolo}
   yolov13s: {label: YOLOv13s, model: yolov13s, recipe: yolo}

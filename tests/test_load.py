@@ -219,3 +219,14 @@ def test_the_examples_of_the_manual_run(frame, cli, capsys):
     exec("\n".join(examples).replace('"visdrone"', '"tiny.yaml"'), names)
     assert (len(examples), len(names["found"]) > 0, names["result"].ap50 > 0) == (6, True, True)
     assert "mine.yaml: unknown variant 'bsae'; did you mean 'base'?" in capsys.readouterr().out
+
+
+def test_a_list_of_frames_goes_through_the_network_as_one_stream(frame, monkeypatch):
+    detector, streams = uavbench.load("suite.yaml:wide"), []
+    alone = [detector.predict(one, conf=0.05) for one in (frame, frame[::-1])]
+    stream = detector.predictor.stream
+    monkeypatch.setattr(detector.predictor, "stream", lambda *a, **k: streams.append(1) or stream(*a, **k))
+    together = detector.predict([frame, frame[::-1]] * 3, conf=0.05)
+    assert len(streams) == 1
+    for expected, found in zip(alone * 3, together, strict=True):
+        np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.01)

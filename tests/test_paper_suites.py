@@ -18,7 +18,7 @@ from uavbench.scoring.truth import truth_of
 ROWS = "10,10,20,10,1,4,0,1\n40,10,10,20,1,1,0,0,\n60,60,30,30,0,0,0,0\n10,60,20,20,0,11,0,0\n"
 
 
-@pytest.mark.parametrize(("suite", "runs"), [("waveuav", 3 * 28), ("cgwt", 3 * 18), ("all", 3 * 22 * 7)])
+@pytest.mark.parametrize(("suite", "runs"), [("waveuav", 3 * 28), ("cgwt", 3 * 18), ("all", 3 * 24 * 7)])
 def test_dry_run_lists_each_distinct_run_once(project, cli, suite, runs):
     shown = cli("run", suite, "--dry-run").out
     keys = re.findall(r"\| ([0-9a-f]{16}) \|", shown)

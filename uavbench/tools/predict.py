@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -236,21 +236,28 @@ class Prediction:
                     yield _Frame(MediaFile(name, video.path), [image] * len(readers), place)
 
     def _detect(self) -> Iterator[_Frame]:
-        models = [tally.model for tally in self.tallies]
-        batch_size = (
-            1 if self.settings.slice_size else max(model.predictor.images_in_flight for model in models)
-        )
-        frames = self._read(batch_size + 1)
-        while not stopping.received and (batch := list(itertools.islice(frames, batch_size))):
-            for index, model in enumerate(models):
-                try:
-                    by_frame = model.detect([frame.images[index] for frame in batch], self.settings)
-                except FloatingPointError as error:
-                    self.faults.append(f"{model.name} stopped at {batch[0].item.path}: {error}")
-                    return
-                for frame, found in zip(batch, by_frame, strict=True):
-                    frame.found.append(as_detections([(found.xyxy, found.labels, found.scores)]))
-            yield from batch
+        ahead = max(tally.model.frames_ahead(self.settings) for tally in self.tallies)
+        frames: Iterator[_Frame] = itertools.takewhile(lambda _: not stopping.received, self._read(ahead))
+        for index in range(len(self.tallies)):
+            frames = self._seen_by(index, frames)
+        return frames
+
+    def _seen_by(self, index: int, frames: Iterator[_Frame]) -> Iterator[_Frame]:
+        """Add one model's detections to each frame. The model takes a few before it gives the first back."""
+        model, under_way = self.tallies[index].model, deque[_Frame]()
+
+        def images() -> Iterator[AnyImage]:
+            for frame in frames:
+                under_way.append(frame)
+                yield frame.images[index]
+
+        try:
+            for found in model.stream(images(), self.settings):
+                frame = under_way.popleft()
+                frame.found.append(as_detections([(found.xyxy, found.labels, found.scores)]))
+                yield frame
+        except FloatingPointError as error:
+            self.faults.append(f"{model.name} stopped at {under_way[0].item.path}: {error}")
 
     def _finish(self, frame: _Frame) -> tuple[_Frame, Image | None]:
         """Judge and draw a frame. A still's picture is written here, and a video's is returned."""

@@ -1,7 +1,7 @@
 """`uavbench.load`: a trained model that finds objects in frames. `uavbench predict` uses it too."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from uavbench.config.schema import Inference, Precision
 from uavbench.data.windowed import AnyImage
 from uavbench.engine.devices import choose_device
 from uavbench.errors import InputError, unknown
-from uavbench.tools.image_reader import FrameSource, ImageReader, read_frame
+from uavbench.tools.image_reader import FrameSource, ImageReader, read_frame, read_frames
 from uavbench.tools.model_request import UNTRAINED, ModelRequest, inference_settings
 from uavbench.tools.named import NamedModel, open_model
 
@@ -109,23 +109,25 @@ class TrainedModel:
         precision = self.predictor.settings.precision
         settings = inference_settings(conf=conf, precision=precision, **given).fitted_to(None)
         if isinstance(source, list | tuple | Iterator):
-            return [self.detect([read_frame(one, self.reader)], settings)[0] for one in source]
-        return self.detect([read_frame(source, self.reader)], settings)[0]
+            return list(self.stream(read_frames(source, self.reader, self.frames_ahead(settings)), settings))
+        (found,) = self.stream([read_frame(source, self.reader)], settings)
+        return found
 
-    def detect(self, images: Sequence[AnyImage], settings: Inference) -> list[FrameDetections]:
-        """Find the objects in a batch of decoded images. Raises `FloatingPointError` if the output is NaN."""
+    def frames_ahead(self, settings: Inference) -> int:
+        """How many frames a reader should keep ready. A sliced frame alone keeps the network busy."""
+        return 1 + (1 if settings.slice_size else self.predictor.images_in_flight)
+
+    def stream(self, images: Iterable[AnyImage], settings: Inference) -> Iterator[FrameDetections]:
+        """Yield the objects of each decoded image. Raises `FloatingPointError` if the output is NaN."""
         predictor, full_before = self.predictor, self.predictor.full_frames
         predictor.settings = settings  # thresholds and tiles lie outside the folded or compiled network
-        with self._at_work():
-            found = predictor(images)
         queries = predictor.queries_limit
         limit = f"its {queries:,} queries" if queries else f"--max-det {settings.max_det}"
-        self._frames += len(images)
-        self._full_frames_by_limit[limit] += predictor.full_frames - full_before
-        return [
-            FrameDetections(xyxy, scores, labels, [self.names[label] for label in labels.tolist()])
-            for xyxy, labels, scores in found
-        ]
+        for xyxy, labels, scores in predictor.stream(images, turn=self._at_work):
+            self._frames += 1
+            self._full_frames_by_limit[limit] += predictor.full_frames - full_before
+            full_before = predictor.full_frames
+            yield FrameDetections(xyxy, scores, labels, [self.names[label] for label in labels.tolist()])
 
     def limit_notes(self) -> list[str]:
         """Say how often the cap or the model's queries left no room for more detections."""
