@@ -16,8 +16,9 @@ from uavbench.config.columns import measured_column
 from uavbench.config.conditions import CONDITIONS_REVISION
 from uavbench.config.pretrained import hub_checkpoint
 from uavbench.config.schema import Evaluation, ModelSpec, Recipe, RunSettings
-from uavbench.config.suite import Suite, Variant
+from uavbench.config.suite import Suite
 from uavbench.config.tables import TableSpec
+from uavbench.config.variants import Variant
 from uavbench.data.cards import Card
 from uavbench.data.dataset import Dataset
 from uavbench.data.fitting import fitted

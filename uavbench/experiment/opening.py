@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from uavbench.config.schema import Recipe
-from uavbench.config.suite import Suite, Variant, load_suite
+from uavbench.config.suite import Suite, load_suite
+from uavbench.config.variants import Variant
 from uavbench.experiment.dataset_counts import other_names
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.snapshot import Snapshot

@@ -5,7 +5,7 @@ from typing import Any
 
 from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import Evaluation, Recipe, flatten
-from uavbench.config.suite import Variant
+from uavbench.config.variants import Variant
 from uavbench.report.measurements import Measurements
 from uavbench.report.timings import RowKey
 from uavbench.store.records import Environment, EvaluationRecord

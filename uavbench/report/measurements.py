@@ -9,8 +9,8 @@ import numpy as np
 from uavbench.config.backends import AUTO
 from uavbench.config.columns import Column, measured_column
 from uavbench.config.schema import RUNTIMES
-from uavbench.config.suite import Variant
 from uavbench.config.tables import TableSpec
+from uavbench.config.variants import Variant
 from uavbench.experiment.grid import Run
 from uavbench.experiment.snapshot import RunState, Snapshot
 from uavbench.experiment.stored_scores import stored_resamples

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from uavbench.config.catalog import FAMILIES
 from uavbench.config.schema import COCO_CAP, LEFT_TO_DATA
-from uavbench.config.suite import Variant
+from uavbench.config.variants import Variant
 from uavbench.metrics.protocols import rules_of
 from uavbench.report.applied import evaluation_settings, image_size, one_of, recipe_settings, uses_nms
 from uavbench.report.caveats import caveats
