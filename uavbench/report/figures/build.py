@@ -48,10 +48,10 @@ class _RunCharts:
         if reason := measured.why_incomparable(*self.scored):
             self.where += f"; the runs used {reason}, so they are not comparable"
         self.bars = ""
-        if any(len(measured.evaluations(key)) > 1 for key in self.scored):
-            self.bars = (
-                f" Bars are the standard deviation over {measured.repeats}, where a variant has several."
-            )
+        is_repeated = [len(measured.evaluations(key)) > 1 for key in self.scored]
+        if any(is_repeated):
+            self.bars = f" Bars are the standard deviation over {measured.repeats}"
+            self.bars += "." if all(is_repeated) else ", where a variant has several."
 
     def all(self) -> Iterator[Chart]:
         for make in (self._training, self._costs, self._precision_and_recall, self._sizes, self._confusions):
