@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from uavbench.config.schema import Inference
 from uavbench.data.dataset import open_dataset
@@ -34,10 +34,12 @@ from uavbench.tools.named import NamedModel, open_model, order_assumed
 from uavbench.tools.output_folder import OutputFolder, output_folder
 from uavbench.tools.overlays import with_detections, with_verdicts
 from uavbench.tools.trained_model import TrainedModel
-from uavbench.tools.video import Video, VideoWriter
 from uavbench.util import stopping
 from uavbench.util.processes import reuse_freed_memory
 from uavbench.util.progress import bar, read_ahead, say
+
+if TYPE_CHECKING:
+    from uavbench.tools.video import Video
 
 GALLERY_TILE = 800
 
@@ -91,6 +93,8 @@ class Prediction:
         for item in footage.items:
             if item.is_video:
                 with self._noting_faults():
+                    from uavbench.tools.video import Video  # images alone do not need FFmpeg loaded
+
                     self._videos[item.name] = Video(item.path)
         self._total = len(self._stills) + sum(video.frames for video in self._videos.values())
 
@@ -196,6 +200,8 @@ class Prediction:
             writer = None
             for frame, picture in frames:
                 if picture is not None:
+                    from uavbench.tools.video import VideoWriter
+
                     path = frame.item.output(self.folder.draft / "drawn", ".mp4")
                     writer = writer or VideoWriter(path, self._videos[name].fps)
                     writer.write(picture)
