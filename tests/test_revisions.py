@@ -4,6 +4,7 @@ If one of these fails, the same settings now give other results. Raise the revis
 and add its figures here. Never change the figures of a revision that was released.
 """
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -46,7 +47,10 @@ def network():
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
-def test_the_trainer_gives_what_its_revision_gave(project, optimizer):
+def test_the_trainer_gives_what_its_revision_gave(project, optimizer, request):
+    # With AVX-512, OpenCV rounds some pixels the other way, and then another anchor can win an object.
+    request.addfinalizer(lambda: cv2.setUseOptimized(True))
+    cv2.setUseOptimized(False)
     augment = {"mixup": 0.5, "erasing": 0.5, "flip_vertical": 0.5, "degrees": 10, "close_mosaic": 1}
     recipe = Recipe(
         image_size=96,

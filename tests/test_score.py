@@ -108,7 +108,7 @@ def test_the_library_gives_what_the_commands_print_and_prints_nothing(results, c
     assert "half.json has no detection for" in scored.notes[0]
     shown = cli("compare", "tiny.yaml", "half.json", "found.json", "--json")
     assert shown.json["coco"]["ap"] == compared.differences["ap"].model_dump(mode="json")
-    assert shown.err.splitlines() == compared.notes
+    assert shown.err.splitlines() == [*compared.notes, "A: half.json", "B: found.json"]
 
 
 @pytest.mark.parametrize(
