@@ -92,6 +92,19 @@ def test_compare_takes_a_suites_variants_as_it_takes_their_files(trained, cli):
         assert cli("compare", *names, "--json").json == expected
 
 
+def test_compare_takes_runs_that_were_scored_on_another_dataset(trained, cli):
+    Path("other.yaml").write_text(Path("tiny.yaml").read_text().replace("height: 96", "height: 96, seed: 5"))
+    edit("suite.yaml", "datasets: [tiny.yaml]", "trained_on: tiny.yaml, datasets: [other.yaml]")
+    cli("run", "suite.yaml")
+    scores = {}
+    for path in trained.glob("results/runs/*/*/evaluation-*-on-other-*.json"):
+        width = json.loads((path.parent / "record.json").read_text())["settings"]["model"]["args"]["width"]
+        scores[width] = json.loads(path.read_text())["scores"]["coco"]["ap"]
+    found = cli("compare", "suite.yaml:narrow", "suite.yaml:wide", "--json").json["coco"]["ap"]
+    assert found["difference"] == pytest.approx(scores[16] - scores[8])
+    assert found["difference"] != 0
+
+
 def test_compare_names_what_it_cannot_find(trained, cli):
     def message(*arguments):
         return " ".join(cli("compare", *arguments, status=2).err.split())

@@ -7,6 +7,7 @@ from pathlib import Path
 from uavbench.config.schema import Split
 from uavbench.config.suite import names_a_suite
 from uavbench.data.cards import load_card
+from uavbench.data.names import listed
 from uavbench.errors import InputError, unknown
 from uavbench.experiment.grid import Grid, Run
 from uavbench.experiment.opening import open_grid
@@ -71,12 +72,13 @@ class Sides:
         return paths
 
     def _runs(self, grid: Grid, name: str, variant: str) -> list[Run]:
-        cards = {
-            part.reference if card.folds else written: part
-            for written, card in grid.cards.items()
-            if (variant, written) in grid.cells
-            for part in card.parts
-        }
+        runs, cards = {}, {}
+        for table in grid.suite.tables.values():
+            for written in table.datasets if variant in table.variants else []:
+                for run in grid.row(table, variant, written):
+                    runs[run.scoring_key] = run
+                    is_fold = bool(grid.cards[written].folds)
+                    cards[run.scored_card.reference if is_fold else written] = run.scored_card
         choices = ", ".join(cards)
         if self.dataset:
             wanted = load_card(self.dataset).folder
@@ -87,8 +89,15 @@ class Sides:
             raise InputError(f"{name} has runs on several datasets. Name one of these before A: {choices}")
         card = next(iter(cards.values()))
         self.dataset = self.dataset or card.reference
-        cells = (cell for (own, _), cell in grid.cells.items() if own == variant)
-        return [run for cell in cells for run in cell if run.card is card]
+        chosen = [run for run in runs.values() if run.scored_card.folder == card.folder]
+        if len({(run.card.folder, run.store.scored_as) for run in chosen}) > 1:
+            raise InputError(f"{name} is scored on {card.name} in several ways. Give each its own variant")
+        if (transfer := chosen[0].transfer) and transfer.unscored:
+            raise InputError(
+                f"{name} cannot detect {listed(transfer.unscored)}, which would count as misses. "
+                "Use a table's baseline, which leaves such classes out"
+            )
+        return chosen
 
     def _check_trainer(self, revision: int | None) -> None:
         if revision and revision not in self._trainers:
