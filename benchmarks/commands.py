@@ -39,8 +39,9 @@ def cost(*arguments: object, **environment: str) -> dict[str, float]:
     return {"seconds": round(found["seconds"], 1), "peak_mb": found["peak_mb"]}
 
 
-def of_quick_answers(results: Path, **environment: str) -> dict[str, Any]:
-    """What should answer within a second. `results` holds the finished smoke suite."""
+def of_quick_answers(results: Path) -> dict[str, Any]:
+    """What should answer within a second. The smoke suite is finished in `results` first."""
+    cost("run", "smoke", "--results", results)
     commands = {
         "run smoke --dry-run": (["run", "smoke", "--dry-run", "--results", results / "none"], 0),
         "run smoke --dry-run, finished": (["run", "smoke", "--dry-run", "--results", results], 0),
@@ -50,7 +51,7 @@ def of_quick_answers(results: Path, **environment: str) -> dict[str, Any]:
     found = {}
     for name, (arguments, status) in commands.items():
         command = [*UAVBENCH, *map(str, arguments)]
-        seconds = [timed(command, status, **environment)[0]["seconds"] for _ in range(QUICK_REPEATS)]
+        seconds = [timed(command, status)[0]["seconds"] for _ in range(QUICK_REPEATS)]
         found[name] = {"seconds": round(statistics.median(seconds), 2)}
     return found
 
@@ -144,6 +145,5 @@ def of_data(folder: Path, data: Path, model: list[str], device: str) -> dict[str
         "run smoke": cost(*smoke, **home),
         "run smoke, again": cost(*smoke, **home),
     }
-    found |= of_quick_answers(folder / "smoke", **home)
     # No peaks: a process's starts from its parent's, which is higher here, and leaves out its runs'.
     return {name: {"seconds": own["seconds"]} for name, own in found.items()}

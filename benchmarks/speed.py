@@ -164,6 +164,10 @@ def records(setting: Setting) -> dict[str, Any]:
     return commands.of_records(setting.folder)
 
 
+def quick_answers(setting: Setting) -> dict[str, Any]:
+    return commands.of_quick_answers(setting.results)
+
+
 def other_commands(setting: Setting) -> dict[str, Any]:
     model = [setting.trained[-1], "--results", str(setting.results)]
     given = setting.folder, setting.data, model, setting.device
@@ -172,7 +176,17 @@ def other_commands(setting: Setting) -> dict[str, Any]:
 
 PARTS = {
     part.__name__: part
-    for part in (augmentation, training, training_step, latency, int8, slicing, records, other_commands)
+    for part in (
+        augmentation,
+        training,
+        training_step,
+        latency,
+        int8,
+        slicing,
+        records,
+        quick_answers,
+        other_commands,
+    )
 }
 
 
