@@ -73,7 +73,7 @@ def two_gpus(monkeypatch):
 @pytest.mark.parametrize(
     ("answer", "status", "cause", "remedy"),
     [
-        ("A100, 535.1.2, 8.0", 0, "CUDA 13.0 needs driver 580", "+cu126 --index-url"),
+        ("A100, 535.1.2, 8.0", 0, "CUDA 13.0 needs driver 580", "==2.14.*' torchvision --index-url"),
         ("RTX 5090, 570.1, 12.0", 0, "CUDA 13.0 needs driver 580", "driver to 580 or newer"),
         ("V100, 515.1, 7.0", 0, "needs driver 580", "driver to 525 or newer"),
         ("K80, 470.1, 3.7", 0, "needs driver 580", "a build that supports this card"),
@@ -94,7 +94,7 @@ def test_a_build_without_cuda_beside_a_gpu(driver, monkeypatch):
     driver("H100, 580.1, 9.0")
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(torch.cuda, "init", raising(AssertionError("Torch not compiled with CUDA enabled")))
-    with pytest.raises(UnusableGpu, match=r"(?s)has no CUDA.*pip install torch==[\d.]+\+cu130 torchvision=="):
+    with pytest.raises(UnusableGpu, match=r"(?s)has no CUDA.*uninstall.*pip install torch torchvision\n"):
         devices.find_device("auto")
 
 

@@ -41,6 +41,24 @@ def test_attention_is_counted_however_it_is_written():
     assert count(stock, Size.square(64)).gflops_conv_linear == 2 * projections / 1e9
 
 
+@pytest.mark.parametrize(
+    ("function", "layer", "multiply_adds"),
+    [
+        (lambda _, x: torch.einsum("bnc,bmc->bnm", x, x), None, 64 * 64 * 192),
+        (lambda layer, x: layer(x), nn.Conv1d(64, 8, 3, groups=2), 8 * 190 * 32 * 3),
+        (lambda layer, x: layer(x), nn.ConvTranspose1d(64, 8, 2, stride=2), 64 * 192 * 8 * 2),
+        (lambda layer, x: layer(x), nn.LayerNorm(192), 5 * 64 * 192),
+        (lambda _, x: nn.functional.layer_norm(x, [192]), None, 4 * 64 * 192),
+        (lambda layer, x: layer(x), nn.BatchNorm1d(64), 2 * 64 * 192),
+        (lambda layer, x: layer(x[None]), nn.Upsample(scale_factor=2, mode="bilinear"), 4 * 128 * 384),
+        (lambda layer, x: layer(x[None]), nn.AdaptiveAvgPool2d(1), 64 * 192),
+    ],
+)
+def test_counts_worked_by_hand(function, layer, multiply_adds):
+    counts = count(Wrapped(function, layer), Size.square(64))
+    assert (counts.gflops, counts.uncounted_operators) == (2 * multiply_adds / 1e9, {})
+
+
 def test_what_cannot_be_counted_is_never_a_silent_0():
     with pytest.raises(InputError, match=r"no FLOPs could be counted.*cdist"):
         count(Wrapped(lambda _, x: torch.cdist(x, x)), Size.square(64))

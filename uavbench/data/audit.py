@@ -127,10 +127,10 @@ def _split_audit(summary: SplitSummary, samples: Sequence[Sample], classes: Sequ
         density=Density(
             mean=crowding.mean(),
             median=float(np.median(crowding)),
-            most=crowding.max(),
-            empty_images=(crowding == 0).sum(),
-            over_100=(crowding > 100).sum(),
-            over_300=(crowding > 300).sum(),
+            most=int(crowding.max()),
+            empty_images=int((crowding == 0).sum()),
+            over_100=int((crowding > 100).sum()),
+            over_300=int((crowding > 300).sum()),
         ),
         repeated_boxes=len(labels) - len(np.unique(np.column_stack([images, labels, xyxy]), axis=0)),
     )

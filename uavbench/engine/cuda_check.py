@@ -103,16 +103,12 @@ def _mismatch(card: nvidia.Card, said: str) -> str | None:
 
 
 def _how_to_match(card: nvidia.Card) -> str:
-    import torchvision
-
     builds = [build for build in nvidia.BUILDS if build.has_kernels_for(card)]
     if not builds:
         return "Look at https://pytorch.org/get-started/locally/ for a build that supports this card."
     usable = [build for build in builds if build.runs_on_driver_of(card)]
     build = (usable or builds)[0]
-    # With the build in its version, pip replaces the same release of another build.
-    wanted = [f"{lib.__name__}=={lib.__version__.split('+')[0]}+{build.tag}" for lib in (torch, torchvision)]
-    install = f"pip install {' '.join(wanted)} --index-url https://download.pytorch.org/whl/{build.tag}"
+    install = f"pip uninstall -y torch torchvision && pip install {build.requirements}"
     if usable:
         return f"Install the build that suits it: {install}"
     return f"Update NVIDIA's driver to {build.oldest_driver} or newer, and use this build: {install}"

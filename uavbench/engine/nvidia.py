@@ -31,10 +31,10 @@ class Card:
 class Build:
     """One of the builds that PyTorch publishes."""
 
-    tag: str
     cuda_major: int
     oldest_driver: int
     capabilities: tuple[float, float]  # the first and the last that it has kernels for
+    requirements: str  # for `pip install`
 
     def has_kernels_for(self, card: Card) -> bool:
         return self.capabilities[0] <= card.capability <= self.capabilities[1]
@@ -44,7 +44,13 @@ class Build:
 
 
 # The capabilities are those of `torch.cuda.PYTORCH_RELEASES_CODE_CC`.
-BUILDS = (Build("cu130", 13, 580, (7.5, 12.9)), Build("cu126", 12, 525, (5.0, 9.0)))
+BUILDS = (
+    Build(13, 580, (7.5, 12.9), "torch torchvision"),
+    # PyTorch's last release for CUDA 12 is 2.14.
+    Build(
+        12, 525, (5.0, 9.0), "'torch==2.14.*' torchvision --index-url https://download.pytorch.org/whl/cu126"
+    ),
+)
 
 
 def cards() -> list[Card]:

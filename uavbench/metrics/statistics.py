@@ -63,7 +63,7 @@ def interval(runs: Sequence[Observed], groups: int, baseline: Sequence[Observed]
     centre, paired = values[0].mean(), resamples[0][:, usable].mean(axis=0)
     if baseline:
         centre, paired = centre - values[1].mean(), paired - resamples[1][:, usable].mean(axis=0)
-    parts = [(paired.var(ddof=1) * groups / (groups - 1), groups - 1)]
+    parts: list[tuple[float, int]] = [(paired.var(ddof=1) * groups / (groups - 1), groups - 1)]
     for own, resampled in zip(values, resamples, strict=True):
         if len(own) > 1:
             # Seeds also differ by luck on single images, and resampling has counted that already.

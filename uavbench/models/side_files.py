@@ -117,5 +117,6 @@ def _install_hooks() -> None:
     for full_name, flags in _NATIVE_FUNCTIONS.items():
         module_name, _, name = full_name.rpartition(".")
         module = importlib.import_module(module_name)
-        setattr(module, name, _announcing(getattr(module, name), flags))
+        if hasattr(module, name):  # torch 2.16 has no TorchScript
+            setattr(module, name, _announcing(getattr(module, name), flags))
     sys.addaudithook(_on_audit_event)

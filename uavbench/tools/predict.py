@@ -93,10 +93,10 @@ class Prediction:
         for item in footage.items:
             if item.is_video:
                 with self._noting_faults():
-                    from uavbench.tools.video import Video  # images alone do not need FFmpeg loaded
+                    from uavbench.tools import video  # images alone do not need FFmpeg loaded
 
-                    self._videos[item.name] = Video(item.path)
-        self._total = len(self._stills) + sum(video.frames for video in self._videos.values())
+                    self._videos[item.name] = video.Video(item.path)
+        self._total = len(self._stills) + sum(own.frames for own in self._videos.values())
 
     def run(
         self, requests: Sequence[ModelRequest], out: Path | None, device_choice: str, backend: str
