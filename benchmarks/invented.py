@@ -13,11 +13,18 @@ from uavbench.store.records import EvaluationRecord, RunRecord
 COMMITTED = Path(__file__).parents[1] / "results/runs/nwpu-vhr10"
 
 
+def _timed_run() -> tuple[Path, ProfileRecord]:
+    for path in sorted(COMMITTED.glob("*/profile-*")):
+        profile = ProfileRecord.read(path)
+        if profile.timing and any(path.parent.glob("evaluation-*")):
+            return path.parent, profile
+    raise FileNotFoundError(f"{COMMITTED} has no run that is scored and timed")
+
+
 def fill(grid: Grid) -> None:
-    folder = next(COMMITTED.glob("*/evaluation-*")).parent
+    folder, profile = _timed_run()
     record = RunRecord.read(folder / "record.json")
     evaluation = EvaluationRecord.read(next(folder.glob("evaluation-*")))
-    profile = next(found for found in map(ProfileRecord.read, folder.glob("profile-*")) if found.timing)
     rng, original = np.random.default_rng(0), evaluation.scores["coco"]
     for number, run in enumerate(grid.runs()):
         epochs, classes = run.settings.recipe.epochs, run.card.facts.classes

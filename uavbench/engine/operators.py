@@ -91,7 +91,7 @@ class OperatorCounter(TorchDispatchMode):
     """
 
     def __init__(self, note: Callable[[str, int], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._note = note
         self._enclosing: list[str] = []  # the operators that are being taken apart, outermost first
         self.uncounted: Counter[str] = Counter()  # calls that may do real arithmetic, but have no rule

@@ -99,7 +99,8 @@ class _RunCharts:
             for run, has_diverged in sorted(runs[key], key=lambda pair: not pair[1])[:MAX_SEEDS]:
                 history = record.history if (record := run.store.record()) else []
                 end = len(history) + 1 if has_diverged else None
-                totals = [sum(epoch.losses.values()) for epoch in history]
+                # `sum` rounds differently from Python 3.12 on, which would change the figure's digest.
+                totals = [math.fsum(epoch.losses.values()) for epoch in history]
                 losses.append(Series(style, [epoch.epoch for epoch in history], totals, diverges_at=end))
                 valid = {epoch.epoch: 100 * epoch.val_ap for epoch in history if epoch.val_ap is not None}
                 scores.append(Series(style, list(valid), list(valid.values()), diverges_at=end))
