@@ -25,7 +25,7 @@ from uavbench.data.images import to_input_size
 from uavbench.data.importing.prepare import ensure_prepared
 from uavbench.data.training_set import TrainingSet
 from uavbench.detector import Target
-from uavbench.engine import runtimes
+from uavbench.engine.backends import openvino
 from uavbench.engine.convolutions import fast_convolutions
 from uavbench.engine.count import count
 from uavbench.engine.devices import CPU, choose_device, environment, place, synchronize, to_input
@@ -186,7 +186,7 @@ def latency(model: str, folder: str, device: str) -> dict[str, Any]:
 
 
 def by_operator(model: Exported) -> dict[str, float]:
-    core = runtimes.library("openvino").Core()
+    core = openvino.core()
     options = {"PERF_COUNT": True, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(core.read_model(model.graph), "CPU", options).create_infer_request()
     for _ in range(8):

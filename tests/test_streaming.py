@@ -1,5 +1,7 @@
 """Many frames through OpenVINO: lanes, and box branches that run only where they are needed."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -148,3 +150,20 @@ def test_an_iterator_may_fill_one_array_again_and_again():
 
     frames = list(read_frames(camera(np.zeros((4, 4, 3), np.uint8)), ImageReader(None), 3))
     assert [frame.max() for frame in frames] == list(range(6))
+
+
+SIGNAL_AFTER_TWO_MODELS = """
+import gc, signal
+from test_streaming import TwoLevels, predictor
+
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+models = [predictor(TwoLevels()), predictor(TwoLevels())]
+while models:
+    del models[0]
+    gc.collect()
+signal.raise_signal(signal.SIGINT)
+"""
+
+
+def test_ctrl_c_still_works_after_models_are_freed():
+    assert subprocess.check_output([sys.executable, "-c", SIGNAL_AFTER_TWO_MODELS], text=True) == "handled\n"

@@ -1,5 +1,6 @@
 """The OpenVINO back end."""
 
+import functools
 import queue
 from typing import Any
 
@@ -23,6 +24,16 @@ _PROBED_SHARE = 0.02  # of the anchors: so few that most of them have no probed 
 Array = NDArray[Any]
 
 
+@functools.cache
+def core() -> Any:
+    """Return OpenVINO's one `Core` for this process.
+
+    Each `Core` swaps the stack on which signals are handled. If two are freed in the order in which they
+    were made, that stack is gone, and the next Ctrl-C crashes the process.
+    """
+    return library("openvino").Core()
+
+
 class OpenVino(Runtime):
     """Intel's runtime, for CPUs."""
 
@@ -33,7 +44,7 @@ class OpenVino(Runtime):
             return "it runs on --device cpu"
         if self.precision == "fp32":
             return None
-        offered = library("openvino").Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        offered = core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if self.precision.upper() in offered:
             return None
         return f"this processor does not compute in {self.precision}"
@@ -48,7 +59,7 @@ class OpenVino(Runtime):
         return torch.from_numpy(np.divide(padded, 255, dtype=np.float32)).permute(0, 3, 1, 2)
 
     def load(self, graph: bytes, example: Tensor) -> Network:
-        model = library("openvino").Core().read_model(graph)
+        model = core().read_model(graph)
         model.reshape(list(example.shape))  # a file's batch size may be open
         gives_candidates = [output.any_name for output in model.outputs] == list(CANDIDATE_NAMES)
         if not (self.for_many_images and gives_candidates):
@@ -72,7 +83,7 @@ class OpenVino(Runtime):
             "NUM_STREAMS": self.lanes,
             "ENABLE_CPU_PINNING": False,
         }
-        return openvino.Core().compile_model(steps.build(), "CPU", options)
+        return core().compile_model(steps.build(), "CPU", options)
 
 
 class _Streams:
