@@ -16,8 +16,7 @@ recipes:
     ema_window: 0.05
     validate_every: 20
     augment: {scale: 0.3, turns: false}
-  four-epochs: {<<: *equal, epochs: 4}
-  five-epochs: {<<: *equal, epochs: 5}
+  three-epochs: {<<: *equal, epochs: 3}
 
 variants:
   pretrained:
@@ -27,8 +26,8 @@ variants:
     recipe: default
   pretrained-brief: {label: Kestrel-n, model: kestrel-n, args: *mobilenet, recipe: brief}
   waveuav-yolo-n: {label: WaveUAV-YOLO-n, model: waveuav-yolo-n, recipe: two-epochs}
-  yolo11n: {label: YOLO11n, model: "ultralytics:yolo11n", recipe: four-epochs}
-  scratch: {label: Kestrel-n, model: kestrel-n, recipe: five-epochs}
+  yolo11n: {label: YOLO11n, model: "ultralytics:yolo11n", recipe: three-epochs}
+  scratch: {label: Kestrel-n, model: kestrel-n, recipe: three-epochs}
 
 tables:
   nwpu:
