@@ -12,8 +12,8 @@ nox.options.default_venv_backend = "none"
 # Between them, these use each library that has a lower bound.
 ON_OLDEST_LIBRARIES = [
     "adapters", "augment", "backends", "devices", "doctor", "download", "export", "extras", "format_2",
-    "images", "interface", "nms", "pixels", "predict", "protocols", "report_files", "run", "score", "slurm",
-    "suite", "train",
+    "images", "interface", "nms", "pixels", "predict", "profile", "protocols", "report_files", "run", "score",
+    "slurm", "suite", "train",
 ]  # fmt: skip
 
 
