@@ -13,7 +13,7 @@ nox.options.default_venv_backend = "none"
 ON_OLDEST_LIBRARIES = [
     "adapters", "augment", "backends", "devices", "doctor", "download", "export", "extras", "format_2",
     "images", "interface", "nms", "pixels", "predict", "profile", "protocols", "report_files", "run", "score",
-    "slurm", "suite", "train",
+    "slurm", "streaming", "suite", "train",
 ]  # fmt: skip
 
 

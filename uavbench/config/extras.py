@@ -25,7 +25,7 @@ LIBRARIES = {
     "onnx": Library("export", "1.19", ("onnx",)),
     "onnxscript": Library("export", "0.6", ("onnxscript",)),
     "onnxruntime": Library("export", "1.26", ("onnxruntime", "onnxruntime-gpu")),
-    "openvino": Library("export", "2026.0", ("openvino",)),
+    "openvino": Library("export", "2026.5", ("openvino",)),
     "submitit": Library("slurm", "1.5", ("submitit",)),
     "tensorboard": Library("tensorboard", "2.22", ("tensorboard",)),
 }
