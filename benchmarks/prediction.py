@@ -1,6 +1,7 @@
 """Prediction beside Ultralytics: 16:9 JPEG files to boxes, with the same network and weights, in fp32.
 
 Train `ultralytics:yolo11n` and `ultralytics:yolo11s` on nwpu-vhr10 first. Leave the machine idle.
+On a CPU, use a torch that still has TorchScript, such as 2.11. Ultralytics' export to OpenVINO needs it.
 
     python benchmarks/prediction.py --weights BEST.safetensors... [--device cuda] [--out FILE] [--quick]
 

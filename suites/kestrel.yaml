@@ -3,7 +3,6 @@ seeds: [0, 1, 2]
 
 recipes:
   default: {epochs: 100}  # Kestrel's own recipe
-  brief: {epochs: 6}
   # Kestrel's recipe on smaller crops. Each model gets the number of epochs that takes about the same time on a CPU.
   two-epochs: &equal
     image_size: 640x512
@@ -22,9 +21,8 @@ variants:
   pretrained:
     label: Kestrel-n
     model: kestrel-n
-    args: &mobilenet {backbone: "timm:mobilenetv4_conv_small.e2400_r224_in1k"}
+    args: {backbone: "timm:mobilenetv4_conv_small.e2400_r224_in1k"}
     recipe: default
-  pretrained-brief: {label: Kestrel-n, model: kestrel-n, args: *mobilenet, recipe: brief}
   waveuav-yolo-n: {label: WaveUAV-YOLO-n, model: waveuav-yolo-n, recipe: two-epochs}
   yolo11n: {label: YOLO11n, model: "ultralytics:yolo11n", recipe: three-epochs}
   scratch: {label: Kestrel-n, model: kestrel-n, recipe: three-epochs}
@@ -40,11 +38,6 @@ tables:
       - {label: WaveUAV-YOLO, source: "WaveUAV-YOLO, Table 4",
          values: {ap50@ultralytics-8.3: 90.46, ap@ultralytics-8.3: 55.36}}
       - {label: CGWT-DETR, source: "CGWT-DETR, Table 3", values: {ap50@ultralytics-8.3: 89.9, ap@ultralytics-8.3: 60.3}}
-  hit-uav:
-    title: Kestrel on HIT-UAV
-    datasets: [hit-uav-grouped]
-    variants: [pretrained-brief]
-    columns: [ap50, ap, ap50.Person, params_m, gflops]
   equal-time:
     title: Three nano models from scratch on HIT-UAV, at about equal training time
     datasets: [hit-uav-grouped]
