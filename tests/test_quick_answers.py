@@ -46,6 +46,8 @@ REFUSED = {
     "predict w.safetensors a.jpg --device gpu": "expected auto, cpu",
     "explain w.safetensors a.jpg --device gpu": "expected auto, cpu",
     "export absent": "unknown model",
+    "export yolov13n --precision int8": "needs --calibration",
+    "profile yolov13n --weights absent.safetensors": "no such weights file",
     "score tiny.yaml absent.json": "no such file",
     "compare absent a.json b.json": "unknown dataset",
     "data prepare absent": "unknown dataset",

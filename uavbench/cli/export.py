@@ -37,6 +37,12 @@ def export(
     """Write a model as an ONNX file, which can then be scored, profiled and used like any model."""
     if out and (out.suffix.lower() != ".onnx" or out.is_dir()):
         raise InputError(f"--out {out}: expected a file that ends in .onnx")
+    if calibration and precision != "int8":
+        raise InputError("--calibration has no effect without --precision int8")
+    if precision == "int8" and not calibration:
+        raise InputError(
+            "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
+        )
     from uavbench.tools.model_request import ModelRequest, inference_settings
 
     thresholds = options.given(conf=conf, iou=iou, max_det=max_det)

@@ -77,6 +77,9 @@ def profile(
         refuse("without a suite", table=tables, seed=seeds, set=overrides)
         inference = inference_settings(**settings)
         requests = [ModelRequest.of(name, results, args, weights, classes, image_size) for name in names]
+        if weights:
+            for request in requests:
+                request.require_weights()
         found, failures = profile_models(requests, inference, device, backend, images, timed=not counts_only)
     items = under_one_backend(found)
     if as_json:

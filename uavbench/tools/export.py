@@ -33,12 +33,6 @@ def export_model(
     nms: Inference | None = None,
 ) -> Path:
     """Write the model as an ONNX file, and return its path. `nms` gives the thresholds to build into it."""
-    if calibration and precision != "int8":
-        raise InputError("--calibration has no effect without --precision int8")
-    if precision == "int8" and not calibration:
-        raise InputError(
-            "INT8 needs --calibration: a dataset, whose train split is used, or a folder of images"
-        )
     name = re.sub(r"[^\w-]+", "-", Path(request.name).name.removesuffix(".safetensors").rpartition(":")[2])
     out = out or unused_path(Path(f"{name}-{precision}.onnx"))
     _require_replaceable(out)
