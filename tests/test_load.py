@@ -7,6 +7,7 @@ import random
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,7 @@ from safetensors.torch import load_file, save_file
 
 import uavbench
 from uavbench.config.catalog import resolve_model
+from uavbench.config.schema import Inference
 from uavbench.config.sizes import Size
 from uavbench.data.images import write_image
 from uavbench.models.factory import build_model
@@ -230,3 +232,15 @@ def test_a_list_of_frames_goes_through_the_network_as_one_stream(frame, monkeypa
     assert len(streams) == 1
     for expected, found in zip(alone * 3, together, strict=True):
         np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.01)
+
+
+def test_a_list_under_openvino_uses_every_core_and_finds_what_single_frames_do(trained, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    detector = uavbench.load("suite.yaml:wide", backend="openvino")
+    frames = [sample.read() for sample in samples_of("tiny.yaml", "test")]
+    together = detector.predict(frames, conf=0.1)
+    assert (detector.predictor.images_in_flight, detector.frames_ahead(Inference())) == (1, 3)
+    assert sum(map(len, together))
+    for frame, found in zip(frames, together, strict=True):
+        assert found.xyxy == pytest.approx(detector.predict(frame, conf=0.1).xyxy, abs=0.01)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,6 +16,7 @@ from uavbench.config.backends import AUTO, BACKENDS
 from uavbench.config.schema import Inference, Precision
 from uavbench.data.windowed import AnyImage
 from uavbench.engine.devices import choose_device
+from uavbench.engine.predict import Predictor
 from uavbench.errors import InputError, unknown
 from uavbench.tools.image_reader import FrameSource, ImageReader, read_frame, read_frames
 from uavbench.tools.model_request import UNTRAINED, ModelRequest, inference_settings
@@ -54,6 +56,7 @@ class TrainedModel:
         self.name, self.names, self.image_size = name, list(named.classes), named.loaded.image_size
         self.reader = ImageReader(named.loaded.decoding)
         self._factory, self._assumptions = named.factory, named.assumptions
+        self._loaded, self._is_for_single_frames = named.loaded, passes == 1
         self._frames, self._full_frames_by_limit = 0, Counter[str]()
         with self._at_work():
             self.predictor = named.loaded.predictor(settings, device, backend, passes)
@@ -110,16 +113,30 @@ class TrainedModel:
         settings = inference_settings(conf=conf, precision=precision, **given).fitted_to(None)
         if isinstance(source, list | tuple | Iterator):
             return list(self.stream(read_frames(source, self.reader, self.frames_ahead(settings)), settings))
-        (found,) = self.stream([read_frame(source, self.reader)], settings)
+        (found,) = self._detect(self.predictor, [read_frame(source, self.reader)], settings)
         return found
+
+    @cached_property
+    def _for_many_frames(self) -> Predictor:
+        """A runtime is set up either to answer one frame soonest, or to get through many."""
+        own = self.predictor
+        if not (self._is_for_single_frames and BACKENDS[own.backend].runs_files):
+            return own
+        with self._at_work():
+            return self._loaded.under(own.backend, own.settings, own.device)
 
     def frames_ahead(self, settings: Inference) -> int:
         """How many frames a reader should keep ready. A sliced frame alone keeps the network busy."""
-        return 1 + (1 if settings.slice_size else self.predictor.images_in_flight)
+        return 1 + (1 if settings.slice_size else self._for_many_frames.images_in_flight)
 
     def stream(self, images: Iterable[AnyImage], settings: Inference) -> Iterator[FrameDetections]:
         """Yield the objects of each decoded image. Raises `FloatingPointError` if the output is NaN."""
-        predictor, full_before = self.predictor, self.predictor.full_frames
+        return self._detect(self._for_many_frames, images, settings)
+
+    def _detect(
+        self, predictor: Predictor, images: Iterable[AnyImage], settings: Inference
+    ) -> Iterator[FrameDetections]:
+        full_before = predictor.full_frames
         predictor.settings = settings  # thresholds and tiles lie outside the folded or compiled network
         queries = predictor.queries_limit
         limit = f"its {queries:,} queries" if queries else f"--max-det {settings.max_det}"
