@@ -106,6 +106,14 @@ def _without_figures(request, monkeypatch):
 
 
 @pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def brief_timing(monkeypatch):
     monkeypatch.setattr("uavbench.engine.latency.WARM_UP", (1, 0))
     monkeypatch.setattr("uavbench.engine.latency.MEASURE", (3, 0))

@@ -73,7 +73,12 @@ def two_gpus(monkeypatch):
 @pytest.mark.parametrize(
     ("answer", "status", "cause", "remedy"),
     [
-        ("A100, 535.1.2, 8.0", 0, "CUDA 13.0 needs driver 580", "==2.14.*' torchvision --index-url"),
+        (
+            "A100, 535.1.2, 8.0",
+            0,
+            "CUDA 13.0 needs driver 580",
+            "==2.14.*' torchvision --index-url https://download.pytorch.org/whl/cu126",
+        ),
         ("RTX 5090, 570.1, 12.0", 0, "CUDA 13.0 needs driver 580", "driver to 580 or newer"),
         ("V100, 515.1, 7.0", 0, "needs driver 580", "driver to 525 or newer"),
         ("K80, 470.1, 3.7", 0, "needs driver 580", "a build that supports this card"),

@@ -7,7 +7,6 @@ import random
 import re
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -234,9 +233,7 @@ def test_a_list_of_frames_goes_through_the_network_as_one_stream(frame, monkeypa
         np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.01)
 
 
-def test_a_list_under_openvino_uses_every_core_and_finds_what_single_frames_do(trained, request):
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(2)
+def test_a_list_under_openvino_uses_every_core_and_finds_what_single_frames_do(trained, two_threads):
     detector = uavbench.load("suite.yaml:wide", backend="openvino")
     frames = [sample.read() for sample in samples_of("tiny.yaml", "test")]
     together = detector.predict(frames, conf=0.1)

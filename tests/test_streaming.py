@@ -59,14 +59,6 @@ class TwoLevels(Detector):
         return torch.cat([corners, corners + 5 + raw[0][..., 2:].abs()], dim=2), scores
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 def predictor(model, backend="openvino", **options):
     return Predictor(model, SIZE, Inference(), CPU, backend=backend, **options)
 

@@ -67,7 +67,7 @@ class Predictor:
         if isinstance(model, Exported) and backend in backends.runtimes_for(device):
             device = _where_files_run(device)
         self.image_size, self.settings, self.device = image_size, settings, device
-        self.resize, self.backend = resize, backend
+        self.resize, self.backend, self.one_at_a_time = resize, backend, one_at_a_time
         self.full_frames = 0  # those so far in which `max_det` or the model's queries were used up
         self._backend = backends.named(backend, device, settings.precision, for_many_images=not one_at_a_time)
         self.batch_size = 1 if one_at_a_time else self._backend.images_at_once(model, image_size)

@@ -56,7 +56,7 @@ class TrainedModel:
         self.name, self.names, self.image_size = name, list(named.classes), named.loaded.image_size
         self.reader = ImageReader(named.loaded.decoding)
         self._factory, self._assumptions = named.factory, named.assumptions
-        self._loaded, self._is_for_single_frames = named.loaded, passes == 1
+        self._loaded = named.loaded
         self._frames, self._full_frames_by_limit = 0, Counter[str]()
         with self._at_work():
             self.predictor = named.loaded.predictor(settings, device, backend, passes)
@@ -120,7 +120,7 @@ class TrainedModel:
     def _for_many_frames(self) -> Predictor:
         """A runtime is set up either to answer one frame soonest, or to get through many."""
         own = self.predictor
-        if not (self._is_for_single_frames and BACKENDS[own.backend].runs_files):
+        if not (own.one_at_a_time and BACKENDS[own.backend].runs_files):
             return own
         with self._at_work():
             return self._loaded.under(own.backend, own.settings, own.device)
